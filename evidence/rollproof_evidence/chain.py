@@ -1,0 +1,79 @@
+"""The rules of a chain, with no I/O. `layout.read_chain` feeds it.
+
+1. The head and every record are signed by one key, and name one chain.
+2. Record N is in the file named for N and its step, and none is left out.
+3. Each record holds the digest of the one before it.
+4. The head holds the count and the last digest.
+5. A record is stored before the head that counts it, so the head may be one record behind.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from enum import StrEnum
+
+from securesystemslib.signer import Key
+
+from rollproof_evidence import envelope
+from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.record import Entry, Head
+
+
+class Damage(StrEnum):
+    CHANGED = "changed"
+    MISSING = "missing"
+    REORDERED = "reordered"
+    FOREIGN = "foreign"
+
+
+class DamagedEvidenceError(RollproofError):
+    def __init__(self, damage: Damage, path: str, reason: str) -> None:
+        super().__init__(f"EVIDENCE_{damage.name}", f"{path} is {damage}: {reason}.")
+        self.damage = damage
+        self.path = path
+
+
+def open_head(sealed: bytes, key: Key) -> Head:
+    try:
+        return envelope.open_head(sealed, key)
+    except envelope.BrokenSealError as error:
+        raise _broken("head.json", error) from error
+
+
+def follow(head: Head, files: Iterable[tuple[str, bytes]], key: Key) -> list[Entry]:
+    """Check the named record files, in order, and return their entries."""
+    entries: list[Entry] = []
+    for name, sealed in files:
+        if len(entries) > head.count:
+            raise DamagedEvidenceError(Damage.CHANGED, "head.json", "it is older than the records")
+        entry = next_entry(head, entries, name, sealed, key)
+        if len(entries) + 1 == head.count and entry.digest != head.last:
+            raise DamagedEvidenceError(Damage.FOREIGN, f"records/{name}", "head.json names another record")
+        entries.append(entry)
+    if len(entries) < head.count:
+        raise _missing(len(entries) + 1)
+    return entries
+
+
+def next_entry(head: Head, entries: list[Entry], name: str, sealed: bytes, key: Key) -> Entry:
+    path, sequence = f"records/{name}", len(entries) + 1
+    try:
+        record = envelope.open_record(sealed, key)
+    except envelope.BrokenSealError as error:
+        raise _broken(path, error) from error
+    if record.chain != head.chain:
+        raise DamagedEvidenceError(Damage.FOREIGN, path, "it belongs to another chain")
+    if name != record.file_name:
+        raise DamagedEvidenceError(Damage.REORDERED, path, f"it was recorded as {record.file_name}")
+    if record.sequence > sequence:
+        raise _missing(sequence)
+    if record.sequence < sequence or record.previous != (entries[-1].digest if entries else None):
+        raise DamagedEvidenceError(Damage.FOREIGN, path, "it does not follow the record before it")
+    return Entry(record, hashlib.sha256(sealed).hexdigest())
+
+
+def _missing(sequence: int) -> DamagedEvidenceError:
+    return DamagedEvidenceError(Damage.MISSING, f"records/{sequence:06d}-*.json", "the chain counts it")
+
+
+def _broken(path: str, error: envelope.BrokenSealError) -> DamagedEvidenceError:
+    return DamagedEvidenceError(Damage.FOREIGN if error.foreign else Damage.CHANGED, path, str(error))

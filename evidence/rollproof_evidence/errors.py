@@ -1,0 +1,24 @@
+"""Errors that are shown to the user as a message, with no traceback."""
+
+
+class RollproofError(Exception):
+    """A bad call or a bad file. The message says what, where, and what to do."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+
+
+class UnobservableError(RollproofError):
+    """Something could not be observed, so the answer is UNKNOWN."""
+
+
+def refuse_newer(what: str, found: object, supported: int) -> None:
+    """Refuse a stored format from a later release, by name."""
+    if isinstance(found, int) and found > supported:
+        raise RollproofError(
+            "NEWER_FORMAT",
+            f"{what} has format version {found}, and this Rollproof reads up to version {supported}. "
+            "Upgrade Rollproof.",
+        )

@@ -1,0 +1,23 @@
+"""Where Rollproof keeps its files: the platform's user folders, or all under ROLLPROOF_HOME."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+HOME_VARIABLE = "ROLLPROOF_HOME"
+
+
+def config_dir() -> Path:
+    """Keys, tokens and settings."""
+    return _chosen("config") or platformdirs.user_config_path("rollproof").resolve()
+
+
+def data_dir() -> Path:
+    """Evidence, clones, worktrees and the runtime's state."""
+    return _chosen("data") or platformdirs.user_data_path("rollproof").resolve()
+
+
+def _chosen(name: str) -> Path | None:
+    home = os.environ.get(HOME_VARIABLE)
+    return Path(home).expanduser().resolve() / name if home else None

@@ -1,0 +1,67 @@
+"""The signing key, and the public keys that this user trusts."""
+
+import os
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from securesystemslib.signer import CryptoSigner, SSlibKey
+
+from rollproof_evidence import durable, home
+from rollproof_evidence.errors import RollproofError
+
+KEY_VARIABLE = "ROLLPROOF_KEY"
+
+
+def signing_key_path() -> Path:
+    named = os.environ.get(KEY_VARIABLE)
+    return Path(named).expanduser() if named else home.config_dir() / "keys" / "signing.pem"
+
+
+def signer() -> CryptoSigner:
+    """The key that ROLLPROOF_KEY names, or our own, which is made on first use."""
+    path = signing_key_path()
+    try:
+        if os.environ.get(KEY_VARIABLE):
+            pem = path.read_bytes()
+        else:
+            pem = durable.read_or_create(path, lambda: CryptoSigner.generate_ecdsa().private_bytes)
+        return CryptoSigner(serialization.load_pem_private_key(pem, password=None))
+    except (OSError, TypeError, ValueError, UnsupportedAlgorithm) as error:
+        raise RollproofError(
+            "BAD_KEY", f"{path}: expected an unencrypted private key in PEM form: {error}"
+        ) from error
+
+
+def read_public(path: Path) -> SSlibKey:
+    try:
+        return SSlibKey.from_crypto(serialization.load_pem_public_key(path.read_bytes()))
+    except OSError as error:
+        raise RollproofError("BAD_KEY", f"{path}: {error.strerror}.") from error
+    except (ValueError, UnsupportedAlgorithm) as error:
+        raise RollproofError("BAD_KEY", f"{path}: expected a public key in PEM form.") from error
+
+
+def public_pem(key: CryptoSigner) -> bytes:
+    public = serialization.load_pem_private_key(key.private_bytes, password=None).public_key()
+    return public.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+
+def trust(path: Path) -> str:
+    """Trust the public key in a file from now on. Returns its id."""
+    key_id = read_public(path).keyid
+    target = _trusted_path(key_id)
+    target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    durable.write(target, path.read_bytes())
+    return key_id
+
+
+def is_trusted(key: SSlibKey) -> bool:
+    """Whether the key is this user's own, or one that they chose to trust."""
+    if _trusted_path(key.keyid).exists():
+        return read_public(_trusted_path(key.keyid)) == key
+    return signing_key_path().exists() and signer().public_key == key
+
+
+def _trusted_path(key_id: str) -> Path:
+    return home.config_dir() / "keys" / "trusted" / f"{key_id}.pub"

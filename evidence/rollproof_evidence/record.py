@@ -1,0 +1,94 @@
+"""What a record says. docs/evidence.md describes the stored form."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import JsonValue, StringConstraints
+
+from rollproof_evidence.model import Model
+from rollproof_evidence.verdict import Verdict
+
+FORMAT_VERSION = 1
+INTENT = "INTENT"
+"""The code of a record that announces a side effect. Its verdict is UNKNOWN until another follows."""
+
+Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+
+
+class Basis(StrEnum):
+    """How a record knows."""
+
+    OBSERVED = "observed"
+    FORGE = "forge"
+    IMPORTED = "imported-unverified"
+    REHEARSAL = "rehearsal"
+
+
+class Blob(Model):
+    name: str
+    sha256: Sha256
+    size: int
+
+
+class Subject(Model):
+    """The code that a record is about. A port that stopped has a base and no commit."""
+
+    commit: str | None = None
+    tree: str | None = None
+    base: str | None = None
+
+    def text(self) -> bytes:
+        """The bytes whose SHA-256 is the statement's subject, for tools that want a file."""
+        return f"commit {self.commit or '-'}\ntree {self.tree or '-'}\n".encode()
+
+
+class Claim(Model):
+    """What a step found."""
+
+    rollout: str
+    step: Annotated[str, StringConstraints(pattern="^[a-z0-9]+$")]
+    verdict: Verdict
+    code: str
+    summary: str
+    basis: Basis
+    subject: Subject
+    playbook_digest: Sha256
+    definition_digest: Sha256
+    started_at: datetime
+    finished_at: datetime
+    commands: tuple[str, ...] = ()
+    tools: dict[str, str] = {}
+    blobs: tuple[Blob, ...] = ()
+    details: dict[str, JsonValue] = {}
+
+
+class Record(Claim):
+    """A claim in its place in a chain."""
+
+    version: int
+    chain: str
+    sequence: int
+    previous: Sha256 | None
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.sequence:06d}-{self.step}.json"
+
+
+class Head(Model):
+    """How long a chain is, and how it ends."""
+
+    version: int
+    chain: str
+    count: int
+    last: Sha256 | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A record with the SHA-256 of its file."""
+
+    record: Record
+    digest: str

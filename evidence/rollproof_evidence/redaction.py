@@ -1,0 +1,65 @@
+"""Taking secrets out of text before it is hashed or shown."""
+
+import re
+from collections.abc import Mapping
+
+from pydantic import JsonValue
+
+_MASK = b"[redacted]"
+_SHORTEST_SECRET = 8
+_LONGEST_LINE = 1 << 16
+_SECRET_NAME = re.compile(
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)|_(KEY|PAT|PASS)$",
+    re.IGNORECASE,
+)
+_NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR|URL)$", re.IGNORECASE)
+# Separate patterns, each with a literal start, are scanned many times faster than one alternation.
+_TOKEN_SHAPES = (
+    (re.compile(rb"gh[pousr]_[A-Za-z0-9]{30,}"), _MASK),
+    (re.compile(rb"github_pat_[A-Za-z0-9_]{30,}"), _MASK),
+    (re.compile(rb"://[^/\s:@\"']{0,256}:[^/\s@\"']{1,1024}@"), b"://" + _MASK + b"@"),
+)
+
+
+class Redactor:
+    """Knows the values of secret variables, and the shapes of forge tokens and passwords in URLs."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._secrets: list[bytes] = []
+        self.learn(environment)
+
+    def learn(self, environment: Mapping[str, str]) -> None:
+        for name, value in environment.items():
+            if _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name):
+                self.add(value)
+
+    def add(self, secret: str) -> None:
+        # Text is redacted line by line, so each line of a secret is one.
+        lines = {line.strip() for line in secret.encode(errors="surrogateescape").splitlines()}
+        long_enough = {line for line in lines if len(line) >= _SHORTEST_SECRET}
+        self._secrets = sorted({*self._secrets, *long_enough}, key=len, reverse=True)
+
+    def clean(self, data: bytes) -> bytes:
+        for secret in self._secrets:
+            data = data.replace(secret, _MASK)
+        for shape, replacement in _TOKEN_SHAPES:
+            data = shape.sub(replacement, data)
+        return data
+
+    def clean_json(self, value: JsonValue) -> JsonValue:
+        if isinstance(value, str):
+            return self.clean(value.encode(errors="backslashreplace")).decode()
+        if isinstance(value, list):
+            return [self.clean_json(item) for item in value]
+        if isinstance(value, dict):
+            return {key: self.clean_json(item) for key, item in value.items()}
+        return value
+
+    def split(self, data: bytes) -> tuple[bytes, bytes]:
+        """For a stream: the clean part, and the rest, which may end in the start of a secret."""
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        held = 2048 + (len(self._secrets[0]) if self._secrets else 0)
+        if len(data) - end <= _LONGEST_LINE + held:
+            return self.clean(data[:end]), data[end:]
+        data = self.clean(data)
+        return data[:-held], data[-held:]

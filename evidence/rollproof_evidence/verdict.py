@@ -1,0 +1,19 @@
+"""The four answers that Rollproof gives."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    PASS = "PASS"
+    FAIL = "FAIL"
+    UNKNOWN = "UNKNOWN"
+    WAITING = "WAITING"
+
+
+_WORST_FIRST = (Verdict.FAIL, Verdict.UNKNOWN, Verdict.WAITING, Verdict.PASS)
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict of a whole. Nothing at all proves nothing."""
+    return min(verdicts, key=_WORST_FIRST.index, default=Verdict.UNKNOWN)
