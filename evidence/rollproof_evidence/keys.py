@@ -28,9 +28,7 @@ def signer() -> CryptoSigner:
             pem = durable.read_or_create(path, lambda: CryptoSigner.generate_ecdsa().private_bytes)
         return CryptoSigner(serialization.load_pem_private_key(pem, password=None))
     except (OSError, TypeError, ValueError, UnsupportedAlgorithm) as error:
-        raise RollproofError(
-            "BAD_KEY", f"{path}: expected an unencrypted private key in PEM form: {error}"
-        ) from error
+        raise RollproofError("BAD_KEY", f"{path}: expected an unencrypted private key in PEM form: {error}") from error
 
 
 def read_public(path: Path) -> SSlibKey:

@@ -5,8 +5,8 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from securesystemslib.signer import SSlibKey
 
@@ -65,7 +65,7 @@ def names(folder: Path) -> list[str]:
 
 
 @contextmanager
-def opened(folder: Path, name: str) -> Iterator[BinaryIO]:
+def opened(folder: Path, name: str) -> Iterator[BufferedReader]:
     """Open a part of the evidence. Only a regular file will do: a link could lead anywhere."""
     try:
         mode = (folder / name).lstat().st_mode

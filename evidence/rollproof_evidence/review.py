@@ -121,9 +121,7 @@ def judge(
     )
 
 
-def _finding(
-    text: str, proofs: Sequence[Proof], standings: Mapping[str, Standing], to_come: Sequence[str]
-) -> Finding:
+def _finding(text: str, proofs: Sequence[Proof], standings: Mapping[str, Standing], to_come: Sequence[str]) -> Finding:
     if not proofs:
         return Finding(text=text, verdict=State.UNKNOWN, reason="No evidence is tied to it.")
     found = [_weigh(proof, standings.get(proof.step), to_come) for proof in proofs]

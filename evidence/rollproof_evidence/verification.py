@@ -79,7 +79,7 @@ def _check_blobs(folder: Path, chain: layout.Chain) -> None:
             seen.add(blob.sha256)
             path = f"{layout.BLOBS}/{blob.sha256}"
             with layout.opened(folder, path) as file:
-                found = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                found = hashlib.file_digest(file, "sha256").hexdigest()
             if found != blob.sha256:
                 reason = f"it is not the {blob.name} that {entry.record.file_name} recorded"
                 raise DamagedEvidenceError(Damage.CHANGED, path, reason)

@@ -1,0 +1,1 @@
+"""Agents and their turns: admission, supervision and the Candidate."""

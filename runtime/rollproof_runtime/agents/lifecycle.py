@@ -1,0 +1,86 @@
+"""An agent as it is now. A turn whose supervisor has gone never reads as running."""
+
+import sqlite3
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from rollproof_evidence.errors import RollproofError
+from rollproof_runtime.agents import attribution, supervisor, tether
+from rollproof_runtime.agents.records import Agent, Candidate, Reason
+from rollproof_runtime.agents.state import State
+from rollproof_runtime.process import marks
+from rollproof_runtime.workspace import storage
+from rollproof_runtime.workspace.scope import ScopeState
+from rollproof_runtime.workspace.survey import Survey
+
+_CANCEL_PATIENCE_SECONDS = 50
+
+
+def find(state: State, agent_id: str, workspace_id: str | None = None) -> Agent:
+    agent = state.agent(agent_id)
+    if agent is None or workspace_id not in (None, agent.workspace_id):
+        where = " in this workspace" if workspace_id else ""
+        raise RollproofError("UNKNOWN_AGENT", f"No agent{where} has the id {agent_id!r}.")
+    return current(state, agent)
+
+
+def current(state: State, agent: Agent) -> Agent:
+    if not agent.active or tether.is_held(state, agent):
+        return agent
+    # The supervisor records the end before it lets go, so only a second reading is sure.
+    latest = state.agent(agent.id) or agent
+    if latest.turn != agent.turn or not latest.active:
+        return current(state, latest)
+    return _end_lost_turn(state, latest)
+
+
+def end_lost_turns(state: State) -> None:
+    for agent in state.active():
+        current(state, agent)
+
+
+def wait(state: State, agent: Agent, seconds: float) -> Agent:
+    if not agent.active or not seconds:
+        return agent
+    tether.await_release(state, agent, seconds)
+    return find(state, agent.id)
+
+
+def cancel(state: State, agent: Agent) -> Agent:
+    """Returns once every process is gone. An agent that is not in a turn stays as it is."""
+    if agent.active:
+        tether.cancel(state, agent)
+    return wait(state, agent, _CANCEL_PATIENCE_SECONDS)
+
+
+def _end_lost_turn(state: State, agent: Agent) -> Agent:
+    gone = marks.sweep(supervisor.mark(agent))
+    try:
+        candidate = _conclude(state, agent) if gone else attribution.unobserved("A process could not be killed.")
+    except (RollproofError, OSError) as error:
+        candidate = attribution.unobserved(str(error))
+    progress = replace(agent.progress, detail="The supervisor ended before it recorded the turn's end.")
+    ended = replace(
+        agent,
+        status=Reason.SUPERVISOR_LOST.status,
+        reason=Reason.SUPERVISOR_LOST,
+        ended_at=time.time(),
+        progress=attribution.with_candidate(progress, candidate),
+    )
+    with suppress(sqlite3.Error):  # On a full disk the answer is still true, and is worked out again.
+        state.end_turn(ended, candidate)
+        return state.agent(agent.id) or ended
+    return ended
+
+
+def _conclude(state: State, agent: Agent) -> Candidate:
+    """The scan that the supervisor would have made, but later: others may have written since."""
+    foreign = attribution.verifiers_work(state, agent, state.candidate(agent.id))
+    with tempfile.TemporaryDirectory() as scratch:
+        survey = Survey(storage.load(attribution.baseline_path(state, agent)), scratch)
+        candidate = attribution.conclude(survey, agent.contract.bounds, foreign, None)
+        if agent.progress.scope is ScopeState.SCOPE_VIOLATION:
+            candidate = replace(candidate, scope=agent.progress.scope)
+        return attribution.with_patch(candidate, survey, scratch, attribution.patch_path(state, agent))

@@ -1,0 +1,145 @@
+"""Whether a worker can start: READY needs every part known good, and BLOCKED a known obstacle."""
+
+import hashlib
+import json
+import os
+import time
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from rollproof_evidence.errors import RollproofError
+from rollproof_runtime import profiles, verifiers, workspaces
+from rollproof_runtime.agents.records import Workspace
+from rollproof_runtime.agents.state import State
+from rollproof_runtime.config import Config
+from rollproof_runtime.process import environment
+from rollproof_runtime.profiles import Profile
+from rollproof_runtime.providers import ADAPTERS
+from rollproof_runtime.workspace.files import stamp_of
+
+OBSERVATION_SECONDS = 600
+"""How long a turn's success, or a rejection, speaks for the provider."""
+
+
+class Dispatch(StrEnum):
+    READY = "READY"
+    BLOCKED = "BLOCKED"
+    UNKNOWN = "UNKNOWN"
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A profile whose program is installed."""
+
+    profile: Profile
+    command: tuple[str, ...]
+    environment: dict[str, str]
+    key: str
+    """Names the program, the profile and the credentials together."""
+
+
+@dataclass
+class Readiness:
+    """None is unknown."""
+
+    profile_resolved: bool = False
+    provider_configured: bool | None = None
+    auth_ready: bool | None = None
+    provider_reachable: bool | None = None
+    runtime_ready: bool | None = True
+    capacity_available: bool = True
+    toolchain_available: bool | None = None
+    basis: str | None = None
+    observed_at: float | None = None
+    blockers: list[RollproofError] = field(default_factory=list)
+    unknowns: list[str] = field(default_factory=list)
+
+    @property
+    def dispatch(self) -> Dispatch:
+        return Dispatch.BLOCKED if self.blockers else Dispatch.UNKNOWN if self.unknowns else Dispatch.READY
+
+
+def find_profile(config: Config, workspace: Workspace, name: str) -> Profile:
+    found = profiles.catalogue(config, workspace.root)
+    if name not in found.profiles:
+        known = ", ".join(found.profiles) or "none"
+        problems = "".join(f" {problem}" for problem in found.problems[:3])
+        raise RollproofError("UNKNOWN_PROFILE", f"No profile is named {name!r}. There are: {known}.{problems}")
+    return found.profiles[name]
+
+
+def find_worker(profile: Profile, root: str) -> Worker:
+    settings = profile.settings
+    if settings.provider not in ADAPTERS:
+        raise RollproofError(
+            "PROVIDER_UNAVAILABLE",
+            f"This release has no adapter for {settings.provider}. Use provider: command in {profile.path}.",
+        )
+    variables = environment.minimal(settings.pass_env) | settings.env
+    program = environment.find_program(settings.command[0], root, variables.get("PATH"))
+    if program is None:
+        raise RollproofError("PROVIDER_UNAVAILABLE", f"{settings.command[0]} is not installed, or not on PATH.")
+    credentials = [os.environ.get(name) for name in ("HOME", *settings.pass_env)]
+    named = json.dumps([program, stamp_of(program), settings.model_dump(), profile.body, credentials])
+    return Worker(profile, (program, *settings.command[1:]), variables, hashlib.sha256(named.encode()).hexdigest())
+
+
+def refuse_if_no_room(config: Config, state: State, workspace: Workspace) -> None:
+    active = state.active()
+    if here := [agent.id for agent in active if agent.checkout == workspace.checkout]:
+        raise RollproofError(
+            "WORKSPACE_BUSY", f"Agent {here[0]} is in a turn in this checkout. Wait, or open a worktree."
+        )
+    if verifiers.is_running(state, workspace.checkout):
+        raise RollproofError("WORKSPACE_BUSY", "A verifier is running in this checkout.")
+    if len(active) >= config.file.agents.max_concurrent:
+        raise RollproofError("NO_EXECUTION_CAPACITY", f"{len(active)} agents are running, which is the limit.")
+
+
+def assess(config: Config, state: State, workspace: Workspace, name: str, toolchain_id: str | None) -> Readiness:
+    """Starts no provider."""
+    found = Readiness()
+    try:
+        profile = find_profile(config, workspace, name)
+        found.profile_resolved, found.provider_configured = True, False
+        _weigh_provider(found, state, find_worker(profile, workspace.root))
+    except RollproofError as error:
+        found.blockers.append(error)
+    try:
+        workspaces.refuse_moved(workspace)
+    except RollproofError as error:
+        found.runtime_ready = False
+        found.blockers.append(error)
+    try:
+        refuse_if_no_room(config, state, workspace)
+    except RollproofError as error:
+        found.capacity_available = False
+        found.blockers.append(error)
+    if toolchain_id is not None:
+        try:
+            verifiers.commands(config, toolchain_id, workspace.root)
+            found.toolchain_available = True
+        except RollproofError as error:
+            found.toolchain_available = False
+            found.blockers.append(error)
+    return found
+
+
+def _weigh_provider(found: Readiness, state: State, worker: Worker) -> None:
+    found.provider_configured = True
+    outcome = state.outcome(worker.key)
+    if outcome and 0 <= time.time() - outcome[1] <= OBSERVATION_SECONDS:
+        found.auth_ready, found.observed_at = outcome
+        found.provider_reachable = True
+        how = "succeeded" if found.auth_ready else "was rejected"
+        found.basis = f"A turn {how} with the same program, profile and credentials."
+        if not found.auth_ready:
+            found.blockers.append(RollproofError("AUTH_REJECTED", found.basis))
+    elif worker.profile.settings.auth == "none":
+        found.auth_ready = found.provider_reachable = True
+        found.basis = "The program is installed, and its profile needs no credentials."
+    else:
+        found.unknowns += [
+            "authReady: no recent turn shows that the credentials work.",
+            "providerReachable: no recent turn has reached the provider.",
+        ]

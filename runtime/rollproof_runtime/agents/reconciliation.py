@@ -1,0 +1,59 @@
+"""An agent's Candidate, beside the workspace as it is now."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from rollproof_evidence.errors import UnobservableError
+from rollproof_runtime.agents import attribution
+from rollproof_runtime.agents.records import Agent, Candidate
+from rollproof_runtime.agents.state import State
+from rollproof_runtime.workspace import storage
+from rollproof_runtime.workspace.scope import ScopeState
+from rollproof_runtime.workspace.survey import Survey
+
+
+@dataclass(frozen=True)
+class Reconciled:
+    candidate: Candidate
+    drifted: list[str] | None = None
+    """None where that cannot be told."""
+    head: str | None = None
+
+    def shown(self, paths: Iterable[str]) -> tuple[str, ...]:
+        return attribution.shown(paths, self.candidate.workspace)
+
+
+def reconcile(state: State, agent: Agent) -> Reconciled:
+    """During a turn the Candidate is what is there so far, and is not fixed."""
+    fixed = state.candidate(agent.id)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            survey = Survey(storage.load(attribution.baseline_path(state, agent)), scratch)
+            if agent.active or fixed is None:
+                return Reconciled(_so_far(state, agent, survey, fixed), [], survey.head)
+            seen = survey.scan()
+    except UnobservableError as error:
+        return Reconciled(attribution.unobserved(error.message) if agent.active or not fixed else fixed)
+    drifted = attribution.drift(survey, seen, fixed, state.verifier_writes(agent.checkout, fixed.concluded_at))
+    blind = seen.unknown.keys() - fixed.unknown.keys()
+    return Reconciled(fixed, None if blind else drifted, survey.head)
+
+
+def read_patch(state: State, agent: Agent, limit: int) -> tuple[str, int] | None:
+    """The start of the Candidate's patch, and its whole size."""
+    path = attribution.patch_path(state, agent)
+    if agent.active or not os.path.exists(path):
+        return None
+    with open(path, "rb") as file:
+        return file.read(limit).decode(errors="replace"), os.path.getsize(path)
+
+
+def _so_far(state: State, agent: Agent, survey: Survey, earlier: Candidate | None) -> Candidate:
+    foreign = attribution.verifiers_work(state, agent, earlier)
+    candidate = attribution.conclude(survey, agent.contract.bounds, foreign, None)
+    # What looks like a violation may be a temporary file. The supervisor has the say.
+    if agent.active and candidate.scope is ScopeState.SCOPE_VIOLATION is not agent.progress.scope:
+        return replace(candidate, scope=ScopeState.UNKNOWN)
+    return candidate

@@ -1,0 +1,216 @@
+"""The detached process that owns one turn: the worker, the watch and the limits.
+
+It reads its order on stdin, and closes stdout once the worker runs or the turn has ended.
+"""
+
+import os
+import pickle
+import select
+import shutil
+import sqlite3
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from rollproof_evidence.errors import RollproofError
+from rollproof_runtime.agents import attribution
+from rollproof_runtime.agents.records import Agent, Candidate, Order, Progress, Reason, Status
+from rollproof_runtime.agents.sentry import Sentry
+from rollproof_runtime.agents.state import State
+from rollproof_runtime.process import keeper
+from rollproof_runtime.process.boundary import Boundary, Ending, Exit
+from rollproof_runtime.providers import ADAPTERS
+from rollproof_runtime.providers.interface import Failure
+from rollproof_runtime.workspace import baseline, storage
+from rollproof_runtime.workspace.scope import Judgment, ScopeState
+from rollproof_runtime.workspace.survey import Survey
+from rollproof_runtime.workspace.watch import Watch
+
+_REPORT_SECONDS = 0.1
+_REASONS = {
+    Ending.EXITED: Reason.COMPLETED,
+    Ending.TIMEOUT: Reason.TIMEOUT,
+    Ending.STOPPED: Reason.CANCELLED,
+    Ending.KILLED: Reason.SUPERVISOR_LOST,
+    Ending.LAUNCH_FAILED: Reason.LAUNCH_FAILED,
+    Ending.KEEPER_LOST: Reason.SUPERVISOR_LOST,
+}
+
+
+class _Turn:
+    def __init__(self, order: Order, boundary: Boundary) -> None:
+        self._order = order
+        self._boundary = boundary
+        self._agent = order.agent
+        self._state = State(order.state_dir)
+        self._scratch = os.path.join(self._state.agent_folder(order.agent.id), "scratch")
+        self._provider = ADAPTERS[order.provider](order.request)
+        self._watch = Watch(enabled=order.watch)
+        self._survey: Survey | None = None
+        self._sentry: Sentry | None = None
+        self._unobserved = ""
+        self._foreign: dict[str, str] = {}
+        self._violation: Judgment | None = None
+        self._last_output: float | None = None
+        self._last_mutation = order.agent.progress.last_mutation
+        self._exit = Exit(Ending.KEEPER_LOST, None, "", False, 0)
+
+    def run(self) -> None:
+        try:
+            self._observe()
+        except (RollproofError, OSError) as error:
+            self._unobserved = f"The workspace could not be observed: {error}"
+        expected = self._agent.contract.expected_head
+        if self._survey and self._agent.turn == 1 and expected not in (None, self._survey.head):
+            self._exit = Exit(Ending.LAUNCH_FAILED, None, "HEAD moved from expectedHead at the start.", True, 0)
+        else:
+            self._supervise()
+        self._end()
+
+    def _observe(self) -> None:
+        began = time.monotonic()
+        os.makedirs(self._scratch, exist_ok=True)
+        if self._agent.turn == 1:
+            taken = baseline.take(self._order.root, self._order.protected, self._watch.add)
+            survey = Survey(taken, self._scratch, self._watch.add)
+        else:
+            taken = storage.load(attribution.baseline_path(self._state, self._agent))
+            survey = Survey(taken, self._scratch, self._watch.add)
+            survey.scan()
+            self._foreign = attribution.verifiers_work(self._state, self._agent, self._state.candidate(self._agent.id))
+        cost = time.monotonic() - began
+        self._sentry = Sentry(survey, self._watch, self._agent.contract.bounds, self._foreign, cost)
+        self._survey = survey
+
+    def _supervise(self) -> None:
+        invocation, limit = self._provider.invocation(), self._agent.contract.max_wall_ms
+        environment = self._order.environment | invocation.variables
+        if self._boundary.launch(invocation.argv, self._order.root, environment, limit and limit / 1000):
+            self._agent = replace(self._agent, status=Status.RUNNING, started_at=time.time())
+            self._report()
+            _release_server()
+        ended, ending = os.pipe()
+        threading.Thread(target=self._pump, args=(invocation.stdin, ending), daemon=True).start()
+        if self._survey and self._agent.turn == 1:
+            with suppress(OSError):  # Limits hold without it. Only a later turn, or drift, needs the file.
+                storage.save(self._survey.baseline, attribution.baseline_path(self._state, self._agent))
+        self._keep_watch(ended)
+        if self._exit.ending is Ending.KEEPER_LOST:
+            self._exit = replace(self._exit, all_gone=keeper.end_descendants())
+
+    def _pump(self, stdin: bytes, ending: int) -> None:
+        def heard(data: bytes, *, stderr: bool = False) -> None:
+            self._last_output = time.time()
+            (self._provider.stderr if stderr else self._provider.stdout)(data)
+
+        try:
+            self._exit = self._boundary.wait(heard, lambda data: heard(data, stderr=True), stdin)
+        finally:
+            self._boundary.kill()
+            os.close(ending)
+
+    def _keep_watch(self, ended: int) -> None:
+        next_report = time.monotonic() + _REPORT_SECONDS
+        while True:
+            sentry = None if self._violation else self._sentry
+            events = self._watch.descriptor if sentry else None
+            due = min(next_report, sentry.due()) if sentry else next_report
+            sources = [ended] if events is None else [ended, events]
+            poller = select.poll()
+            for source in sources:
+                poller.register(source, select.POLLIN)
+            ready = dict(poller.poll(max(0, due - time.monotonic()) * 1000))
+            if ended in ready:
+                return
+            if sentry and (ready or time.monotonic() >= sentry.due()):
+                self._check(sentry)
+            if time.monotonic() >= next_report:
+                self._report()
+                next_report = time.monotonic() + _REPORT_SECONDS
+
+    def _check(self, sentry: Sentry) -> None:
+        began, mutations = time.monotonic(), self._survey and self._survey.mutations
+        self._violation = sentry.check()
+        if self._violation:
+            self._boundary.kill()
+        if self._survey and self._survey.mutations != mutations:
+            self._last_mutation = time.time()
+        time.sleep(min(time.monotonic() - began, 0.005))  # Lets a burst of events gather.
+
+    def _progress(self) -> Progress:
+        report = self._provider.report(self._exit.code)
+        changed = self._sentry.changed if self._sentry else {}
+        activity = [at for at in (self._last_output, self._last_mutation) if at and at >= self._order.agent.started_at]
+        return Progress(
+            scope=self._sentry.state if self._sentry else ScopeState.UNKNOWN,
+            changed=attribution.shown(changed, self._survey.baseline.workspace if self._survey else ""),
+            changed_count=len(changed),
+            session=report.session,
+            response=report.response,
+            response_bytes=report.response_bytes,
+            detail=self._exit.failure or report.detail,
+            last_activity=max(activity, default=None),
+            last_mutation=self._last_mutation,
+            watch=self._sentry.mechanism if self._sentry else None,
+        )
+
+    def _report(self) -> None:
+        progress = self._progress()
+        if progress != self._agent.progress:
+            agent = replace(self._agent, progress=progress)
+            with suppress(sqlite3.Error):  # On a full disk the limits still hold.
+                self._state.update(agent)
+                self._agent = agent
+
+    def _end(self) -> None:
+        ended_at, candidate = time.time(), self._conclude()
+        failure = self._provider.report(self._exit.code).failure
+        reason = _REASONS[self._exit.ending]
+        if candidate.scope is ScopeState.SCOPE_VIOLATION and (self._violation or self._exit.ending is Ending.EXITED):
+            reason = Reason.SCOPE_VIOLATION
+        elif failure:
+            reason = Reason.PROVIDER_ERROR
+        if self._exit.code == 0 or failure is Failure.AUTH:
+            self._state.note_outcome(self._order.readiness_key, accepted=not failure)
+        progress = attribution.with_candidate(self._progress(), candidate)
+        ended = replace(self._agent, status=reason.status, reason=reason, ended_at=ended_at, progress=progress)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._state.end_turn(ended, candidate)
+
+    def _conclude(self) -> Candidate:
+        if self._survey is None:
+            return attribution.unobserved(self._unobserved)
+        mutations = self._survey.mutations
+        candidate = attribution.conclude(self._survey, self._agent.contract.bounds, self._foreign, self._violation)
+        if self._survey.mutations != mutations:
+            self._last_mutation = time.time()
+        if not self._exit.all_gone and candidate.scope is ScopeState.WITHIN_SCOPE:
+            why = "A process of the worker could not be killed, and may still write."
+            candidate = replace(candidate, scope=ScopeState.UNKNOWN, unknown={candidate.workspace: why}, detail=why)
+        target = attribution.patch_path(self._state, self._agent)
+        return attribution.with_patch(candidate, self._survey, self._scratch, target)
+
+
+def mark(agent: Agent) -> str:
+    return f"{agent.id}.{agent.turn}"
+
+
+def _release_server() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
+def main() -> None:
+    tether = int(sys.argv[1])
+    order: Order = pickle.load(sys.stdin.buffer)
+    if os.fork():  # A host that ends the server's whole process tree must not find us in it.
+        os._exit(0)
+    keeper.adopt_orphans()
+    with Boundary(stop=tether, mark=mark(order.agent)) as boundary:
+        _Turn(order, boundary).run()
+    os._exit(0)  # The server waits for the tether to close, so not for the interpreter to wind down.
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,188 @@
+"""Starting and continuing agents. Every refusal comes before any worker."""
+
+import hashlib
+import json
+import os
+import pickle
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+from rollproof_evidence.errors import RollproofError
+from rollproof_runtime import verifiers, workspaces
+from rollproof_runtime.agents import lifecycle, readiness, reconciliation, supervisor, tether
+from rollproof_runtime.agents.readiness import Worker
+from rollproof_runtime.agents.records import Agent, Contract, Order, Status, Workspace
+from rollproof_runtime.agents.state import State
+from rollproof_runtime.config import Config
+from rollproof_runtime.git import GitError
+from rollproof_runtime.providers.interface import Request
+from rollproof_runtime.workspace.repository import Repository
+from rollproof_runtime.workspace.scope import ScopeState
+
+_START_PATIENCE_MS = 30_000
+
+
+class _ReplayError(Exception):
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+
+
+def start(
+    config: Config,
+    state: State,
+    workspace: Workspace,
+    profile: str,
+    prompt: str,
+    contract: Contract,
+    attempt_key: str | None,
+) -> Agent:
+    request = hashlib.sha256(json.dumps([profile, prompt, vars(contract)]).encode()).hexdigest()
+    now = time.time()
+    agent = Agent(
+        id=f"agt_{os.urandom(8).hex()}",
+        workspace_id=workspace.id,
+        checkout=workspace.checkout,
+        profile=profile,
+        contract=contract,
+        turn=1,
+        status=Status.STARTING,
+        created_at=now,
+        started_at=now,
+    )
+
+    def look_for_replay() -> None:
+        if attempt_key is not None and (earlier := state.attempt(workspace.id, attempt_key)):
+            if earlier[1] != request:
+                message = f"This attemptKey started agent {earlier[0].id} with another request."
+                raise RollproofError("ATTEMPT_REPLAY_CONFLICT", message)
+            raise _ReplayError(earlier[0])
+
+    def reserve() -> None:
+        look_for_replay()
+        readiness.refuse_if_no_room(config, state, workspace)
+        state.add(agent, attempt_key, request)
+
+    try:
+        look_for_replay()
+        worker = _admit(config, workspace, agent)
+        if contract.expected_head:
+            _refuse_other_head(workspace, contract.expected_head)
+        return _launch(config, state, workspace, agent, worker, prompt, reserve)
+    except _ReplayError as replay:
+        return lifecycle.current(state, replay.agent)
+
+
+def resume(config: Config, state: State, workspace: Workspace, earlier: Agent, prompt: str) -> Agent:
+    running = RollproofError("AGENT_ALREADY_RUNNING", f"Agent {earlier.id} is in a turn. Wait for it, or cancel it.")
+    if earlier.active:
+        raise running
+    worker = _admit(config, workspace, earlier)
+    agent = replace(
+        earlier,
+        turn=earlier.turn + 1,
+        status=Status.STARTING,
+        started_at=time.time(),
+        reason=None,
+        ended_at=None,
+        progress=replace(earlier.progress, response="", response_bytes=0, detail="", last_activity=None),
+    )
+
+    def refuse_if_overtaken() -> None:
+        if state.agent(earlier.id) != earlier:
+            raise running
+        readiness.refuse_if_no_room(config, state, workspace)
+
+    def reserve() -> None:
+        refuse_if_overtaken()
+        state.begin_turn(agent)
+
+    if obstacle := _obstacle(state, earlier):
+        lifecycle.end_lost_turns(state)
+        refuse_if_overtaken()  # What looked like drift may be a turn that has just begun.
+        raise RollproofError("CONTINUATION_ADMISSION_FAILED", f"{obstacle} Start a new agent.")
+    return _launch(config, state, workspace, agent, worker, prompt, reserve)
+
+
+def _admit(config: Config, workspace: Workspace, agent: Agent) -> Worker:
+    workspaces.refuse_moved(workspace)
+    worker = readiness.find_worker(readiness.find_profile(config, workspace, agent.profile), workspace.root)
+    if agent.contract.toolchain_id is not None:
+        verifiers.commands(config, agent.contract.toolchain_id, workspace.root)
+    return worker
+
+
+def _refuse_other_head(workspace: Workspace, expected: str) -> None:
+    try:
+        head = Repository.around(workspace.root).head()
+    except GitError as error:
+        raise RollproofError("STALE_WORKSPACE", f"HEAD cannot be read: {error.message}") from error
+    if head != expected:
+        raise RollproofError("STALE_WORKSPACE", f"Expected HEAD {expected}, found {head or 'no commit'}.")
+
+
+def _obstacle(state: State, agent: Agent) -> str | None:
+    if agent.progress.scope is ScopeState.SCOPE_VIOLATION:
+        return "The agent violated its scope."
+    found = reconciliation.reconcile(state, agent)
+    if agent.progress.scope is ScopeState.UNKNOWN or found.drifted is None:
+        return "What changed in the workspace cannot be attributed."
+    if found.drifted:
+        return f"Others have changed the workspace since the last turn: {', '.join(found.shown(found.drifted)[:5])}."
+    if found.head != found.candidate.head:
+        return "HEAD has moved since the last turn."
+    return None
+
+
+def _launch(
+    config: Config,
+    state: State,
+    workspace: Workspace,
+    agent: Agent,
+    worker: Worker,
+    prompt: str,
+    reserve: Callable[[], None],
+) -> Agent:
+    settings = worker.profile.settings
+    effort = settings.effort or settings.thinking
+    order = Order(
+        state_dir=state.folder,
+        agent=agent,
+        root=workspace.root,
+        provider=settings.provider,
+        request=Request(worker.command, worker.profile.prompt(prompt), settings.model, effort, agent.progress.session),
+        environment=worker.environment,
+        protected=config.file.protected_paths,
+        watch=config.file.agents.watch == "events",
+        readiness_key=worker.key,
+    )
+    lifecycle.end_lost_turns(state)
+    with ExitStack() as ours:
+        # The tether is held from before the turn is visible, so nobody takes it for a lost one.
+        with state.exclusively():
+            reserve()
+            held = tether.create(state, agent)
+            ours.callback(os.close, held)
+        with open(os.path.join(state.agent_folder(agent.id), "supervisor.log"), "ab") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-X", "utf8", "-m", supervisor.__name__, str(held)],
+                pass_fds=[held],
+                start_new_session=True,
+                cwd="/",
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+            )
+    with suppress(BrokenPipeError), process:
+        assert process.stdin
+        assert process.stdout
+        with process.stdin:
+            pickle.dump(order, process.stdin)
+        poller = select.poll()
+        poller.register(process.stdout, select.POLLIN)
+        poller.poll(_START_PATIENCE_MS)
+    return lifecycle.current(state, state.agent(agent.id) or agent)

@@ -1,0 +1,95 @@
+"""Worker profiles: Markdown files with YAML front matter, as DevSpace writes them."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from rollproof_evidence.errors import RollproofError
+from rollproof_runtime import documents
+from rollproof_runtime.config import Config
+from rollproof_runtime.documents import Arguments, Document, Text, Texts, Variables
+
+_CODE = "BAD_PROFILE"
+_FRONT_MATTER = re.compile(r"(\s*)---[ \t]*\n(.*?)^[ \t]*---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
+_USERS_OWN = {"command": "command", "auth": "auth", "env": "env", "pass_env": "passEnv"}
+
+
+class FrontMatter(Document):
+    name: Text | None = None
+    description: str = ""
+    provider: Literal["command", "claude", "codex", "gemini", "pi", "opencode", "cursor", "copilot", "grok", "acp"]
+    model: Text | None = None
+    effort: Text | None = None
+    thinking: Text | None = None
+    disabled: bool = False
+    format: Text | None = Field(default=None, alias="schema")
+    command: Arguments = ()
+    auth: Literal["none", "provider"] = "provider"
+    env: Variables = {}
+    pass_env: Texts = ()
+
+    @model_validator(mode="after")
+    def _command_is_given(self) -> Self:
+        if self.provider in ("command", "acp") and not self.command:
+            raise documents.invalid_at(("command",), f"provider {self.provider} needs a command")
+        return self
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    path: Path
+    settings: FrontMatter
+    body: str
+
+    def prompt(self, task: str) -> str:
+        return f"{self.body}\n\n{task}" if self.body else task
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    profiles: dict[str, Profile]
+    problems: list[str]
+
+
+def catalogue(config: Config, workspace: str | None) -> Catalogue:
+    """The first profile of a name wins: the configured folders, the user's, then the workspace's."""
+    users = [*config.profile_dirs, (Path.home() / ".devspace" / "agents").resolve()]
+    folders = dict.fromkeys(users, True)
+    if workspace:
+        folders.setdefault(Path(workspace, ".devspace", "agents"), False)
+    found: dict[str, Profile] = {}
+    taken: dict[str, Path] = {}
+    problems = [f"{folder}: no such folder." for folder in config.profile_dirs if not folder.is_dir()]
+    for folder, trusted in folders.items():
+        for path in sorted(folder.glob("*.md")):
+            name = path.stem
+            try:
+                profile = _read(path, within=None if trusted else workspace)
+                name = profile.name
+                if name in taken:
+                    raise RollproofError(_CODE, f"{path}: the name {name} is taken by {taken[name]}.")
+                if not profile.settings.disabled:
+                    found[name] = profile
+            except RollproofError as error:
+                problems.append(error.message)
+            taken.setdefault(name, path)
+    return Catalogue(found, problems)
+
+
+def _read(path: Path, within: str | None) -> Profile:
+    if within and not path.resolve().is_relative_to(within):
+        raise RollproofError(_CODE, f"{path}: a link that leads out of the workspace.")
+    try:
+        text = documents.read(path, _CODE).decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise RollproofError(_CODE, f"{path}: not UTF-8 text. Save it as UTF-8.") from error
+    if not (parts := _FRONT_MATTER.match(text)):
+        raise RollproofError(_CODE, f"{path}:1: expected YAML front matter between two --- lines.")
+    settings = documents.parse(FrontMatter, "\n" * (parts[1].count("\n") + 1) + parts[2], path, _CODE)
+    if within and (used := [key for field, key in _USERS_OWN.items() if field in settings.model_fields_set]):
+        raise RollproofError(_CODE, f"{path}: a workspace's profile may not use {', '.join(used)}.")
+    return Profile(settings.name or path.stem, path, settings, parts[3].strip())

@@ -1,0 +1,1 @@
+"""The MCP server. It keeps no state of its own."""

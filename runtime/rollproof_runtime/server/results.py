@@ -1,0 +1,240 @@
+"""The tools' results, built from the runtime's own records."""
+
+import time
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+from pydantic import Field
+
+from rollproof_evidence.model import Model
+from rollproof_runtime.agents.readiness import Dispatch
+from rollproof_runtime.agents.reconciliation import Reconciled
+from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Reason, Status
+from rollproof_runtime.process import boundary
+from rollproof_runtime.providers.interface import RESPONSE_LIMIT
+from rollproof_runtime.workspace.scope import ScopeState
+
+Known = bool | Literal["unknown"]
+_QUIET_MS = 60_000
+
+
+def known(value: bool | None) -> Known:
+    return "unknown" if value is None else value
+
+
+def timestamp(seconds: float | None) -> str | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+class Problem(Model):
+    code: str
+    message: str
+
+
+class WorkspaceCondition(Model):
+    head: str | None
+    dirty: bool | None
+
+
+class ProfileSummary(Model):
+    name: str
+    description: str
+    provider: str
+    model: str | None
+
+
+class ToolchainSummary(Model):
+    id: str
+    verifiers: tuple[str, ...]
+
+
+class Opened(Model):
+    workspace_id: str
+    root: str
+    mode: Literal["checkout", "worktree"]
+    head: str | None
+    dirty: bool | None
+    base: str | None = Field(description="The commit that a worktree was made from.")
+    source_dirty: bool | None = Field(description="Whether the source has uncommitted work, which a worktree lacks.")
+    agents: tuple[ProfileSummary, ...]
+    profile_problems: tuple[str, ...]
+    toolchains: tuple[ToolchainSummary, ...]
+
+
+class ReadinessParts(Model):
+    dispatch_state: Dispatch
+    profile_resolved: bool
+    provider_configured: Known
+    auth_ready: Known
+    provider_reachable: Known
+    runtime_ready: Known
+    capacity_available: bool
+    basis: str | None
+    observed_at: str | None
+
+
+class Blocker(Model):
+    code: str
+    detail: str
+
+
+class ToolchainState(Model):
+    id: str
+    available: bool
+
+
+class Preflighted(Model):
+    readiness: ReadinessParts
+    blockers: tuple[Blocker, ...]
+    unknowns: tuple[str, ...]
+    workspace: WorkspaceCondition
+    toolchain: ToolchainState | None
+
+
+class AgentSummary(Model):
+    agent_id: str
+    workspace_id: str
+    profile: str
+    turn: int
+    status: Status
+    terminal: bool
+    terminal_reason: Reason | None
+    scope_state: ScopeState
+    enforcement: Literal["OBSERVE_AND_ABORT", "OBSERVE_ONLY"]
+
+    @classmethod
+    def of(cls, agent: Agent, **more: object) -> Self:
+        return cls(
+            agent_id=agent.id,
+            workspace_id=agent.workspace_id,
+            profile=agent.profile,
+            turn=agent.turn,
+            status=agent.status,
+            terminal=not agent.active,
+            terminal_reason=agent.reason,
+            scope_state=agent.progress.scope,
+            enforcement="OBSERVE_AND_ABORT" if agent.contract.bounds.bind else "OBSERVE_ONLY",
+            **more,
+        )
+
+
+class AgentStatus(AgentSummary):
+    activity: Literal["active", "stalled", "unknown"]
+    changed_paths: tuple[str, ...]
+    changed_path_count: int
+    latest_response: str = Field(description="The worker's own words. They prove nothing.")
+    response_bytes: int
+    truncated: bool = Field(description="Whether changedPaths or the start of latestResponse was cut.")
+    detail: str | None
+    provider_session_id: str | None
+    usage: dict[str, int] | None = Field(description="Null where the provider reports none.")
+    wall_ms: int
+    idle_ms: int
+    last_activity_at: str | None
+    last_file_mutation_at: str | None
+    supervision: str
+
+
+def status_of(agent: Agent) -> AgentStatus:
+    progress, limit = agent.progress, agent.contract.idle_timeout_ms
+    now = agent.ended_at or time.time()
+    idle_ms = max(0, round((now - max(progress.last_activity or 0, agent.started_at)) * 1000))
+    activity = "unknown"
+    if agent.status is Status.RUNNING and limit is not None and idle_ms > limit:
+        activity = "stalled"
+    elif agent.status is Status.RUNNING and progress.last_activity and idle_ms <= (limit or _QUIET_MS):
+        activity = "active"
+    return AgentStatus.of(
+        agent,
+        activity=activity,
+        changed_paths=progress.changed,
+        changed_path_count=progress.changed_count,
+        latest_response=progress.response,
+        response_bytes=progress.response_bytes,
+        truncated=progress.changed_count > len(progress.changed) or progress.response_bytes > RESPONSE_LIMIT,
+        detail=progress.detail or None,
+        provider_session_id=progress.session,
+        usage=None,
+        wall_ms=max(0, round((now - agent.started_at) * 1000)),
+        idle_ms=idle_ms,
+        last_activity_at=timestamp(progress.last_activity),
+        last_file_mutation_at=timestamp(progress.last_mutation),
+        supervision=f"{boundary.MECHANISM}, {progress.watch or 'no watch'}",
+    )
+
+
+class AgentList(Model):
+    agents: tuple[AgentSummary, ...]
+    total: int
+    truncated: bool
+
+
+class CandidateView(Model):
+    present: bool | None = Field(description="Null if no change was seen, and some could have been missed.")
+    scope_state: ScopeState
+    changed_paths: tuple[str, ...]
+    unexpected_paths: tuple[str, ...]
+    unknown_paths: tuple[str, ...]
+    ignored_changes: tuple[str, ...]
+    drifted_paths: tuple[str, ...] = Field(description="Changed by others since the last turn ended.")
+    drift_known: bool
+    counts: dict[str, int] = Field(description="The full length of each list.")
+    truncated: bool
+    diff_hash: str | None
+    detail: str | None
+    patch: str | None
+    patch_bytes: int | None
+    patch_file: str | None
+    patch_omits: tuple[str, ...]
+
+    @classmethod
+    def of(cls, found: Reconciled, patch: tuple[str, int] | None, patch_file: str, patch_limit: int) -> Self:
+        candidate = found.candidate
+        lists = {
+            "changedPaths": list(candidate.changed),
+            "unexpectedPaths": list(candidate.unexpected),
+            "unknownPaths": list(candidate.unknown),
+            "ignoredChanges": list(candidate.ignored),
+            "driftedPaths": found.drifted or [],
+            "patchOmits": list(candidate.not_in_patch) if patch else [],
+        }
+        cut = any(len(paths) > LISTED_PATHS for paths in lists.values())
+        return cls.model_validate(
+            {name: found.shown(paths) for name, paths in lists.items()}
+            | {
+                "present": bool(candidate.changed) or (None if candidate.unknown else False),
+                "scopeState": candidate.scope,
+                "driftKnown": found.drifted is not None,
+                "counts": {name: len(paths) for name, paths in lists.items()},
+                "truncated": cut or bool(patch and patch[1] > patch_limit),
+                "diffHash": candidate.diff_hash,
+                "detail": candidate.detail or None,
+                "patch": patch and patch[0],
+                "patchBytes": patch and patch[1],
+                "patchFile": patch and patch_file,
+            }
+        )
+
+
+class ReconciledAgent(Model):
+    agent_id: str
+    agent_state: Status
+    terminal_reason: Reason | None
+    workspace: WorkspaceCondition
+    candidate: CandidateView
+
+
+class VerifierResult(Model):
+    ok: bool = Field(description="It ran and exited 0.")
+    exit_code: int | None
+    timed_out: bool
+    duration_ms: int
+    stdout: str
+    stderr: str
+    stdout_bytes: int
+    stderr_bytes: int
+    truncated: bool
+    head: str | None
+    workspace_digest: str | None
+    changed_paths: tuple[str, ...] | None = Field(description="What the verifier changed. Null if unknown.")
+    changed_path_count: int | None

@@ -1,0 +1,34 @@
+"""A version that names the code and the configuration that were loaded, so a reload can be proved."""
+
+import hashlib
+from pathlib import Path
+
+import rollproof_evidence
+import rollproof_runtime
+from rollproof_runtime.config import Config
+from rollproof_runtime.git import GitError
+from rollproof_runtime.workspace.repository import Repository
+
+
+def describe(config: Config) -> str:
+    """Each digest is followed by a commit where its files are tracked, and are what that commit holds."""
+    packages = [Path(package.__path__[0]) for package in (rollproof_evidence, rollproof_runtime)]
+    code = hashlib.sha256()
+    for package in packages:
+        for path in sorted(package.rglob("*.py")):
+            code.update(f"{path.relative_to(package)}\0".encode() + path.read_bytes())
+    parts = ["code", code.hexdigest()[:12], *_commit(packages[0], packages), "config", config.digest[:12]]
+    if config.path:
+        parts += _commit(config.path.resolve().parent, [config.path.resolve()])
+    return f"{rollproof_evidence.__version__}+{'.'.join(parts)}"
+
+
+def _commit(folder: Path, paths: list[Path]) -> list[str]:
+    try:
+        repository = Repository.around(str(folder))
+        names = [f":(literal){path}" for path in paths]
+        repository.git.run("ls-files", "--error-unmatch", "--", *names)
+        head = repository.head()
+        return ["at", head] if head and not repository.status(*names).dirty else []
+    except GitError:
+        return []

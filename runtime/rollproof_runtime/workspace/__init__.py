@@ -1,0 +1,1 @@
+"""Attribution: what differs in a workspace from a baseline."""
