@@ -1,0 +1,47 @@
+"""Rollproof's tasks, and this repository's own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from invoke.collection import Collection
+from invoke.context import Context
+from invoke.exceptions import Exit
+from invoke.tasks import task
+
+from rollproof_playbooks import ns as rollproof
+
+_TOP = Path(__file__).parent
+
+
+def _run(context: Context, program: str, *arguments: str) -> None:
+    """Not `context.run`, whose failures INVOKE_RUN_WARN would turn into success."""
+    argv = [str(Path(sys.executable).with_name(program)), *arguments]
+    if context.config.run.dry:
+        print(*argv)
+    elif code := subprocess.run(argv, cwd=_TOP, check=False).returncode:
+        raise Exit(code=code)
+
+
+@task(name="test", auto_shortflags=False, help={"only": "A pytest -k expression."})
+def run_tests(context: Context, only: str = "") -> None:
+    """Run the tests."""
+    _run(context, "python", "-m", "pytest", "-q", "--numprocesses=logical", "--dist=worksteal", "-k", only)
+
+
+@task
+def lint(context: Context) -> None:
+    """Run ruff, mypy and import-linter."""
+    _run(context, "ruff", "check")
+    _run(context, "ruff", "format", "--check")
+    _run(context, "mypy")
+    _run(context, "lint-imports")
+
+
+@task(auto_shortflags=False, help={"only": "Benchmarks whose names hold this text."})
+def bench(context: Context, only: str = "") -> None:
+    """Measure the speed targets beside their baselines."""
+    _run(context, "python", "-m", "tests.benchmarks", only)
+
+
+ns = Collection(*rollproof.tasks.values(), *rollproof.collections.values(), run_tests, lint, bench)

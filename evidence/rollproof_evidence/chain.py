@@ -16,6 +16,7 @@ from securesystemslib.signer import Key
 from rollproof_evidence import envelope
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import Entry, Head
+from rollproof_evidence.verdict import Verdict
 
 
 class Damage(StrEnum):
@@ -26,6 +27,8 @@ class Damage(StrEnum):
 
 
 class DamagedEvidenceError(RollproofError):
+    verdict = Verdict.FAIL
+
     def __init__(self, damage: Damage, path: str, reason: str) -> None:
         super().__init__(f"EVIDENCE_{damage.name}", f"{path} is {damage}: {reason}.")
         self.damage = damage

@@ -81,7 +81,7 @@ def standing(expected: Expectation, records: Sequence[Record], *, rehearsal: boo
     if not own:
         return Standing(expected.step, State.NOT_RUN, "Not run.")
     newest = own[-1]
-    newer = {record.step for record in records[newest.sequence :]}.intersection(expected.builds_on)
+    newer = {record.step for record in records if record.sequence > newest.sequence}.intersection(expected.builds_on)
     failures = tuple(r for r in own[:-1] if r.verdict is Verdict.FAIL and r.subject == expected.subject)
     state, reason = State(newest.verdict), newest.summary
     if newest.subject != expected.subject:

@@ -1,0 +1,3 @@
+from rollproof_playbooks.cli.program import main
+
+main()

@@ -1,0 +1,103 @@
+"""A rollout's standing, as JSON and as text."""
+
+import shlex
+from typing import Any
+
+from rollproof_evidence.review import Finding, Review, State
+from rollproof_playbooks.cli.command import Answer
+from rollproof_playbooks.cli.screen import Screen
+from rollproof_playbooks.playbook.file import PlaybookFile
+from rollproof_playbooks.rollout.folders import Folders
+from rollproof_playbooks.rollout.outcome import Step
+from rollproof_playbooks.rollout.plan import Plan
+
+
+def of_plan(plan: Plan, file: PlaybookFile, folders: Folders) -> Answer:
+    steps = [_of_step(plan, step) for step in Step if step in plan.standings or step in plan.left_out]
+    due = plan.next_step()
+    return {
+        "verdict": plan.verdict,
+        "code": next((each["code"] for each in steps if each["step"] == due), "DONE"),
+        "name": plan.playbook.name,
+        "head": plan.head and plan.head.commit,
+        "rehearsal": plan.rehearsal,
+        "evidenceDir": str(folders.evidence),
+        "next": _next_command(plan, file),
+        "steps": steps,
+    }
+
+
+def show_steps(screen: Screen, steps: list[dict[str, Any]]) -> None:
+    for step in steps:
+        screen.row(step["verdict"], step["step"], step["summary"])
+
+
+def show_ending(screen: Screen, answer: Answer) -> None:
+    screen.say()
+    head = f" at {answer['head']}" if answer["head"] else ""
+    screen.say(f"{answer['verdict']}: {'rehearsal of ' * answer['rehearsal']}{answer['name']}{head}")
+    if any("record" in step for step in answer["steps"]):
+        screen.say(f"Evidence: {answer['evidenceDir']}")
+    if answer["next"]:
+        screen.say(f"Next: {answer['next']}")
+
+
+def show_review(screen: Screen, review: Review) -> None:
+    def show(finding: Finding, text: str) -> None:
+        earlier = (
+            f" It failed earlier on this head: {', '.join(finding.earlier_failures)}."
+            if finding.earlier_failures
+            else ""
+        )
+        screen.row(finding.verdict, finding.text, text + earlier, depth=1)
+
+    screen.say(f"Review of {review.head or 'no head'}{' (rehearsal)' * review.rehearsal}")
+    for finding in review.required:
+        show(finding, finding.reason)
+    if review.criteria:
+        screen.say("Criteria")
+    for finding in review.criteria:
+        show(finding, f"[{', '.join(finding.records)}]" if finding.verdict is State.PASS else f"({finding.reason})")
+    if review.left_out:
+        screen.say("Left out or relaxed")
+    for line in review.left_out:
+        screen.say(f"  {line}")
+
+
+def _of_step(plan: Plan, step: Step) -> dict[str, Any]:
+    if step in plan.left_out:
+        return {
+            "step": step,
+            "verdict": State.NOT_RUN,
+            "code": "LEFT_OUT",
+            "summary": f"Left out: {plan.left_out[step]}.",
+        }
+    standing = plan.standings[step]
+    entry: dict[str, Any] = {
+        "step": step,
+        "verdict": standing.state,
+        "code": standing.state,
+        "summary": standing.reason,
+    }
+    if record := standing.record:
+        current = standing.state.value == record.verdict.value
+        entry |= {
+            "code": record.code if current else standing.state,
+            "basis": record.basis,
+            "record": record.file_name,
+            "durationMs": round((record.finished_at - record.started_at).total_seconds() * 1000),
+            **(record.details if current else {}),
+        }
+    return entry
+
+
+def _next_command(plan: Plan, file: PlaybookFile) -> str | None:
+    step = plan.next_step()
+    if step is None:
+        return None
+    standing, task = plan.standings[step], "rehearse" if plan.rehearsal else "run"
+    if standing.state is State.FAIL and standing.record and standing.record.code == "PORT_CONFLICT":
+        task = "port --continue"
+    elif standing.state is State.WAITING and plan.playbook.approval.allow_self and not plan.rehearsal:
+        task = "approve"
+    return f"rollproof {task}" + (f" --playbook {shlex.quote(file.named)}" if file.named else "")

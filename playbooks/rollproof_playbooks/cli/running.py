@@ -1,0 +1,70 @@
+"""Running a rollout, or one step of it, in front of a person."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from rollproof_evidence.review import State
+from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.cli import reporting
+from rollproof_playbooks.cli.command import Answer
+from rollproof_playbooks.cli.screen import Screen
+from rollproof_playbooks.cli.watching import Lines, watching
+from rollproof_playbooks.playbook.file import PlaybookFile
+from rollproof_playbooks.rollout import rollout, runner
+from rollproof_playbooks.rollout.outcome import Step, WaitingError
+from rollproof_playbooks.rollout.plan import Plan
+from rollproof_playbooks.rollout.rollout import Rollout
+from rollproof_playbooks.steps import approve
+
+_TYPED_DIGITS = 7
+
+
+def all_steps(screen: Screen, file: PlaybookFile, *, rehearsal: bool) -> Answer:
+    with _opened(screen, file, rehearsal=rehearsal) as (opened, progress):
+        earlier = reporting.of_plan(opened.plan(), file, opened.folders)["steps"]
+        reporting.show_steps(screen, [step for step in earlier if step["verdict"] is State.PASS])
+        answer = reporting.of_plan(runner.run(opened), file, opened.folders)
+    if opened.records and (last := opened.records[-1]).step in progress.steps and last.verdict is not Verdict.PASS:
+        # A merge that is refused makes the port STALE, but the refusal is what stopped this run.
+        answer |= {"verdict": last.verdict, "code": last.code}
+    unseen = [step for step in answer["steps"] if step["step"] not in progress.steps]
+    reporting.show_steps(screen, [s for s in unseen if s["verdict"] is State.WAITING or s["code"] == "LEFT_OUT"])
+    reporting.show_ending(screen, answer)
+    return answer
+
+
+def one_step(screen: Screen, file: PlaybookFile, name: str, observer: runner.Observer | None = None) -> Answer:
+    """The answer is about this step, and has its details at the top."""
+    step = Step(name)
+    if step is Step.APPROVE:
+        observer = partial(approve.by_person, partial(_confirm, screen))
+    with _opened(screen, file, rehearsal=False) as (opened, progress):
+        record = runner.perform(opened, step, observer)
+        plan = opened.plan()
+    if step not in progress.steps:
+        screen.row(record.verdict, record.step, record.summary)
+    if step is Step.REVIEW:
+        reporting.show_review(screen, plan.review())
+    answer = reporting.of_plan(plan, file, opened.folders)
+    if answer["next"]:
+        screen.say(f"Next: {answer['next']}")
+    return {**record.details, **answer, "verdict": record.verdict, "code": record.code, "summary": record.summary}
+
+
+@contextmanager
+def _opened(screen: Screen, file: PlaybookFile, *, rehearsal: bool) -> Iterator[tuple[Rollout, Lines]]:
+    with watching(screen) as progress, rollout.opened(file, progress, rehearsal=rehearsal) as opened:
+        progress.evidence_dir = str(opened.folders.evidence)
+        yield opened, progress
+
+
+def _confirm(screen: Screen, plan: Plan) -> bool:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise WaitingError("NO_TERMINAL", "An approval is typed at a terminal. Run `rollproof approve` in one.")
+    head = str(plan.subject(Step.APPROVE).commit)
+    reporting.show_review(screen, plan.review())
+    screen.say(f"To approve it for merging, type {head[:_TYPED_DIGITS]}:")
+    typed = sys.stdin.readline().strip().lower()
+    return len(typed) >= _TYPED_DIGITS and head.startswith(typed)

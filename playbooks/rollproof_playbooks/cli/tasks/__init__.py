@@ -1,0 +1,18 @@
+"""The tasks. Each imports what it needs as it runs, so that --help stays quick."""
+
+from invoke.collection import Collection
+
+from rollproof_playbooks.cli.tasks import agents, evidence, rollout, servers, start
+
+ns = Collection(
+    start.demo,
+    start.init,
+    start.doctor,
+    *rollout.TASKS,
+    servers.serve,
+    servers.schema,
+    servers.contract,
+    Collection("runtime", servers.stop),
+    Collection("agents", agents.list_agents, agents.show, agents.cancel, agents.clean),
+    Collection("evidence", evidence.verify, evidence.trust),
+)

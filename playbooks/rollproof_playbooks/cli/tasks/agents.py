@@ -1,0 +1,93 @@
+"""Tasks for the operator of a runtime. They use its state folder, and need no running server."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.cli.command import Answer, command, required, seconds
+from rollproof_playbooks.cli.screen import Screen
+
+if TYPE_CHECKING:
+    from rollproof_runtime.agents.state import State
+
+_ID = "The agent's id."
+
+
+@command("list", limit="How many to show, the newest first.")
+def list_agents(screen: Screen, limit: int = 50) -> Answer:
+    """List agents in all workspaces."""
+    from rollproof_runtime.server import handlers
+
+    found = handlers.list_agents(_state(), None, limit)
+    for agent in found.agents:
+        screen.say(
+            f"{agent.agent_id}  {agent.terminal_reason or agent.status:15} {agent.scope_state:15} {agent.profile}"
+        )
+    screen.say(f"{len(found.agents)} of {found.total} agents.")
+    return {"verdict": Verdict.PASS, **found.model_dump(mode="json")}
+
+
+@command(id=_ID, patch="Include the Candidate's patch.")
+def show(screen: Screen, id: str | None = None, patch: bool = False) -> Answer:
+    """Show an agent and its Candidate."""
+    from rollproof_runtime.agents import lifecycle
+    from rollproof_runtime.server import handlers, results
+
+    state = _state()
+    agent = lifecycle.find(state, required("id", id))
+    workspace = state.workspace(agent.workspace_id)
+    assert workspace
+    status = results.status_of(agent)
+    candidate = handlers.reconcile(state, workspace, agent, include_patch=patch).candidate
+    for label, value in (
+        ("Agent", f"{agent.id}, profile {agent.profile}, turn {agent.turn}"),
+        ("Workspace", workspace.root),
+        ("Status", " ".join(filter(None, (agent.status, agent.reason and f"({agent.reason})", status.detail)))),
+        ("Scope", candidate.scope_state),
+        ("Changed", ", ".join(candidate.changed_paths)),
+        ("Unexpected", ", ".join(candidate.unexpected_paths)),
+        ("Unknown", ", ".join(candidate.unknown_paths)),
+        ("Drifted", ", ".join(candidate.drifted_paths)),
+        ("Patch", candidate.patch_file),
+    ):
+        if value:
+            screen.say(f"{label:10} {value}")
+    screen.quote(candidate.patch or status.latest_response)
+    return {"verdict": Verdict.PASS, **status.model_dump(mode="json"), "candidate": candidate.model_dump(mode="json")}
+
+
+@command(id=_ID)
+def cancel(screen: Screen, id: str | None = None) -> Answer:
+    """End an agent's turn, and wait until its processes are gone."""
+    from rollproof_runtime.agents import lifecycle
+    from rollproof_runtime.server import results
+
+    state = _state()
+    agent = lifecycle.cancel(state, lifecycle.find(state, required("id", id)))
+    verdict = Verdict.UNKNOWN if agent.active else Verdict.PASS
+    screen.row(verdict, "cancel", f"{agent.id} is {agent.status} ({agent.reason or 'not ended yet'}).")
+    return {"verdict": verdict, **results.status_of(agent).model_dump(mode="json")}
+
+
+@command(
+    older_than="Only what ended longer ago than this.", config="The runtime's configuration, for its protectedPaths."
+)
+def clean(screen: Screen, older_than: str = "168h", config: str | None = None) -> Answer:
+    """Remove old agents, and worktrees that hold no unsaved work."""
+    from rollproof_runtime import config as configuration
+    from rollproof_runtime.agents import cleaning
+
+    protected = configuration.load(Path(config) if config else None).file.protected_paths
+    age = 0 if older_than.strip() in ("0", "0s") else seconds("older-than", older_than)
+    cleaned = cleaning.clean(_state(), age, protected)
+    for path, reason in cleaned.kept.items():
+        screen.say(f"Kept {path}: {reason}.")
+    screen.row(Verdict.PASS, "clean", f"Removed {cleaned.agents} agents and {len(cleaned.worktrees)} worktrees.")
+    return {"verdict": Verdict.PASS, **vars(cleaned)}
+
+
+def _state() -> "State":
+    from rollproof_runtime import config
+    from rollproof_runtime.agents.state import State
+
+    return State(config.state_dir())

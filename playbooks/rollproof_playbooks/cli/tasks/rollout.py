@@ -1,0 +1,108 @@
+"""The tasks of a rollout: the whole of it, and each step."""
+
+from typing import Any
+
+from invoke.tasks import Task
+
+from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.cli.command import Answer, command
+from rollproof_playbooks.cli.screen import Screen
+
+_PLAIN_STEPS = {
+    "check": "Run the setup and the checks on the ported head.",
+    "witness": "Show that each witness fails on the base and passes on the head.",
+    "pr": "Push the checked head, and open or update its draft pull request.",
+    "ci": "Bind the forge's CI results to the head.",
+    "review": "Say whether this head may be merged, and on what evidence.",
+    "ready": "Take the pull request out of draft, on a passing review.",
+    "approve": "Record your approval of this head and its evidence.",
+    "merge": "Merge the approved head.",
+    "recheck": "Run the checks on a merged tree that is not the checked one.",
+    "reload": "Serve the merged commit, and prove that it is serving.",
+    "e2e": "Drive the reloaded runtime as a host would.",
+}
+
+
+def step(screen: Screen, name: str, playbook: str | None) -> Answer:
+    from rollproof_playbooks.cli import running
+    from rollproof_playbooks.playbook import file
+
+    return running.one_step(screen, file.load(playbook), name)
+
+
+@command()
+def run(screen: Screen, playbook: str | None = None) -> Answer:
+    """Do what is not yet proved for the current head, up to the first step that is not PASS."""
+    from rollproof_playbooks.cli import running
+    from rollproof_playbooks.playbook import file
+
+    return running.all_steps(screen, file.load(playbook), rehearsal=False)
+
+
+@command()
+def rehearse(screen: Screen, playbook: str | None = None) -> Answer:
+    """Run every step against a private forge and runtime. Nothing is pushed."""
+    from rollproof_playbooks.cli import running
+    from rollproof_playbooks.playbook import file
+
+    return running.all_steps(screen, file.load(playbook), rehearsal=True)
+
+
+@command(rehearsal="Show the latest rehearsal.")
+def status(screen: Screen, playbook: str | None = None, rehearsal: bool = False) -> Answer:
+    """Show where each step stands, and the next command."""
+    from rollproof_playbooks.cli import reporting
+    from rollproof_playbooks.playbook import file
+    from rollproof_playbooks.rollout import standing
+    from rollproof_playbooks.rollout.folders import Folders
+
+    loaded = file.load(playbook)
+    folders = Folders.of(loaded).rehearsing(anew=False) if rehearsal else Folders.of(loaded)
+    answer = reporting.of_plan(standing.from_disk(loaded, folders), loaded, folders)
+    reporting.show_steps(screen, answer["steps"])
+    reporting.show_ending(screen, answer)
+    return answer
+
+
+@command()
+def clean(screen: Screen, playbook: str | None = None) -> Answer:
+    """Remove the rollout's worktrees. Evidence and unsaved work stay."""
+    from rollproof_playbooks.playbook import file
+    from rollproof_playbooks.rollout import cleaning, rollout
+    from rollproof_playbooks.rollout.progress import Progress
+
+    with rollout.opened(file.load(playbook), Progress()) as opened:
+        cleaned = cleaning.clean(opened)
+    for path, reason in cleaned.kept.items():
+        screen.row(Verdict.FAIL, "clean", f"Kept {path}: {reason}. `rollproof port --discard` drops that.")
+    if not cleaned.kept:
+        screen.row(Verdict.PASS, "clean", f"Removed {', '.join(cleaned.removed) or 'nothing'}.")
+    return {"verdict": Verdict.FAIL if cleaned.kept else Verdict.PASS, **vars(cleaned)}
+
+
+@command(
+    continue_="Go on after resolving a conflict in the worktree.",
+    discard="Drop a stopped port, and any edits in the worktree, and port afresh.",
+)
+def port(screen: Screen, playbook: str | None = None, continue_: bool = False, discard: bool = False) -> Answer:
+    """Replay the change onto upstream as it is now, in a clone of our own."""
+    from rollproof_playbooks.cli import running
+    from rollproof_playbooks.playbook import file
+    from rollproof_playbooks.steps import port as porting
+
+    if continue_ and discard:
+        raise RollproofError("BAD_CALL", "Pass either --continue or --discard.")
+    observer = porting.resume if continue_ else porting.discard if discard else None
+    return running.one_step(screen, file.load(playbook), "port", observer)
+
+
+def _step_task(name: str, summary: str) -> Task[Any]:
+    def body(screen: Screen, playbook: str | None = None) -> Answer:
+        return step(screen, name, playbook)
+
+    body.__doc__ = summary
+    return command(name)(body)
+
+
+TASKS = (run, rehearse, status, clean, port, *(_step_task(*each) for each in _PLAIN_STEPS.items()))

@@ -1,0 +1,154 @@
+"""Tasks that serve MCP, or talk to a server."""
+
+import os
+import shlex
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.cli.command import Answer, command, seconds
+from rollproof_playbooks.cli.screen import Screen
+from rollproof_playbooks.cli.tasks import rollout
+
+if TYPE_CHECKING:
+    from rollproof_runtime.client import Endpoint
+
+_SERVER_FLAGS = {
+    "url": "A server's URL.",
+    "command": "The command line of a stdio server.",
+    "token_env": "The variable that holds the bearer token for --url.",
+    "timeout": "How long to wait for the server.",
+}
+
+
+@command(config="The runtime's configuration file.", http="Serve HTTP on this loopback port. Default: stdio.")
+def serve(screen: Screen, config: str | None = None, http: str | None = None) -> Answer:
+    """Serve the agent runtime over MCP."""
+    from rollproof_runtime import config as configuration
+
+    if http is not None and not (http.isdecimal() and int(http) < 65536):
+        raise RollproofError("BAD_CALL", f"--http: expected a port number, found {http!r}.")
+    loaded = configuration.load(Path(config) if config is not None else None)
+
+    from rollproof_runtime.server import transports
+
+    if http is None:
+        transports.serve_stdio(loaded)
+    else:
+        transports.serve_http(loaded, int(http))
+    return {"verdict": Verdict.PASS}
+
+
+@command(
+    None,
+    **_SERVER_FLAGS,
+    require="Tools and fields that must be there: a,b.c",
+    save="Write the surface to this file.",
+    against="Compare with a saved surface. A breaking change fails.",
+)
+def schema(
+    screen: Screen,
+    url: str | None = None,
+    command: str | None = None,
+    require: str = "",
+    save: str | None = None,
+    against: str | None = None,
+    token_env: str | None = None,
+    timeout: str = "60s",
+    playbook: str | None = None,
+) -> Answer:
+    """Check what the reloaded runtime advertises, or any server with --url or --command."""
+    if url is None and command is None and not (require or save or against or token_env):
+        return rollout.step(screen, "schema", playbook)
+    from rollproof_playbooks.playbook.model import Schema
+    from rollproof_playbooks.surface import judgment
+    from rollproof_playbooks.surface.snapshot import Snapshot
+    from rollproof_runtime import client
+
+    earlier = Snapshot.saved_in(Path(against).expanduser()) if against is not None else None
+    with client.connect(_endpoint(url, command, token_env), seconds("timeout", timeout)) as session:
+        now = Snapshot.of(session)
+    found = judgment.judge(now, Schema(require=tuple(filter(str.strip, require.split(",")))), earlier)
+    # A baseline is not replaced by a surface that failed against it.
+    if save and (found.verdict is Verdict.PASS or save != against):
+        Path(save).expanduser().write_bytes(now.to_json())
+    details = found.details.model_dump(mode="json") if found.details else {}
+    for change in details["changes"]:
+        screen.say(f"  {change['kind']:8} {change['path']}: {change['what']}")
+    screen.row(found.verdict, "schema", found.summary)
+    return {"verdict": found.verdict, "code": found.code, "summary": found.summary, **details}
+
+
+@command(
+    None,
+    **_SERVER_FLAGS,
+    profile="A profile that runs its prompt as a shell script.",
+    root="A folder that the server allows, for scratch repositories. Default: the temporary folder.",
+    only="Run just these witnesses: a,b",
+)
+def contract(
+    screen: Screen,
+    url: str | None = None,
+    command: str | None = None,
+    profile: str = "shell",
+    root: str | None = None,
+    only: str = "",
+    token_env: str | None = None,
+    timeout: str = "15s",
+) -> Answer:
+    """Replay the execution contract's behaviours against an agent runtime."""
+    from rollproof_playbooks.hosts import contract as suite
+    from rollproof_playbooks.rollout.outcome import conclude
+    from rollproof_runtime import client
+
+    under, names = Path(root or tempfile.gettempdir()).expanduser(), only.replace(",", " ").split()
+    if not under.is_dir():
+        raise RollproofError("BAD_CALL", f"--root: {under} is not a folder.")
+    with client.connect(_endpoint(url, command, token_env)) as session:
+        items = suite.run(session, under, profile, names, seconds("timeout", timeout))
+    for item in items:
+        screen.row(item.verdict, f"{item.name:24}", item.summary)
+    verdict, code, summary = conclude(items, "witnesses", "CONTRACT_HELD")
+    return {
+        "verdict": verdict,
+        "code": code,
+        "summary": summary,
+        "witnesses": [i.model_dump(mode="json") for i in items],
+    }
+
+
+@command()
+def stop(screen: Screen, playbook: str | None = None) -> Answer:
+    """Stop the process that `reload` manages for this playbook's runtime."""
+    from rollproof_evidence import durable
+    from rollproof_playbooks.playbook import file
+    from rollproof_playbooks.rollout.service import Service
+
+    service = Service.real(file.load(playbook).playbook.runtime, {})
+    with durable.locked(service.folder):
+        if instance := service.serving():
+            service.stop(instance)
+    verdict = Verdict.UNKNOWN if service.serving() else Verdict.PASS
+    screen.row(verdict, "stop", f"Stopped process {instance.pid}." if instance else "No managed process was running.")
+    return {"verdict": verdict, "stopped": instance and instance.pid}
+
+
+def _endpoint(url: str | None, command: str | None, token_env: str | None) -> "Endpoint":
+    from rollproof_playbooks.proving import environment
+    from rollproof_runtime.client import Endpoint
+
+    if bool(url) == bool(command):
+        raise RollproofError("BAD_CALL", "Name the server with either --url or --command.")
+    if token_env and not os.environ.get(token_env):
+        raise RollproofError("BAD_CALL", f"--token-env: the variable {token_env} is not set.")
+    if url and not url.startswith(("http://", "https://")):
+        raise RollproofError("BAD_CALL", f"--url: expected http:// or https://, found {url!r}.")
+    if url:
+        return Endpoint(url=url, token=os.environ[token_env].strip() if token_env else None)
+    try:
+        program, *arguments = shlex.split(command or "")
+    except ValueError as error:
+        raise RollproofError("BAD_CALL", f"--command is not a whole command line: {error}.") from error
+    return Endpoint(command=(program, *arguments), environment=environment.without_tokens())

@@ -1,0 +1,1 @@
+"""Forges: where a pull request, its CI and its merge happen."""

@@ -1,0 +1,1 @@
+"""Acting as a host: flows of calls against an MCP server."""

@@ -1,0 +1,256 @@
+"""The keys of a playbook. docs/playbook.md is their reference."""
+
+import graphlib
+import re
+import shlex
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from rollproof_runtime.documents import (
+    Document,
+    JsonObject,
+    Seconds,
+    Text,
+    Texts,
+    Variables,
+    invalid_at,
+    whole_number,
+)
+
+DIFF_CHECK = "git-diff-check"
+PORT_PLACEHOLDER = "{port}"
+_SHELL = ("sh", "-c")
+
+
+def shown(argv: tuple[str, ...]) -> str:
+    """A command as the playbook has it."""
+    return argv[2] if len(argv) == 3 and argv[:2] == _SHELL else shlex.join(argv)
+
+
+def _argv(value: object) -> object:
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("expected a command")
+    return (*_SHELL, value) if isinstance(value, str) else value
+
+
+def _spelled_out(value: object) -> object:
+    return {"run": value} if isinstance(value, str | list) else value
+
+
+def _one_or_more(value: object) -> object:
+    return [value] if isinstance(value, str | dict) else value
+
+
+def _inside(path: str) -> str:
+    if path.startswith(("/", "~")) or ".." in path.split("/"):
+        raise ValueError("expected a path inside the repository, relative to its top")
+    return path
+
+
+def _all_inside(paths: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(_inside, paths))
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text.encode())
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from error
+    return text
+
+
+def _ref_name(name: str) -> str:
+    if re.search(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|^[-/]|(\.lock|[./])$|\.lock/", name):
+        raise ValueError("expected a name that git allows for a branch: no spaces, '..' or any of ~^:?*[\\")
+    return name
+
+
+def _http_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or not parts.port:
+        raise ValueError("expected a URL with a port, such as http://127.0.0.1:8765/mcp")
+    return url
+
+
+Argv = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_argv, json_schema_input_type=str | list[str])]
+RelativePath = Annotated[Text, AfterValidator(_inside)]
+RelativePaths = Annotated[Texts, AfterValidator(_all_inside)]
+RefName = Annotated[Text, Field(max_length=200), AfterValidator(_ref_name)]
+StepName = Literal["port", "check", "witness", "pr", "ci", "ready", "approve", "merge", "reload", "schema", "e2e"]
+
+
+class Upstream(Document):
+    remote: Text
+    branch: RefName = "main"
+
+
+class Change(Document):
+    source: Text
+    include: RelativePaths = ()
+    exclude: RelativePaths = ()
+
+
+class Command(Document):
+    run: Argv
+    timeout: Seconds = 1800
+    env: Variables = {}
+
+
+class Setup(Command):
+    inputs: RelativePaths = ()
+
+
+class Check(Command):
+    needs: Texts = ()
+    report: RelativePath | None = None
+
+
+_Setup = Annotated[Setup, BeforeValidator(_spelled_out, json_schema_input_type=str | list[str] | Setup)]
+_Check = Annotated[Check, BeforeValidator(_spelled_out, json_schema_input_type=str | list[str] | Check)]
+Setups = Annotated[tuple[_Setup, ...], BeforeValidator(_one_or_more, json_schema_input_type=_Setup | list[_Setup])]
+
+
+class Witness(Command):
+    files: RelativePaths = ()
+    fails_with: Annotated[Text, AfterValidator(_pattern)] | None = None
+    failing_test: Text | None = None
+    report: RelativePath | None = None
+    suite: Literal["contract"] | None = None
+    profile: Text = "shell"
+
+    @model_validator(mode="after")
+    def _says_how_the_base_fails(self) -> Self:
+        if not (self.fails_with or self.failing_test):
+            raise invalid_at((), "say how the base must fail, with failsWith or failingTest")
+        if self.failing_test and not (self.report or self.suite):
+            raise invalid_at(("failingTest",), "a test is found by name in a report; add report")
+        return self
+
+
+class Forge(Document):
+    kind: Literal["local", "github"]
+    path: Text | None = None
+    repo: Text | None = None
+    push_remote: Text | None = None
+    api_url: Text | None = None
+    branch: RefName | None = None
+    required_checks: Texts = ()
+    allow_moved_upstream: bool = False
+
+
+class Approval(Document):
+    allow_self: bool = True
+
+
+class Token(Document):
+    env: Text | None = None
+    command: Argv | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.env) == bool(self.command):
+            raise invalid_at((), "expected either env or command")
+        return self
+
+
+class Runtime(Document):
+    start: Argv
+    url: Annotated[Text, AfterValidator(_http_url)]
+    build: Setups = ()
+    env: Variables = {}
+    token: Token | None = None
+    probe: Argv | None = None
+    start_timeout: Seconds = 60
+
+    @property
+    def can_be_copied(self) -> bool:
+        """A copy needs a port of its own."""
+        return any(PORT_PLACEHOLDER in text for text in (*self.start, *self.env.values()))
+
+
+class Schema(Document):
+    require: Texts = ()
+    annotations: dict[Text, dict[Text, bool]] = {}
+    allow_breaking: Texts = ()
+
+
+class Call(Document):
+    tool: Text
+    arguments: JsonObject = {}
+    expect: JsonObject = {}
+    expect_text: Annotated[Text, AfterValidator(_pattern)] | None = None
+    expect_error: bool = False
+
+
+class Verifier(Document):
+    toolchain: Text
+    verifier: Text
+    args: tuple[str, ...] = ()
+
+
+class E2e(Document):
+    host: Literal["sdk"] = "sdk"
+    calls: tuple[Call, ...] = ()
+    profile: Text | None = None
+    verify: Verifier | None = None
+    root: Text | None = None
+    timeout: Seconds = 60
+
+    @model_validator(mode="after")
+    def _is_one_flow(self) -> Self:
+        if bool(self.calls) == bool(self.profile) or bool(self.profile) != bool(self.verify):
+            raise invalid_at((), "expected either calls, or profile with verify")
+        return self
+
+
+class Criterion(Document):
+    text: Text
+    checks: Texts = ()
+    witnesses: Texts = ()
+    steps: tuple[StepName, ...] = ()
+
+
+class Playbook(Document):
+    version: Annotated[Literal[1], BeforeValidator(whole_number)]
+    name: RefName
+    upstream: Upstream
+    change: Change
+    setup: Setups = ()
+    checks: dict[Text, _Check] = Field(default={}, max_length=500)
+    witnesses: dict[Text, Witness] = Field(default={}, max_length=500)
+    forge: Forge | None = None
+    approval: Approval = Approval()
+    runtime: Runtime | None = None
+    surface: Schema | None = Field(default=None, alias="schema")
+    e2e: E2e | None = Field(default=None, alias="e2e")
+    criteria: tuple[Criterion, ...] = ()
+
+    @property
+    def branch(self) -> str:
+        return (self.forge and self.forge.branch) or f"rollproof/{self.name}"
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        if DIFF_CHECK in self.checks:
+            raise invalid_at(("checks", DIFF_CHECK), "this name belongs to the built-in check")
+        if self.branch == self.upstream.branch:
+            raise invalid_at(("forge", "branch"), "the pull request's branch cannot be upstream's own")
+        for name, check in self.checks.items():
+            _refuse_unknown(("checks", name, "needs"), check.needs, list(self.checks), "check")
+        for index, criterion in enumerate(self.criteria):
+            _refuse_unknown(("criteria", index, "checks"), criterion.checks, [*self.checks, DIFF_CHECK], "check")
+            _refuse_unknown(("criteria", index, "witnesses"), criterion.witnesses, list(self.witnesses), "witness")
+        try:
+            graphlib.TopologicalSorter({name: check.needs for name, check in self.checks.items()}).prepare()
+        except graphlib.CycleError as error:
+            cycle = error.args[1]
+            raise invalid_at(("checks", cycle[0], "needs"), f"these need each other: {', '.join(cycle)}") from error
+        return self
+
+
+def _refuse_unknown(location: tuple[str | int, ...], names: tuple[str, ...], known: list[str], what: str) -> None:
+    for name in names:
+        if name not in known:
+            raise invalid_at(location, f"no {what} is named {name}; there are: {', '.join(known) or 'none'}")

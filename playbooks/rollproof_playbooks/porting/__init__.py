@@ -1,0 +1,1 @@
+"""Replaying a change onto upstream."""

@@ -1,0 +1,83 @@
+"""Test reports: JUnit XML, or Vitest's JSON. Exit 0 alone does not show that any test ran."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from xml.etree.ElementTree import ParseError
+
+from junitparser import JUnitXml, JUnitXmlError
+
+SIZE_LIMIT = 256 << 20
+
+
+class Result(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    ERROR = "error"
+    """It could not be loaded or set up, or the run broke off."""
+
+
+@dataclass(frozen=True)
+class Case:
+    group: str
+    name: str
+    result: Result
+
+
+@dataclass(frozen=True)
+class Report:
+    cases: tuple[Case, ...]
+
+    def counts(self) -> dict[str, int]:
+        return {str(result): count for result, count in Counter(case.result for case in self.cases).items()}
+
+    def results_of(self, name: str) -> set[Result]:
+        """A name may repeat. It is given alone, or after its class or file."""
+        return {
+            case.result
+            for case in self.cases
+            if name in (case.name, f"{case.group}.{case.name}", f"{case.group}::{case.name}")
+        }
+
+    def failures(self) -> list[str]:
+        return [case.name or "(unnamed)" for case in self.cases if case.result in (Result.FAILED, Result.ERROR)]
+
+
+def parse(content: bytes) -> Report:
+    """Raises ValueError for what is not a whole report."""
+    try:
+        return Report(tuple(_vitest(content) if content.lstrip()[:1] == b"{" else _junit(content)))
+    except (ParseError, JUnitXmlError, SyntaxError, KeyError, TypeError, RecursionError) as error:
+        raise ValueError(f"not a JUnit or Vitest report ({error})") from error
+
+
+def _junit(content: bytes) -> Iterator[Case]:
+    for suite in JUnitXml.fromstring(content):
+        declared, cases = suite._elem.get("tests"), list(suite)
+        for case in cases:
+            kinds = {type(result).__name__ for result in case.result}
+            if "Error" in kinds or not case.name:  # pytest.exit() leaves a nameless case.
+                result = Result.ERROR
+            else:
+                result = Result.FAILED if "Failure" in kinds else Result.SKIPPED if kinds else Result.PASSED
+            yield Case(case.classname or "", case.name or "", result)
+        if not cases and declared and int(declared):
+            raise ValueError(f"suite {suite.name} counts {declared} tests and lists none")
+
+
+def _vitest(content: bytes) -> Iterator[Case]:
+    report = json.loads(content)
+    results = {"passed": Result.PASSED, "failed": Result.FAILED}
+    listed = 0
+    for file in report["testResults"]:
+        tests = file["assertionResults"]
+        listed += len(tests)
+        for test in tests:
+            yield Case(" ".join(test["ancestorTitles"]), test["title"], results.get(test["status"], Result.SKIPPED))
+        if file["status"] == "failed" and all(test["status"] != "failed" for test in tests):
+            yield Case("", file["name"], Result.ERROR)
+    if listed != report["numTotalTests"]:
+        raise ValueError(f"it counts {report['numTotalTests']} tests and lists {listed}")

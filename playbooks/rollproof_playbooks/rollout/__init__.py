@@ -1,0 +1,1 @@
+"""One rollout: its folders, what it has proved, and running what it has not."""

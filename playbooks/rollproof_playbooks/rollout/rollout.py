@@ -1,0 +1,125 @@
+"""An open rollout: what its steps work with. Opening one keeps every other run of it out."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+from rollproof_evidence import durable, home, verification
+from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.record import Record
+from rollproof_evidence.store import Store
+from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.forges import binding
+from rollproof_playbooks.forges.interface import Forge
+from rollproof_playbooks.forges.local import LocalForge
+from rollproof_playbooks.playbook.file import PlaybookFile
+from rollproof_playbooks.playbook.model import Playbook
+from rollproof_playbooks.porting import attempt
+from rollproof_playbooks.proving import environment
+from rollproof_playbooks.proving.checkout import Checkout, remove
+from rollproof_playbooks.proving.shell import Shell
+from rollproof_playbooks.rollout import standing
+from rollproof_playbooks.rollout.clone import Clone
+from rollproof_playbooks.rollout.folders import Folders
+from rollproof_playbooks.rollout.outcome import Outcome, Step
+from rollproof_playbooks.rollout.plan import Plan
+from rollproof_playbooks.rollout.progress import Progress
+from rollproof_playbooks.rollout.service import Service
+
+
+@dataclass
+class Rollout:
+    file: PlaybookFile
+    folders: Folders
+    progress: Progress
+    closing: ExitStack
+
+    @property
+    def playbook(self) -> Playbook:
+        return self.file.playbook
+
+    @property
+    def rehearsal(self) -> bool:
+        return self.folders.rehearsal is not None
+
+    @property
+    def records(self) -> list[Record]:
+        return [entry.record for entry in self.store.entries]
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.folders.evidence)
+
+    @cached_property
+    def clone(self) -> Clone:
+        return Clone(self.folders.clone, self.file.repository)
+
+    @cached_property
+    def worktree(self) -> Checkout:
+        return Checkout(self.folders.worktree, self.folders.clone)
+
+    @cached_property
+    def base_worktree(self) -> Checkout:
+        return Checkout(self.folders.base_worktree, self.folders.clone)
+
+    @cached_property
+    def environment(self) -> dict[str, str]:
+        runtime, repository = self.playbook.runtime, self.file.repository
+        secret = runtime and runtime.token and runtime.token.env
+        listed = repository.git.fields("worktree", "list", "--porcelain", "-z")
+        checkouts = [line.removeprefix("worktree ") for line in listed if line.startswith("worktree ")]
+        return environment.for_commands([repository.top, *checkouts], [secret] if secret else [])
+
+    @cached_property
+    def forge(self) -> Forge:
+        if self.rehearsal:
+            base = str(self.plan().subject(Step.PR).base)
+            return LocalForge.for_rehearsal(self.folders.scratch / "forge.git", base, self.playbook, self.clone)
+        return LocalForge.as_upstream(self.file, self.clone)
+
+    @cached_property
+    def service(self) -> Service:
+        runtime = self.playbook.runtime
+        if runtime and self.rehearsal:
+            return Service.private(runtime, self.folders.scratch / "runtime", self.environment, self.closing)
+        return Service.real(runtime, self.environment)
+
+    def free_worktree(self) -> Checkout:
+        """The worktree, rid of a rehearsal's stopped port unless someone has begun to resolve that."""
+        if not attempt.persons_work(self.worktree):
+            attempt.give_up(self.worktree)
+        return self.worktree
+
+    def bind_ci(self, head: str) -> Outcome:
+        """What the forge says of this head now. The pull request is read last, to catch a head that moved."""
+        results = self.forge.ci_results(head)
+        required = self.playbook.forge.required_checks if self.playbook.forge and not self.rehearsal else ()
+        return binding.judge(head, self.forge.pull(), results, required)
+
+    def damaged_evidence(self) -> Outcome | None:
+        """Opening the store checked the records. This reads their blobs as well."""
+        found = verification.verify(self.folders.evidence)
+        return None if found.verdict is Verdict.PASS else Outcome(found.verdict, found.code, found.summary)
+
+    def plan(self) -> Plan:
+        return standing.from_records(self.file, self.folders, self.records)
+
+    def shell(self) -> Shell:
+        return Shell(self.store, self.environment, self.progress)
+
+
+@contextmanager
+def opened(file: PlaybookFile, progress: Progress, *, rehearsal: bool = False) -> Iterator[Rollout]:
+    folders = Folders.of(file)
+    home.data_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
+    folders.top.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with ExitStack() as closing:
+        try:
+            closing.enter_context(durable.locked(folders.top, wait=False))
+        except BlockingIOError:
+            message = f"Another run of {file.playbook.name} is under way. Wait for it; `rollproof status` shows it."
+            raise RollproofError("ROLLOUT_BUSY", message) from None
+        remove(folders.scratch)
+        closing.callback(remove, folders.scratch)
+        yield Rollout(file, folders.rehearsing(anew=True) if rehearsal else folders, progress, closing)

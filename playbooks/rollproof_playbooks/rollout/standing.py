@@ -1,0 +1,29 @@
+"""Reading where a rollout stands. It changes nothing, and waits for no run."""
+
+from collections.abc import Sequence
+
+from rollproof_evidence import durable, keys, layout
+from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_evidence.record import Record
+from rollproof_playbooks.playbook.file import PlaybookFile
+from rollproof_playbooks.rollout import origin, plan
+from rollproof_playbooks.rollout.folders import Folders
+from rollproof_playbooks.rollout.plan import Plan
+
+
+def from_records(file: PlaybookFile, folders: Folders, records: Sequence[Record]) -> Plan:
+    try:
+        source = str(origin.resolve_source(file.repository, file.playbook.change.source))
+    except RollproofError:
+        source = None  # `port` says what is wrong with it. After a merge, its branch may well be gone.
+    return plan.work_out(file.playbook, records, source, rehearsal=folders.rehearsal is not None)
+
+
+def from_disk(file: PlaybookFile, folders: Folders) -> Plan:
+    if not layout.is_started(folders.evidence):
+        return from_records(file, folders, [])
+    with durable.locked(folders.evidence, shared=True):
+        chain = layout.read_chain(folders.evidence)
+    if not keys.is_trusted(chain.key):
+        raise UnobservableError("UNTRUSTED_KEY", f"{folders.evidence} is signed by a key that you have not trusted.")
+    return from_records(file, folders, [entry.record for entry in chain.entries])

@@ -1,0 +1,107 @@
+"""init: a playbook from what a repository has: its remotes, package.json and pyproject.toml."""
+
+import json
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rollproof_evidence.errors import RollproofError
+from rollproof_playbooks.playbook import file
+from rollproof_runtime.git import Git
+
+_NODE_INSTALLERS = {
+    "package-lock.json": ("npm", "npm ci"),
+    "pnpm-lock.yaml": ("pnpm", "pnpm install --frozen-lockfile"),
+    "yarn.lock": ("yarn", "yarn install --frozen-lockfile"),
+    "bun.lock": ("bun", "bun install --frozen-lockfile"),
+}
+_TEST_GROUPS = ("dev", "test", "tests", "testing")
+_FOOTER = "# More keys: witnesses, forge, runtime, schema, e2e, criteria. See Rollproof's docs/playbook.md.\n"
+
+
+@dataclass
+class _Found:
+    top: Path
+    tracked: set[str]
+    setup: list[dict[str, object]] = field(default_factory=list)
+    checks: dict[str, object] = field(default_factory=dict)
+
+    def read(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+        try:
+            return dict(parse((self.top / name).read_text("utf-8-sig")))
+        except (TypeError, ValueError) as error:
+            raise RollproofError("BAD_PROJECT", f"{self.top / name} cannot be read: {error}") from error
+
+    def add_setup(self, run: str, *inputs: str) -> None:
+        self.setup.append({"run": run, "inputs": [name for name in inputs if name in self.tracked]})
+
+
+def write(named: str | None) -> tuple[Path, str]:
+    repository = file.find_repository()
+    path = file.locate(repository, named)
+    if path.exists():
+        raise RollproofError("PLAYBOOK_EXISTS", f"{path} exists, and is left as it is. Name another with --playbook.")
+    git = repository.git
+    found = _Found(Path(repository.top), set(git.fields("ls-files", "-z", "--", ":(glob)*")))
+    if "package.json" in found.tracked:
+        _node(found)
+    if "pyproject.toml" in found.tracked:
+        _python(found)
+    source = git.line("branch", "--show-current") or repository.head() or "HEAD"
+    playbook = {
+        "version": 1,
+        "name": source,
+        "upstream": _upstream(git),
+        "change": {"source": source},
+        "setup": found.setup,
+        "checks": found.checks,
+    }
+    present = {key: value for key, value in playbook.items() if value}
+    text = yaml.safe_dump(present, sort_keys=False, allow_unicode=True, width=200) + _FOOTER
+    path.write_text(text)
+    return path, text
+
+
+def _upstream(git: Git) -> dict[str, str]:
+    remotes = git.line("remote").split()
+    remote = next((name for name in ("upstream", "origin", *remotes) if name in remotes), ".")
+    prefix = "refs/heads/" if remote == "." else f"refs/remotes/{remote}/"
+    default = git.attempt("symbolic-ref", "--quiet", f"{prefix}HEAD").output.decode().strip().removeprefix(prefix)
+    usual = (name for name in ("main", "master", "trunk", "develop") if git.commit(prefix + name))
+    return {"remote": remote, "branch": default or next(usual, "main")}
+
+
+def _node(found: _Found) -> None:
+    scripts = found.read("package.json", json.loads).get("scripts") or {}
+    lock = next((name for name in _NODE_INSTALLERS if name in found.tracked), "")
+    runner, install = _NODE_INSTALLERS.get(lock, ("npm", "npm install --no-package-lock"))
+    found.add_setup(install, "package.json", lock)
+    for name in ("test", "lint", "typecheck", "type-check"):
+        if name in scripts and "no test specified" not in scripts[name]:
+            found.checks[name] = "npm test" if (runner, name) == ("npm", "test") else f"{runner} run {name}"
+    if "tsconfig.json" in found.tracked and not any(name.startswith("type") for name in found.checks):
+        found.checks["types"] = "node_modules/.bin/tsc -p tsconfig.json --noEmit"
+
+
+def _python(found: _Found) -> None:
+    """The port gets an environment of its own, or its tests would import the user's checkout."""
+    project = found.read("pyproject.toml", tomllib.loads)
+    extras = project.get("project", {}).get("optional-dependencies", {})
+    groups = project.get("dependency-groups", {})
+    own_extras, own_groups = ([name for name in _TEST_GROUPS if name in table] for table in (extras, groups))
+    declared = str([*(extras[name] for name in own_extras), *(groups[name] for name in own_groups)])
+    if "uv.lock" in found.tracked:
+        flags = "".join([*(f" --extra {name}" for name in own_extras), *(f" --group {name}" for name in own_groups)])
+        install = f"uv sync --frozen{flags}" + ("" if "pytest" in declared else " && uv pip install pytest")
+    else:
+        target = f"'.[{','.join(own_extras)}]'" if own_extras else "."
+        upgrade = " && .venv/bin/pip install 'pip>=25.1'" if own_groups else ""
+        flags = "".join(f" --group {name}" for name in own_groups)
+        install = f"python3 -m venv .venv{upgrade} && .venv/bin/pip install -e {target}{flags} pytest"
+    found.add_setup(install, "pyproject.toml", "uv.lock", "setup.py", "setup.cfg")
+    report = "pytest-report.xml"
+    found.checks["pytest"] = {"run": f".venv/bin/python -m pytest --junitxml={report}", "report": report}

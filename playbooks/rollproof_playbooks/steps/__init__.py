@@ -1,0 +1,1 @@
+"""The steps. Each observes, and returns an outcome for the runner to record."""

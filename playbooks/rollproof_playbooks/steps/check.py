@@ -1,0 +1,21 @@
+"""check: the playbook's checks on the head. recheck: the same on a merged tree that differs from it."""
+
+from rollproof_evidence.record import Subject
+from rollproof_playbooks.proving import checks
+from rollproof_playbooks.proving.shell import Shell
+from rollproof_playbooks.rollout.outcome import Outcome, Step, conclude
+from rollproof_playbooks.rollout.plan import Plan
+from rollproof_playbooks.rollout.rollout import Rollout
+
+
+def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
+    return _check(rollout, plan.subject(Step.CHECK), shell)
+
+
+def observe_merged(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
+    return _check(rollout, plan.subject(Step.RECHECK), shell)
+
+
+def _check(rollout: Rollout, subject: Subject, shell: Shell) -> Outcome:
+    found = checks.run_all(rollout.playbook, rollout.free_worktree(), subject, shell)
+    return Outcome(*conclude(found.checks, "checks", "CHECKS_PASSED"), found)

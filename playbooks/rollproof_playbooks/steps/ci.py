@@ -1,0 +1,13 @@
+"""ci: bind the forge's results to the head."""
+
+from rollproof_playbooks.proving.shell import Shell
+from rollproof_playbooks.rollout.outcome import Outcome, Step
+from rollproof_playbooks.rollout.plan import Plan
+from rollproof_playbooks.rollout.rollout import Rollout
+
+
+def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
+    subject = plan.subject(Step.CI)
+    if (pull := rollout.forge.pull()) and pull.head == subject.commit:
+        rollout.forge.await_ci(subject, shell)
+    return rollout.bind_ci(str(subject.commit))

@@ -1,0 +1,208 @@
+"""port: fetch upstream now, and replay the change onto it in our own clone."""
+
+from collections import Counter
+
+from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.model import Model
+from rollproof_evidence.record import Subject
+from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.porting import attempt as attempts
+from rollproof_playbooks.porting import selection
+from rollproof_playbooks.porting.attempt import Attempt
+from rollproof_playbooks.porting.replay import Replay
+from rollproof_playbooks.proving.shell import Shell
+from rollproof_playbooks.rollout import origin
+from rollproof_playbooks.rollout.outcome import Outcome, Step, StepFailedError
+from rollproof_playbooks.rollout.plan import Plan, definition_digest
+from rollproof_playbooks.rollout.rollout import Rollout
+from rollproof_runtime.git import Git, readable
+
+
+class Commit(Model):
+    commit: str
+    subject: str
+    reason: str | None = None
+
+
+class Ported(Model):
+    base: str
+    source: str
+    worktree: str
+    head: str | None = None
+    tree: str | None = None
+    conflicts: tuple[str, ...] = ()
+    commits: tuple[Commit, ...] = ()
+    dropped: tuple[Commit, ...] = ()
+    excluded: tuple[str, ...] = ()
+    resolved_by_hand: tuple[str, ...] = ()
+    reused_resolutions: tuple[str, ...] = ()
+
+
+def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
+    playbook, clone, worktree = rollout.playbook, rollout.clone, rollout.worktree
+    source = origin.resolve_source(rollout.file.repository, playbook.change.source)
+    url = origin.remote_url(rollout.file.repository, playbook.upstream.remote)
+    clone.ensure()
+    shell.commands.append(f"git fetch {url} {playbook.upstream.branch}")
+    base = clone.fetch_branch(url, playbook.upstream.branch)
+    clone.fetch_source(source)
+
+    inputs = (base, str(source), definition_digest(playbook, Step.PORT))
+    earlier, work = attempts.read(worktree), attempts.persons_work(worktree)
+    if earlier and (earlier.base, earlier.source, earlier.definition) == inputs:
+        if earlier.head:
+            if not work:
+                worktree.place(earlier.head)
+            return _judge(rollout, earlier, shell)
+        if work:
+            return _stopped(rollout, earlier, "Your resolution is still there.")
+    if work and earlier and not earlier.head:
+        advice = "Finish it with `rollproof port --continue`, or drop it with `rollproof port --discard`."
+        raise StepFailedError("WORKTREE_DIRTY", f"{worktree.path} has {work}. {advice}")
+    attempts.give_up(worktree)
+
+    chosen = selection.select(clone.git, base, source, playbook.change)
+    attempt = Attempt(
+        base=base,
+        source=str(source),
+        definition=inputs[2],
+        picks=chosen.picks,
+        dropped=chosen.dropped,
+        excluded=tuple(sorted(chosen.excluded)),
+    )
+    if not chosen.picks or _is_on_top_already(clone.git, attempt):
+        head = source.tip if chosen.picks else base
+        worktree.place(head)
+        return _finish(rollout, attempt, head, shell)
+    worktree.place(base)
+    attempt.write(attempts.path_beside(worktree))
+    replay = Replay(worktree, source.tip)
+    return _after_replay(rollout, attempt, replay, replay.start(list(chosen.picks.values())), shell)
+
+
+def resume(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
+    """port --continue"""
+    attempt = attempts.read(rollout.worktree)
+    if attempt is None or attempt.untouched is None or attempt.head or not rollout.worktree.path.exists():
+        raise RollproofError("NO_CONFLICT", "No port is stopped at a conflict. Run `rollproof port`.")
+    if attempt.definition != definition_digest(rollout.playbook, Step.PORT):
+        message = "The playbook's upstream or change was edited during this port. Undo that, or use --discard."
+        raise RollproofError("PLAYBOOK_CHANGED", message)
+    replay = Replay(rollout.worktree, attempt.tip)
+    if unresolved := replay.conflicts():
+        stopped = attempt.model_copy(update={"conflicts": unresolved})
+        return _stopped(rollout, stopped, "They are not marked as resolved.")
+    if unstaged := replay.unstaged():
+        return _stopped(rollout, attempt, f"Edits to {_listed(unstaged)} are not staged.")
+    touched = rollout.worktree.git.fields("diff-index", "--cached", "--name-only", "-z", attempt.base)
+    if marked := replay.with_markers(touched, [attempt.base, attempt.tip]):
+        return _stopped(rollout, attempt, f"Conflict markers are left in {_listed(marked)}.")
+    if not replay.is_stopped() and rollout.worktree.git.commit("HEAD") == attempt.base:
+        raise RollproofError("NO_CONFLICT", "The rebase was aborted. Run `rollproof port --discard`.")
+    resolved = attempt.model_copy(update={"resolved_by_hand": (*attempt.resolved_by_hand, *attempt.conflicts)})
+    return _after_replay(rollout, resolved, replay, replay.resume(attempt.conflicts), shell)
+
+
+def discard(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
+    """port --discard"""
+    attempts.give_up(rollout.worktree)
+    rollout.worktree.discard()
+    return observe(rollout, plan, shell)
+
+
+def _is_on_top_already(git: Git, attempt: Attempt) -> bool:
+    """Then the user's own commits, with their signatures, are the port."""
+    own = git.line("rev-list", "--reverse", f"{attempt.base}..{attempt.tip}").split()
+    return own == list(attempt.picks.values()) and git.is_ancestor(attempt.base, attempt.tip)
+
+
+def _after_replay(
+    rollout: Rollout, attempt: Attempt, replay: Replay, conflicts: dict[str, str], shell: Shell
+) -> Outcome:
+    attempt = attempt.model_copy(update={"conflicts": conflicts, "reused": (*attempt.reused, *replay.reused)})
+    if not conflicts:
+        head = rollout.worktree.git.line("rev-parse", "HEAD")
+        rollout.worktree.note(placed=head)
+        return _finish(rollout, attempt, head, shell)
+    attempt = attempt.model_copy(update={"untouched": replay.fingerprint()})
+    attempt.write(attempts.path_beside(rollout.worktree))
+    subject = _commits(rollout.clone.git, [replay.stopped_at()])[0][0].subject
+    return _stopped(rollout, attempt, f'It stopped at "{subject}".')
+
+
+def _stopped(rollout: Rollout, attempt: Attempt, remark: str) -> Outcome:
+    summary = (
+        f"Conflicts in {_listed(list(attempt.conflicts))}. {remark} Resolve them in {rollout.worktree.path}, "
+        "`git add` them, and run `rollproof port --continue`."
+    )
+    return Outcome(
+        Verdict.FAIL, "PORT_CONFLICT", summary, _details(rollout, attempt), subject=Subject(base=attempt.base)
+    )
+
+
+def _finish(rollout: Rollout, attempt: Attempt, head: str, shell: Shell) -> Outcome:
+    rollout.clone.keep(head)
+    attempt = attempt.model_copy(update={"head": head})
+    attempt.write(attempts.path_beside(rollout.worktree))
+    return _judge(rollout, attempt, shell)
+
+
+def _judge(rollout: Rollout, attempt: Attempt, shell: Shell) -> Outcome:
+    git, base, head = rollout.clone.git, attempt.base, str(attempt.head)
+    subject = rollout.clone.subject(head, base)
+    ported = _commits(git, git.line("rev-list", "--reverse", f"{base}..{head}").split())
+    # A pick that came out empty is gone. The others are known by their author, date and message.
+    dropped, left = dict(attempt.dropped), Counter(identity for _, identity in ported)
+    for commit, identity in _commits(git, list(attempt.picks)):
+        left[identity] -= 1
+        if left[identity] < 0:
+            dropped[commit.commit] = selection.ALREADY_UPSTREAM
+    details = _details(rollout, attempt).model_copy(
+        update={
+            "commits": tuple(commit for commit, _ in ported),
+            "dropped": tuple(
+                c.model_copy(update={"reason": dropped[c.commit]}) for c, _ in _commits(git, list(dropped))
+            ),
+        }
+    )
+    leaked = {path for c, _ in ported for path in selection.forbidden_paths(git, c.commit, rollout.playbook.change)}
+    if not git.is_ancestor(base, head):
+        code, summary = "NOT_ON_UPSTREAM", "The worktree's HEAD is not on top of upstream."
+    elif leaked:
+        code, summary = "EXCLUDED_PATH", f"The port changes {_listed(list(leaked))}, which the playbook keeps out."
+    elif subject.tree == rollout.clone.subject(base, None).tree:
+        code, summary = "NOTHING_TO_PORT", f"{rollout.playbook.change.source} leaves nothing that upstream lacks."
+    else:
+        shell.keep("port.patch", git.run("diff-tree", "--patch", "--binary", "--find-renames", base, head))
+        summary = f"{len(ported)} commit{'s' * (len(ported) != 1)} on {base[:12]}, as {head[:12]}."
+        summary += f" Dropped {len(dropped)}: {', '.join(sorted(set(dropped.values())))}." if dropped else ""
+        details = details.model_copy(update={"head": head, "tree": subject.tree})
+        return Outcome(Verdict.PASS, "PORTED", summary, details, subject=subject)
+    if code != "NOTHING_TO_PORT":
+        attempts.path_beside(rollout.worktree).unlink()
+    return Outcome(Verdict.FAIL, code, summary, details, subject=Subject(base=base))
+
+
+def _details(rollout: Rollout, attempt: Attempt) -> Ported:
+    return Ported(
+        base=attempt.base,
+        source=attempt.source,
+        worktree=readable(str(rollout.worktree.path)),
+        conflicts=tuple(map(readable, sorted(attempt.conflicts))),
+        excluded=tuple(map(readable, attempt.excluded)),
+        resolved_by_hand=tuple(map(readable, dict.fromkeys(attempt.resolved_by_hand))),
+        reused_resolutions=tuple(map(readable, dict.fromkeys(attempt.reused))),
+    )
+
+
+def _commits(git: Git, commits: list[str]) -> list[tuple[Commit, str]]:
+    if not commits:
+        return []
+    log = ("log", "-z", "--no-walk=unsorted", "--stdin", "--format=%H%n%at %ae%n%s")
+    found = [readable(entry).split("\n", 2) for entry in git.fields(*log, stdin="\n".join(commits).encode())]
+    return [(Commit(commit=commit, subject=subject), f"{author} {subject}") for commit, author, subject in found]
+
+
+def _listed(paths: list[str]) -> str:
+    more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
+    return ", ".join(map(readable, sorted(paths)[:5])) + more

@@ -1,0 +1,29 @@
+"""review: may this head be merged?"""
+
+from rollproof_evidence.model import Model
+from rollproof_evidence.review import Review, State
+from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.proving.shell import Shell
+from rollproof_playbooks.rollout.outcome import Outcome
+from rollproof_playbooks.rollout.plan import Plan
+from rollproof_playbooks.rollout.rollout import Rollout
+
+
+class Reviewed(Model):
+    review: Review
+    signer: str
+    digest: str | None
+
+
+def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
+    if rollout.records and (damaged := rollout.damaged_evidence()):
+        return damaged
+    review = plan.review()
+    details = Reviewed(review=review, signer=rollout.store.key_id, digest=rollout.store.digest)
+    if review.verdict is Verdict.PASS:
+        met = sum(finding.verdict is State.PASS for finding in review.criteria)
+        criteria = f", and {met} of {len(review.criteria)} criteria so far" if review.criteria else ""
+        return Outcome(Verdict.PASS, "REVIEW_PASSED", f"Every step before the merge is proved{criteria}.", details)
+    lacking = [f for f in (*review.required, *review.criteria) if f.verdict not in (State.PASS, State.TO_COME)]
+    summary = "Not proved: " + "; ".join(f"{finding.text} ({finding.verdict})" for finding in lacking[:5]) + "."
+    return Outcome(review.verdict, "REVIEW_NOT_PASSED", summary, details)

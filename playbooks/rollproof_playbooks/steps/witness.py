@@ -1,0 +1,140 @@
+"""witness: each must fail on the base, in the declared way, and pass on the head."""
+
+import mmap
+import os
+import re
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.model import Model
+from rollproof_evidence.record import Blob, Subject
+from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.playbook.model import Witness
+from rollproof_playbooks.proving import checks, trial
+from rollproof_playbooks.proving.checkout import Checkout
+from rollproof_playbooks.proving.reports import Report, Result
+from rollproof_playbooks.proving.shell import Shell
+from rollproof_playbooks.rollout.outcome import Item, Outcome, Step, conclude
+from rollproof_playbooks.rollout.plan import Plan
+from rollproof_playbooks.rollout.rollout import Rollout
+from rollproof_runtime.git import Git, terminated
+
+
+class Witnessed(Model):
+    witnesses: tuple[Item, ...]
+    runs: tuple[Item, ...]
+    """For each witness, its run on the base and on the head. PASS means that it went as it must."""
+
+
+def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
+    subject = plan.subject(Step.WITNESS)
+    witnesses, runs = [], []
+    for name, witness in rollout.playbook.witnesses.items():
+        base = _base_with_files(rollout.clone.git, subject, name, witness.files)
+        rollout.base_worktree.discard()
+        pair = [
+            _trial(rollout, rollout.base_worktree, base, f"{name} on base", witness, shell, must_fail=True),
+            _trial(
+                rollout,
+                rollout.free_worktree(),
+                str(subject.commit),
+                f"{name} on head",
+                witness,
+                shell,
+                must_fail=False,
+            ),
+        ]
+        verdict, code, summary = conclude(pair, "runs", "WITNESSED")
+        summary = "Fails on the base, and passes on the head." if verdict is Verdict.PASS else summary
+        witnesses.append(Item(name=name, verdict=verdict, code=code, summary=summary.replace(f"{name} on ", "on ")))
+        runs += pair
+    return Outcome(
+        *conclude(witnesses, "witnesses", "WITNESSED"), Witnessed(witnesses=tuple(witnesses), runs=tuple(runs))
+    )
+
+
+def _base_with_files(git: Git, subject: Subject, name: str, files: Iterable[str]) -> str:
+    """A commit of the base with these files from the head, so that its tree can be held to a commit too."""
+    with tempfile.TemporaryDirectory() as scratch:
+        staging = git.using(GIT_INDEX_FILE=os.path.join(scratch, "index"))
+        staging.run("read-tree", str(subject.commit))
+        entries = []
+        for path in files:
+            if not (found := staging.fields("ls-files", "--stage", "-z", "--", f":(){path}")):
+                raise RollproofError("BAD_PLAYBOOK", f"witnesses.{name}.files: the head has no {path}.")
+            entries += found
+        staging.run("read-tree", str(subject.base))
+        staging.run("update-index", "--replace", "-z", "--index-info", stdin=terminated(entries))
+        tree = staging.line("write-tree")
+    header = f"tree {tree}\nparent {subject.base}\nauthor - <-> 0 +0000\ncommitter - <-> 0 +0000\n\nWitness\n"
+    return git.line("hash-object", "-w", "-t", "commit", "--stdin", stdin=header.encode())
+
+
+def _trial(
+    rollout: Rollout, checkout: Checkout, commit: str, name: str, witness: Witness, shell: Shell, *, must_fail: bool
+) -> Item:
+    def work() -> list[Item]:
+        item, log, report = _run(name, witness, checkout.path, shell)
+        return [
+            _judge_base(item, witness, report, shell.store.path(log))
+            if must_fail
+            else _judge_head(item, witness, report)
+        ]
+
+    found = trial.run(checkout, commit, rollout.playbook.setup, shell, work)
+    item = found.items[0] if found.fault is None else found.fault.model_copy(update={"name": name})
+    if found.fault and found.fault.code == "SETUP_FAILED":
+        item = _as(item, Verdict.UNKNOWN, item.code, f"{found.fault.name}: {item.summary}")
+    shell.progress.settled(item)
+    return item
+
+
+def _run(name: str, witness: Witness, folder: Path, shell: Shell) -> tuple[Item, Blob, Report | None]:
+    if witness.suite:
+        from rollproof_playbooks.hosts import contract  # The MCP SDK takes long to import.
+
+        return contract.as_witness(name, witness, folder, shell)
+    checks.clear_report(folder, witness.report)
+    item, log = shell.run(name, witness, folder)
+    item, report = checks.with_report(item, folder, witness.report, shell)
+    return item, log, report
+
+
+def _judge_base(item: Item, witness: Witness, report: Report | None, log: Path) -> Item:
+    if item.verdict is Verdict.PASS:
+        return _as(item, Verdict.FAIL, "PASSES_ON_BASE", "It passes, so it shows nothing about the change.")
+    if item.verdict is Verdict.UNKNOWN or item.code == "TIMEOUT" or (item.exit_code or 0) < 0:
+        return _as(item, Verdict.UNKNOWN, item.code, item.summary)
+    if witness.failing_test and not (report and Result.FAILED in report.results_of(witness.failing_test)):
+        return _as(item, Verdict.FAIL, "WRONG_FAILURE", f"It fails, but not in test {witness.failing_test}.")
+    if witness.fails_with and not _holds(log, witness.fails_with):
+        return _as(
+            item, Verdict.FAIL, "WRONG_FAILURE", f"It fails, but nothing in its output matches {witness.fails_with}."
+        )
+    return item.model_copy(
+        update={"verdict": Verdict.PASS, "code": "FAILED_AS_DECLARED", "summary": "Fails as declared.", "excerpt": None}
+    )
+
+
+def _judge_head(item: Item, witness: Witness, report: Report | None) -> Item:
+    if item.code == "TIMEOUT":
+        return _as(item, Verdict.UNKNOWN, item.code, item.summary)
+    if item.verdict is Verdict.FAIL:
+        return _as(item, Verdict.FAIL, "FAILS_ON_HEAD", item.summary)
+    test = witness.failing_test
+    if item.verdict is Verdict.PASS and test and not (report and report.results_of(test) == {Result.PASSED}):
+        return _as(item, Verdict.FAIL, "FAILS_ON_HEAD", f"Test {test} was skipped, or is not there.")
+    return item
+
+
+def _as(item: Item, verdict: Verdict, code: str, summary: str) -> Item:
+    return item.model_copy(update={"verdict": verdict, "code": code, "summary": summary})
+
+
+def _holds(log: Path, pattern: str) -> bool:
+    if not log.stat().st_size:
+        return False
+    with log.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return re.search(pattern.encode(), content, re.MULTILINE) is not None

@@ -1,0 +1,1 @@
+"""The surface that an MCP server advertises."""
