@@ -84,12 +84,16 @@ def _typed(value: object) -> object:
     return value
 
 
+Scalar = str | float | bool
+"""What an editor's YAML reader may take a piece of our text for."""
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
-Arguments = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Arguments = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[Scalar])]
 Seconds = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=str | float)]
 JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_typed)]
-Variables = dict[Text, Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]]
+Variables = dict[
+    Text, Annotated[str, BeforeValidator(lambda value: "" if value is None else value, json_schema_input_type=Scalar)]
+]
 
 D = TypeVar("D", bound=Document)
 

@@ -54,7 +54,7 @@ class LocalForge:
     def for_rehearsal(cls, path: Path, base: str, playbook: Playbook, clone: Clone) -> Self:
         """A private upstream that stands at the port's base."""
         path.parent.mkdir(parents=True, exist_ok=True)
-        clone.git.run("clone", "--quiet", "--bare", "--template=", ".", str(path))
+        clone.git.run("clone", "--quiet", "--mirror", "--template=", ".", str(path))
         isolated(path).run("update-ref", f"refs/heads/{playbook.upstream.branch}", base)
         isolated(path).run("update-ref", "-d", f"refs/heads/{playbook.branch}")
         return cls(path, playbook, clone)

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from rollproof_runtime.documents import (
     Document,
     JsonObject,
+    Scalar,
     Seconds,
     Text,
     Texts,
@@ -74,7 +75,9 @@ def _http_url(url: str) -> str:
     return url
 
 
-Argv = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_argv, json_schema_input_type=str | list[str])]
+Argv = Annotated[
+    tuple[str, ...], Field(min_length=1), BeforeValidator(_argv, json_schema_input_type=str | list[Scalar])
+]
 RelativePath = Annotated[Text, AfterValidator(_inside)]
 RelativePaths = Annotated[Texts, AfterValidator(_all_inside)]
 RefName = Annotated[Text, Field(max_length=200), AfterValidator(_ref_name)]
@@ -107,8 +110,8 @@ class Check(Command):
     report: RelativePath | None = None
 
 
-_Setup = Annotated[Setup, BeforeValidator(_spelled_out, json_schema_input_type=str | list[str] | Setup)]
-_Check = Annotated[Check, BeforeValidator(_spelled_out, json_schema_input_type=str | list[str] | Check)]
+_Setup = Annotated[Setup, BeforeValidator(_spelled_out, json_schema_input_type=str | list[Scalar] | Setup)]
+_Check = Annotated[Check, BeforeValidator(_spelled_out, json_schema_input_type=str | list[Scalar] | Check)]
 Setups = Annotated[tuple[_Setup, ...], BeforeValidator(_one_or_more, json_schema_input_type=_Setup | list[_Setup])]
 
 

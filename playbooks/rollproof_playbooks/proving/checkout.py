@@ -117,6 +117,8 @@ class Checkout:
             git.run(
                 "clone", "--quiet", "--no-checkout", "--template=", "--config=core.autocrlf=false", ".", str(self.path)
             )
+            if not self.git.commit(commit):  # A clone of a shallow repository gets only its branches.
+                self.git.run("fetch", "--quiet", "--update-shallow", "origin", commit)
 
     def _differing(self) -> set[str]:
         """Tracked paths that are edited, or hidden from git status, and untracked ones that no setup made."""

@@ -37,8 +37,10 @@ def current(state: State, agent: Agent) -> Agent:
 
 
 def end_lost_turns(state: State) -> None:
+    """Raises if that cannot be recorded, or those turns would still seem to hold their checkouts."""
     for agent in state.active():
-        current(state, agent)
+        if not current(state, agent).active and state.agent(agent.id) == agent:
+            raise RollproofError("RUNTIME_UNAVAILABLE", f"{state.folder} cannot be written to. Is the disk full?")
 
 
 def wait(state: State, agent: Agent, seconds: float) -> Agent:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 
 from rollproof_runtime.git import Git, GitError, split, terminated
 from rollproof_runtime.workspace.baseline import Baseline, Origin
@@ -16,6 +17,9 @@ class IgnoreRules:
         self._scratch = scratch
         self._copies: dict[str, str] = {}
         self._known = dict.fromkeys(baseline.listings, False) | dict.fromkeys(baseline.ignored_folders, True)
+        with suppress(OSError):  # Now, while the disk has room: a worker may fill it.
+            for origin in baseline.origins:
+                self._copy(origin)
 
     def learn(self, paths: Iterable[str]) -> None:
         """Find out about files and folders, with one git process for each repository."""
