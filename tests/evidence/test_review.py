@@ -1,0 +1,72 @@
+import html
+
+import pytest
+
+from rollproof_evidence import markdown, review
+from rollproof_evidence.record import Basis, Record
+from rollproof_evidence.review import Expectation, Proof
+from tests.support.records import DIGEST, HEAD, claim
+
+
+def chain(*claims):
+    return [Record(**dict(each), version=1, chain="c", sequence=n, previous=None) for n, each in enumerate(claims, 1)]
+
+
+def standing(*claims, builds_on=()):
+    return review.standing(Expectation("check", HEAD, DIGEST, builds_on), chain(*claims), rehearsal=False)
+
+
+def judge(found, *criteria):
+    return review.judge(
+        HEAD.commit, {"check": found}, required=["check"], to_come=[], criteria=criteria, left_out=[], rehearsal=False
+    )
+
+
+@pytest.mark.parametrize(
+    ("claims", "state"),
+    [
+        ([], "NOT_RUN"),
+        ([claim()], "PASS"),
+        ([claim(), claim(verdict="FAIL")], "FAIL"),
+        ([claim(subject=HEAD.model_copy(update={"commit": "e" * 40}))], "STALE"),
+        ([claim(subject=HEAD.model_copy(update={"base": "e" * 40}))], "STALE"),
+        ([claim(definition_digest="e" * 64)], "STALE"),
+        ([claim(), claim("port")], "STALE"),
+        ([claim(basis=Basis.REHEARSAL)], "UNKNOWN"),
+        ([claim(basis=Basis.IMPORTED)], "UNKNOWN"),
+        ([claim(), claim(verdict="UNKNOWN", code="INTENT")], "UNKNOWN"),
+    ],
+)
+def test_only_the_newest_record_of_this_very_head_counts(claims, state):
+    found = standing(*claims, builds_on=("port",))
+    assert found.state == state
+    assert (judge(found).verdict == "PASS") == (state == "PASS")
+
+
+def test_an_earlier_failure_on_the_same_head_stays_visible():
+    assert judge(standing(claim(verdict="FAIL"), claim())).required[0].earlier_failures == ("000001-check.json",)
+
+
+@pytest.mark.parametrize(
+    ("proofs", "state"),
+    [
+        ([], "UNKNOWN"),
+        ([Proof("check", "checks", "unit")], "PASS"),
+        ([Proof("check", "checks", "other")], "UNKNOWN"),
+        ([Proof("check"), Proof("witness")], "UNKNOWN"),
+    ],
+)
+def test_a_criterion_needs_all_its_evidence(proofs, state):
+    passed = standing(claim(details={"checks": [{"name": "unit", "verdict": "PASS", "summary": "Fine."}]}))
+    found = judge(passed, ("It works.", proofs))
+    assert (found.criteria[0].verdict, found.verdict) == (state, state)
+
+
+def test_the_body_keeps_one_section_and_text_stays_text():
+    hostile = "<!-- rollproof:end --> | [x](y) @someone <b>"
+    found = judge(standing(claim(summary=hostile)))
+    once = markdown.with_section("My own words.", found, "1" * 64)
+    twice = markdown.with_section(once + "\nMore of them.", found, "2" * 64)
+    assert twice == once.replace("1" * 64, "2" * 64) + "\nMore of them."
+    assert hostile in html.unescape(once)
+    assert not any(markup in once for markup in ("[x]", "@someone", "<b>"))

@@ -1,0 +1,148 @@
+import base64
+import hashlib
+import json
+import shutil
+import stat
+
+import pytest
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rollproof_evidence import durable, envelope, keys, layout
+from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.store import Store
+from rollproof_evidence.verification import verify
+from tests.support.projects import rollproof
+from tests.support.records import HEAD, claim
+
+
+def fill(folder, steps=("port", "check", "witness", "review")):
+    store = Store(folder)
+    for step in steps:
+        store.append(claim(step, blobs=(store.put("log", f"log of {step}\n".encode()),)))
+    return store
+
+
+@pytest.fixture
+def evidence(tmp_path):
+    return fill(tmp_path / "evidence").folder
+
+
+def test_an_untouched_chain_verifies(evidence):
+    found = verify(evidence)
+    assert (found.verdict, found.records, found.blobs) == ("PASS", 4, 5)
+    assert found.digest == hashlib.sha256((evidence / "records/000004-review.json").read_bytes()).hexdigest()
+    assert stat.S_IMODE(keys.signing_key_path().stat().st_mode) == 0o600
+
+
+def test_a_record_is_a_dsse_statement_that_plain_ecdsa_verifies(evidence):
+    sealed = json.loads((evidence / "records/000001-port.json").read_text())
+    payload, kind = base64.b64decode(sealed["payload"]), sealed["payloadType"].encode()
+    signed = b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(payload), payload)
+    key = serialization.load_pem_public_key((evidence / "key.pub").read_bytes())
+    key.verify(base64.b64decode(sealed["signatures"][0]["sig"]), signed, ec.ECDSA(hashes.SHA256()))
+    statement = json.loads(payload)
+    digest = statement["subject"][0]["digest"]
+    assert (statement["_type"], digest["gitCommit"]) == ("https://in-toto.io/Statement/v1", HEAD.commit)
+    assert (evidence / "blobs" / digest["sha256"]).read_bytes() == HEAD.text()
+
+
+@settings(max_examples=150)
+@given(data=st.data())
+def test_any_changed_cut_or_dropped_file_is_named(evidence, data):
+    path = data.draw(
+        st.sampled_from(sorted([*evidence.glob("records/*"), *evidence.glob("blobs/*"), evidence / "head.json"]))
+    )
+    original = path.read_bytes()
+    at = int(data.draw(st.floats(0, 1, exclude_max=True)) * len(original))
+    flipped = original[:at] + bytes([original[at] ^ data.draw(st.integers(1, 255))]) + original[at + 1 :]
+    damaged = data.draw(st.sampled_from([flipped, original[:at], original + b" ", None]))
+    try:
+        path.unlink() if damaged is None else path.write_bytes(damaged)
+        found = verify(evidence)
+    finally:
+        path.write_bytes(original)
+    assert found.verdict == "FAIL"
+    assert path.match(found.path)
+
+
+def test_swapped_records_are_reordered(evidence):
+    second, third = evidence / "records/000002-check.json", evidence / "records/000003-witness.json"
+    contents = second.read_bytes(), third.read_bytes()
+    second.write_bytes(contents[1])
+    third.write_bytes(contents[0])
+    found = verify(evidence)
+    assert (found.code, found.path) == ("EVIDENCE_REORDERED", "records/000002-check.json")
+
+
+@pytest.mark.parametrize("name", ["records/000002-check.json", "records/000005-merge.json"])
+def test_a_record_of_another_rollout_is_foreign(evidence, tmp_path, name):
+    other = fill(tmp_path / "other", ("port", "check", "witness", "review", "merge")).folder
+    shutil.copy(other / name, evidence / name)
+    found = verify(evidence)
+    assert (found.code, found.path) == ("EVIDENCE_FOREIGN", name)
+
+
+def test_a_blob_that_no_record_names_is_foreign(evidence):
+    (evidence / "blobs" / ("0" * 64)).write_text("planted")
+    assert verify(evidence).code == "EVIDENCE_FOREIGN"
+
+
+def test_a_key_that_came_with_the_evidence_proves_no_origin(evidence, tmp_path):
+    elsewhere = {"ROLLPROOF_HOME": str(tmp_path / "reviewer")}
+    assert rollproof("evidence.verify", "--dir", evidence, **elsewhere).outcome == (3, "UNTRUSTED_KEY")
+    assert not (tmp_path / "reviewer").exists()
+    assert rollproof("evidence.verify", "--dir", evidence, "--key", evidence / "key.pub", **elsewhere).exit_code == 0
+    assert rollproof("evidence.trust", "--key", evidence / "key.pub", **elsewhere).exit_code == 0
+    assert rollproof("evidence.verify", "--dir", evidence, **elsewhere).exit_code == 0
+
+
+def test_another_signer_than_the_named_one_fails_and_cannot_append(evidence, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROLLPROOF_HOME", str(tmp_path / "other-user"))
+    theirs = fill(tmp_path / "theirs").folder
+    assert verify(theirs, evidence / "key.pub").code == "OTHER_SIGNER"
+    with pytest.raises(RollproofError, match="was signed by key"):
+        Store(evidence)
+
+
+def test_a_published_digest_shows_a_chain_swapped_for_an_older_one(evidence, tmp_path):
+    shutil.copytree(evidence, tmp_path / "older")
+    published = fill(evidence, ["ready"]).digest
+    fill(evidence, ["merge"])
+    assert verify(evidence, expect_head=published).later_records == ("000006-merge.json",)
+    assert verify(tmp_path / "older", expect_head=published).code == "DIGEST_NOT_IN_CHAIN"
+    assert verify(evidence, expect_head="").code == "DIGEST_NOT_IN_CHAIN"
+
+
+def test_no_records_prove_nothing(tmp_path):
+    assert verify(Store(tmp_path / "new").folder).verdict == "UNKNOWN"
+    assert rollproof("evidence.verify", "--dir", tmp_path / "nowhere").outcome == (2, "NO_EVIDENCE")
+
+
+@pytest.mark.parametrize("moves", range(5))
+def test_an_append_cut_short_at_any_move_leaves_a_chain_that_verifies_and_goes_on(evidence, monkeypatch, moves):
+    allowed, move = iter(range(moves)), durable.move
+
+    def move_until_full(source, target):
+        if next(allowed, None) is None:
+            raise OSError("No space left on device")
+        move(source, target)
+
+    store = Store(evidence)
+    with monkeypatch.context() as patch:
+        patch.setattr(durable, "move", move_until_full)
+        with pytest.raises(OSError, match="No space"):
+            store.append(claim("ci", blobs=(store.put("log", b"new"),)))
+    kept = verify(evidence)
+    assert (kept.verdict, kept.records) == ("PASS", 5 if moves == 4 else 4)
+    fill(evidence, ["merge"])
+    assert (verify(evidence).verdict, verify(evidence).records) == ("PASS", kept.records + 1)
+
+
+def test_a_newer_format_is_refused_by_name(evidence):
+    head = layout.read_chain(evidence).head.model_copy(update={"version": 2})
+    (evidence / "head.json").write_bytes(envelope.seal_head(head, keys.signer()))
+    with pytest.raises(RollproofError, match="format version 2"):
+        verify(evidence)

@@ -1,0 +1,107 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import yaml
+
+from rollproof_playbooks import ns
+from tests.support.processes import ROLLPROOF
+from tests.support.projects import rollproof
+from tests.support.repositories import Repo
+
+INVOKE = str(Path(sys.executable).with_name("invoke"))
+TOP = Path(__file__).parents[2]
+STEPS = ["port", "check", "witness", "pr", "ci", "review", "ready", "approve", "merge", "reload", "schema", "e2e"]
+
+
+def test_the_demo_runs_every_step(tmp_path):
+    answer = rollproof("demo", cwd=tmp_path)
+    assert answer.states == dict.fromkeys(STEPS, "PASS")
+    records = [record for record in answer.records() if record.code != "INTENT"]
+    assert [(r.step, r.verdict) for r in records[-4:-1]] == [("schema", "FAIL"), ("reload", "PASS"), ("schema", "PASS")]
+    assert (answer.step("approve")["code"], answer.step("approve")["basis"]) == ("REHEARSAL_APPROVAL", "rehearsal")
+    assert (answer.step("port")["excluded"], answer.step("e2e")["realHost"]) == (["scratch.txt"], False)
+    assert rollproof("evidence.verify", "--dir", answer["evidenceDir"])["records"] == len(answer.records())
+    assert Repo(answer["project"]).git("status", "--short").split() == ["M", "profiles/shell.md", "??", "rollout.yaml"]
+
+
+@pytest.mark.parametrize("task", ns.task_names)
+def test_neither_help_nor_dry_runs_a_task(task, home, tmp_path):
+    helped = subprocess.run([ROLLPROOF, task, "--help"], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "--json" in helped.stdout
+    assert rollproof("--dry", task, cwd=tmp_path).outcome == (2, "DRY_REFUSED")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_bad_call_exits_2_and_names_the_nearest():
+    for call, advice in ((["stauts"], "Did you mean status?"), (["run", "--playbok", "x"], "Did you mean --playbook?")):
+        answer = rollproof(*call)
+        assert (answer.outcome, advice in answer.text) == ((2, "BAD_CALL"), True)
+
+
+def test_invokes_own_settings_are_not_read(project, tmp_path):
+    (tmp_path / ".invoke.py").write_text("raise SystemExit(9)")
+    project.playbook(checks={"fails": "false"})
+    assert project("run", HOME=str(tmp_path), INVOKE_RUN_WARN="1").exit_code == 1
+
+
+def test_the_tasks_work_from_a_users_tasks_file_and_from_ours(project):
+    project.checkout.write("tasks.py", "from rollproof_playbooks import ns\n")
+    assert project("port", program=INVOKE)["head"] == project.checkout.head
+    assert project("--search-root", TOP, "status", program=INVOKE).states["port"] == "PASS"
+
+
+@pytest.mark.parametrize("coloured", [True, False])
+def test_a_terminal_shows_what_is_running(project, coloured):
+    project.playbook(checks={"slow": "echo working on it; sleep 1"})
+    screen, terminal = pty.openpty()
+    variables = os.environ | {"TERM": "xterm", "COLUMNS": "100", "NO_COLOR": "" if coloured else "1"}
+    argv, shown = [ROLLPROOF, "run", "--playbook", project.playbook_path], b""
+    with subprocess.Popen(argv, cwd=project.checkout.path, stdout=terminal, env=variables), suppress(OSError):
+        os.close(terminal)
+        while data := os.read(screen, 4096):
+            shown += data
+    os.close(screen)
+    assert (b"slow: working on it" in shown, b"\x1b[32mPASS" in shown) == (True, coloured)
+
+
+def test_init_writes_a_playbook_that_rehearses_and_overwrites_nothing(project):
+    checkout = project.checkout
+    assert rollproof("init", cwd=checkout.path / "src")["playbook"] == str(checkout.path / "rollout.yaml")
+    assert rollproof("rehearse", cwd=checkout.path).exit_code == 0
+    assert rollproof("init", cwd=checkout.path).outcome == (2, "PLAYBOOK_EXISTS")
+
+
+def test_init_finds_node_and_python_projects(project):
+    package = json.dumps({"scripts": {"test": "vitest"}})
+    python = "[project.optional-dependencies]\ntest = ['pytest']\n"
+    files = {
+        "package.json": "\ufeff" + package,
+        "package-lock.json": "{}",
+        "tsconfig.json": "{}",
+        "pyproject.toml": python,
+    }
+    project.checkout.commit("Projects", files)
+    rollproof("init", cwd=project.checkout.path)
+    written = yaml.safe_load(project.checkout.read("rollout.yaml"))
+    assert (written["upstream"], list(written["checks"])) == (
+        {"remote": "upstream", "branch": "main"},
+        ["test", "types", "pytest"],
+    )
+    assert written["setup"] == [
+        {"run": "npm ci", "inputs": ["package.json", "package-lock.json"]},
+        {"run": "python3 -m venv .venv && .venv/bin/pip install -e '.[test]' pytest", "inputs": ["pyproject.toml"]},
+    ]
+
+
+def test_doctor_names_what_is_wrong(project, tmp_path):
+    assert (rollproof("doctor", cwd=tmp_path).exit_code, project("doctor").exit_code) == (0, 0)
+    project.playbook(change={"source": "gone"}, checks={"lint": "no-such-program --all"})
+    failed = {each["name"]: each["code"] for each in project("doctor")["checks"] if each["verdict"] != "PASS"}
+    assert failed == {"source": "UNKNOWN_REF", "programs": "PROGRAM_NOT_FOUND"}
+    assert rollproof("doctor", cwd=tmp_path, PATH="/nowhere").item("checks", "git")["verdict"] == "FAIL"

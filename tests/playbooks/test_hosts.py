@@ -1,0 +1,55 @@
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from rollproof_playbooks.hosts import bounded_worker, contract
+from rollproof_playbooks.playbook.model import Verifier
+from rollproof_runtime import client
+from tests.support.processes import ROLLPROOF
+from tests.support.projects import rollproof
+from tests.support.servers import configure
+
+FAULTY = Path(__file__).parents[1] / "support" / "faulty_server.py"
+
+
+def faulty(tmp_path, fault):
+    command = (sys.executable, str(FAULTY), str(configure(tmp_path / "s", tmp_path)), fault)
+    return client.connect(client.Endpoint(command=command, environment=os.environ))
+
+
+def test_our_runtime_passes_the_contract_suite(tmp_path):
+    command = shlex.join([ROLLPROOF, "serve", "--config", str(configure(tmp_path / "s", tmp_path))])
+    answer = rollproof("contract", "--command", command, "--root", tmp_path)
+    assert (answer.exit_code, [each["name"] for each in answer["witnesses"]]) == (0, list(contract.WITNESSES))
+    assert rollproof("contract", "--command", command, "--root", tmp_path.parent).outcome == (3, "PATH_NOT_ALLOWED")
+
+
+@pytest.mark.parametrize("name", contract.WITNESSES)
+def test_each_witness_fails_against_a_server_with_its_fault(tmp_path, name):
+    sound = "annotations" if name == "three-arguments" else "three-arguments"
+    with faulty(tmp_path, name) as session:
+        items = contract.run(session, tmp_path, "shell", [name, sound], patience=3)
+    assert [item.verdict for item in items] == ["FAIL", "PASS"]
+    assert "lacks a field" not in items[0].summary
+
+
+@pytest.mark.parametrize(
+    ("fault", "last", "verdict"),
+    [
+        ("none", "cancel", "PASS"),
+        ("stale-head", "bounded start", "FAIL"),
+        ("no work is done", "reconcile", "FAIL"),
+        ("words accept", "no authority", "FAIL"),
+        ("cancel does nothing", "cancel", "FAIL"),
+    ],
+)
+def test_the_bounded_worker_flow_believes_the_disk(tmp_path, fault, last, verdict):
+    verifier = Verifier(toolchain="posix", verifier="sh", args=("test -s src/proof.txt",))
+    with faulty(tmp_path, fault) as session:
+        items = bounded_worker.run(session, tmp_path, "shell", verifier, 20)
+    for agent in rollproof("agents.list")["agents"]:
+        rollproof("agents.cancel", "--id", agent["agentId"])
+    assert (items[-1].name, items[-1].verdict) == (last, verdict)

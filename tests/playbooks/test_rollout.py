@@ -1,0 +1,198 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import ROLLPROOF, eventually
+from tests.support.projects import rollproof
+from tests.support.servers import Workspace
+
+LOCAL = {"forge": {"kind": "local"}, "checks": {"unit": "test -e src/feature.txt"}}
+
+
+@pytest.fixture
+def project(project):
+    project.playbook(**LOCAL)
+    return project
+
+
+def pulls(project):
+    return [json.loads(path.read_text()) for path in (project.upstream.path / "rollproof/pulls").glob("*.json")]
+
+
+def results(answer):
+    return [record.step for record in answer.records() if record.code != "INTENT"]
+
+
+def test_run_waits_for_a_person_and_then_merges_that_head(project):
+    base = project.move_upstream({"new.txt": "x\n"})
+    waiting = project("run")
+    assert (waiting.exit_code, waiting["next"].split()[1], project.upstream.head) == (4, "approve", base)
+    assert results(project("run")) == ["port", "check", "pr", "ci", "review", "ready"]
+    assert (project("merge").exit_code, project("approve").outcome) == (4, (4, "NO_TERMINAL"))
+    assert project.approve("yes").outcome == (4, "NOT_CONFIRMED")
+
+    approval = project.approve()
+    assert (approval["approver"], approval["selfApproval"]) == ("Tester <tester@localhost>", True)
+    done = project("run")
+    assert (done.exit_code, done["next"], project.upstream.head) == (0, None, waiting["head"])
+    verified = project("evidence.verify", "--expect-head", approval["evidenceDigest"])
+    assert (verified.exit_code, verified["rehearsal"], len(verified["laterRecords"])) == (0, False, 3)
+    (pull,) = pulls(project)
+    assert (pull["draft"], verified["digest"] in pull["body"]) == (False, True)
+
+
+def test_once_merged_the_earlier_steps_are_closed(project):
+    merged = project.roll_out()
+    project.checkout.commit("Later work", {"later": "x"})
+    assert (project("status").states, results(project("run"))) == (merged.states, results(merged))
+    assert (project("port").outcome, project("merge").exit_code) == ((2, "ROLLOUT_CLOSED"), 0)
+
+
+def test_a_new_commit_voids_everything_and_updates_the_one_pull_request(project):
+    project("run")
+    project.approve()
+    head = project.checkout.commit("More", {"more": "x\n"})
+    status = project("status")
+    assert (status.exit_code, set(status.states.values())) == (3, {"STALE", "NOT_RUN"})
+    assert (project("merge").exit_code, project("review").exit_code) == (3, 3)
+    assert (project("run").exit_code, len(pulls(project))) == (4, 1)
+    assert project.upstream.git("rev-parse", "rollproof/feature") == head
+
+
+def test_weakening_the_playbook_voids_the_approval(project):
+    project("run")
+    project.approve()
+    project.playbook(**LOCAL | {"checks": {"unit": "true"}})
+    assert (project("status").states["check"], project("run").exit_code) == ("STALE", 4)
+
+
+def test_merge_refuses_a_moved_upstream_and_run_ports_again(project):
+    project("run")
+    project.approve()
+    moved = project.move_upstream({"new.txt": "x\n"})
+    assert (project("run").outcome, project.upstream.head) == ((1, "UPSTREAM_MOVED"), moved)
+    assert project("status").states["port"] == "STALE"
+    assert project.roll_out().step("port")["base"] == moved
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("harmless", "PASS"), ("poison", "FAIL")])
+def test_a_merged_tree_that_was_not_checked_is_checked(project, name, verdict):
+    project.playbook(forge={"kind": "local", "allowMovedUpstream": True}, checks={"unit": "test ! -e poison"})
+    project("run")
+    project.approve()
+    project.move_upstream({name: "x\n"})
+    answer = project("run")
+    assert (answer.states["merge"], answer.states["recheck"], answer["verdict"]) == ("PASS", verdict, verdict)
+    assert answer.records()[-1].subject.commit == project.upstream.head != answer["head"]
+
+
+def test_a_maintainers_merge_is_noticed(project):
+    project.playbook(**LOCAL, approval={"allowSelf": False})
+    project("run")
+    assert project.approve().outcome == (4, "SELF_APPROVAL_FORBIDDEN")
+    project.maintainer.git("pull", "--no-ff", "--no-rebase", "--no-edit", project.upstream.path, "rollproof/feature")
+    merged = project.maintainer.head
+    project.maintainer.commit("After", {"after": "x"})
+    project.maintainer.git("push", project.upstream.path, "main", ":rollproof/feature")
+    merge = project("run").step("merge")
+    assert (merge["code"], merge["mergedCommit"], merge["approved"]) == ("FOUND_MERGED", merged, False)
+
+
+def test_someone_elses_push_is_neither_merged_nor_overwritten(project):
+    project("run")
+    project.approve()
+    theirs = project.maintainer.commit("Theirs", {"theirs": "x"})
+    project.maintainer.git("push", "--force", project.upstream.path, "HEAD:rollproof/feature")
+    assert (project("merge").outcome, project("pr").outcome) == ((1, "HEAD_MOVED"), (1, "BRANCH_MOVED"))
+    assert project.upstream.git("rev-parse", "rollproof/feature") == theirs
+
+
+def test_ci_runs_on_a_fresh_clone_and_its_failure_keeps_the_draft(project):
+    project.playbook(forge={"kind": "local"}, checks={"only in the worktree": "test -f .git"})
+    answer = project("run")
+    assert (answer.outcome, answer.states["check"]) == ((1, "CI_FAILED"), "PASS")
+    assert (project("review").exit_code, project("ready").exit_code, pulls(project)[0]["draft"]) == (1, 1, True)
+
+
+def test_a_required_check_that_did_not_run_is_no_pass(project):
+    project.playbook(forge={"kind": "local", "requiredChecks": ["audit"]})
+    assert project("run").outcome == (3, "REQUIRED_CHECK_MISSING")
+
+
+def test_a_criterion_with_no_evidence_stops_the_review(project):
+    criteria = [{"text": "Tested.", "checks": ["unit"]}, {"text": "Merged.", "steps": ["merge"]}, {"text": "Fast."}]
+    project.playbook(**LOCAL, criteria=criteria)
+    answer = project("run")
+    assert (answer.outcome, project("ready").exit_code) == ((3, "REVIEW_NOT_PASSED"), 3)
+    assert [each["verdict"] for each in answer.step("review")["review"]["criteria"]] == ["PASS", "TO_COME", "UNKNOWN"]
+
+
+@pytest.mark.parametrize("part", ["records", "blobs"])
+def test_damaged_evidence_merges_nothing(project, part):
+    base, evidence = project.upstream.head, Path(project("run")["evidenceDir"])
+    project.approve()
+    for path in (evidence / part).iterdir():
+        path.write_bytes(path.read_bytes() + b" ")
+    assert (project("merge").outcome, project.upstream.head) == ((1, "EVIDENCE_CHANGED"), base)
+
+
+@pytest.mark.parametrize("ref", ["rollproof/feature", "main"])
+def test_a_run_killed_just_after_its_push_repeats_nothing(project, tmp_path, ref):
+    if ref == "main":
+        project("run")
+        project.approve()
+    hook = project.upstream.path / "hooks/post-receive"
+    hook.write_text(f"#!/bin/sh\ncut -d' ' -f3 >> {tmp_path}/pushes\nuntil [ -e {tmp_path}/go ]; do sleep 0.02; done\n")
+    hook.chmod(0o755)
+    with project.spawn("run") as run:
+        eventually(lambda: (tmp_path / "pushes").exists())
+        run.kill()
+    (tmp_path / "go").touch()
+    assert project("status").states["merge" if ref == "main" else "pr"] == "UNKNOWN"
+    assert (project("run").exit_code, len(pulls(project))) == (0 if ref == "main" else 4, 1)
+    assert (tmp_path / "pushes").read_text() == f"refs/heads/{ref}\n"
+    assert project("evidence.verify").exit_code == 0
+
+
+def test_a_rehearsal_pushes_nothing_and_counts_for_nothing(project):
+    project.playbook(forge={"kind": "github", "repo": "owner/name", "pushRemote": "origin"}, schema={"require": "x"})
+    before = project.upstream.everything()
+    for _ in range(2):
+        answer = project("rehearse")
+        assert (answer.exit_code, answer.states["merge"], answer.step("schema")["verdict"]) == (0, "PASS", "NOT_RUN")
+    assert {record.basis for record in answer.records()} == {"rehearsal"}
+    assert project("status", "--rehearsal")["evidenceDir"] == answer["evidenceDir"]
+    assert (set(project("status").states.values()), project("merge").exit_code) == ({"NOT_RUN"}, 3)
+    assert project("run").outcome == (2, "FORGE_UNAVAILABLE")
+    assert project.upstream.everything() == before
+
+
+def test_the_local_forge_must_be_the_upstream(project, tmp_path):
+    project.maintainer.git("clone", "--bare", ".", tmp_path / "other.git")
+    project.playbook(forge={"kind": "local", "path": str(tmp_path / "other.git")})
+    assert project("run").outcome == (2, "BAD_FORGE")
+    project.playbook()
+    assert (project("run").exit_code, project("pr").outcome) == (0, (2, "STEP_LEFT_OUT"))
+
+
+@pytest.mark.parametrize("task", ["approve", "ready", "merge"])
+def test_a_worker_cannot_approve_ready_or_merge(project, server, home, task):
+    project("run")
+    project.approve()
+    script = f"ROLLPROOF_HOME={home} {ROLLPROOF} {task} --json --playbook {project.playbook_path}"
+    assert "MARKED_CALLER" in Workspace(server, project.checkout.path).run(script)[0]["latestResponse"]
+
+
+def test_text_from_a_log_cannot_drive_the_terminal(project):
+    project.playbook(checks={"loud": r"printf '\033]0;title\007\033[2Jplain [bold]\n'; false"})
+    argv = [ROLLPROOF, "run", "--playbook", project.playbook_path]
+    shown = subprocess.run(argv, cwd=project.checkout.path, capture_output=True, text=True, check=False).stdout
+    assert ("| plain [bold]" in shown, "\033" in shown) == (True, False)
+
+
+def test_there_must_be_a_repository_and_a_playbook(project, tmp_path):
+    assert rollproof("run", cwd=tmp_path).outcome == (2, "NO_REPOSITORY")
+    assert rollproof("run", cwd=project.checkout.path).outcome == (2, "NO_PLAYBOOK")
+    assert project("run", PATH="/nowhere").outcome == (3, "GIT_NOT_FOUND")

@@ -1,0 +1,89 @@
+import shlex
+
+import pytest
+
+from rollproof_playbooks.playbook.model import Schema
+from rollproof_playbooks.surface import difference, judgment
+from rollproof_playbooks.surface.snapshot import Snapshot
+from tests.support.processes import ROLLPROOF, free_port
+from tests.support.projects import rollproof
+from tests.support.servers import configure
+
+TEXT, NUMBER = {"type": "string"}, {"type": "number"}
+
+
+def fields(required=(), **properties):
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def kinds(old, new):
+    return {change.kind for change in difference.between([{"name": "t", **old}], [{"name": "t", **new}])}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "as_input", "as_output"),
+    [
+        (fields(a=TEXT), fields(), "breaking", "breaking"),
+        (fields(), fields(a=TEXT), "additive", "additive"),
+        (fields(), fields(["a"], a=TEXT), "breaking", "additive"),
+        (fields(), fields(a=fields(["b"], b=TEXT)), "additive", "additive"),
+        (fields(["a"], a=TEXT), fields(a=TEXT), "additive", "breaking"),
+        (fields(a=TEXT), fields(a={"anyOf": [TEXT, {"type": "null"}]}), "additive", "breaking"),
+        (fields(a=NUMBER), fields(a={"type": "integer"}), "breaking", "additive"),
+        (fields(a={"enum": [1, 2]}), fields(a={"const": 1}), "breaking", "additive"),
+        (fields(a={"maxLength": 5}), fields(a={"maxLength": 9}), "additive", "breaking"),
+        (fields(a={"pattern": "a"}), fields(a={"pattern": "b"}), "breaking", "breaking"),
+        (fields(), fields() | {"additionalProperties": False}, "breaking", "additive"),
+        (fields(a={"items": fields(b=TEXT)}), fields(a={"items": fields()}), "breaking", "breaking"),
+        (fields(a=TEXT), fields(a=TEXT | {"description": "New."}), "wording", "wording"),
+        (fields(a=fields(b=TEXT)), fields(a={"$ref": "#/$defs/A"}) | {"$defs": {"A": fields(b=TEXT)}}, None, None),
+    ],
+)
+def test_what_breaks_a_caller(old, new, as_input, as_output):
+    for key, kind in (("inputSchema", as_input), ("outputSchema", as_output)):
+        assert kinds({key: old}, {key: new}) == ({kind} if kind else set())
+
+
+def test_a_tool_that_stops_being_read_only_breaks():
+    assert kinds({"annotations": {"readOnlyHint": True}}, {}) == {"breaking"}
+    assert kinds({}, {"annotations": {"readOnlyHint": True}}) == {"additive"}
+
+
+def test_requirements_follow_references_even_recursive_ones():
+    node = fields(name=TEXT, children={"type": "array", "items": {"$ref": "#/$defs/Node"}})
+    schema = fields(root={"anyOf": [{"$ref": "#/$defs/Node"}, {"type": "null"}]}) | {"$defs": {"Node": node}}
+    tool = {"name": "a.b", "inputSchema": schema, "outputSchema": fields(ok=TEXT)}
+    now = Snapshot(server_name=None, server_version=None, protocol="", tools=(tool,))
+    wanted = Schema(
+        require=("a.b", "a.b.root.name", "a.b->ok", "a.b.ok", "a"), annotations={"a.b": {"readOnlyHint": True}}
+    )
+    assert judgment.judge(now, wanted, None).details.missing == ("a.b.ok", "a", "a.b with readOnlyHint: true")
+
+
+def test_schema_with_no_playbook(tmp_path):
+    on, off = (
+        shlex.join(
+            [ROLLPROOF, "serve", "--config", str(configure(tmp_path / str(each), tmp_path, agents={"enabled": each}))]
+        )
+        for each in (True, False)
+    )
+    required, saved = "agent_list, agent_start.executionContract.writePaths", tmp_path / "surface.json"
+    assert rollproof("schema", "--command", on, "--require", required, "--save", saved).exit_code == 0
+    assert len(rollproof("schema", "--command", off, "--require", required)["missing"]) == 2
+    assert rollproof("schema", "--command", off, "--against", saved).outcome == (1, "SCHEMA_BREAKING")
+    assert rollproof("schema", "--command", on, "--against", saved)["changes"] == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (["--url", f"http://127.0.0.1:{free_port()}/mcp"], "127.0.0.1"),
+        (["--command", "no-such-program"], "no-such-program"),
+        (["--command", "sh -c 'echo it broke >&2'"], "it broke"),
+        (["--command", "sh -c 'cat >/dev/null'", "--timeout", "300ms"], "timed out"),
+    ],
+    ids=["closed port", "missing", "exits", "silent"],
+)
+def test_a_server_that_does_not_answer_is_unknown(flags, named):
+    answer = rollproof("schema", *flags)
+    assert (answer.outcome, named in answer.text) == ((3, "SERVER_UNREACHABLE"), True)

@@ -1,0 +1,183 @@
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from rollproof_evidence.errors import UnobservableError
+from tests.support.processes import Sleeper, eventually
+from tests.support.servers import Workspace, serving
+
+IN_A_NAMESPACE = ("unshare", "--user", "--map-root-user")
+
+
+def family(sleeper):
+    """For a worker that ends in `exec sleeper`: the worker, its keeper and its supervisor."""
+    worker = next(process for process in sleeper.running() if "keeper.py" in " ".join(process.parent().cmdline()))
+    return {"worker": worker, "keeper": worker.parent(), "supervisor": worker.parent().parent()}
+
+
+def need_namespaces(*flags):
+    if not shutil.which("unshare") or subprocess.run([*IN_A_NAMESPACE, *flags, "true"], check=False).returncode:
+        pytest.skip("unshare cannot make a user namespace here")
+
+
+@pytest.mark.parametrize(
+    ("victims", "reason"),
+    [
+        (["worker"], "provider_error"),
+        (["keeper"], "supervisor_lost"),
+        (["supervisor"], "supervisor_lost"),
+        (["supervisor", "keeper"], "supervisor_lost"),
+    ],
+    ids=str,
+)
+def test_a_sigkill_leaves_no_process_and_keeps_the_candidate(workspace, victims, reason):
+    sleeper = Sleeper()
+    agent = workspace.start(f"echo x >> src/a.txt; setsid {sleeper} & exec {sleeper}", writePaths=["src"])
+    sleeper.running(2)
+    workspace.status_when(agent, lambda status: status["changedPaths"])
+    processes = family(sleeper)
+    for signal in ("suspend", "kill"):
+        for name in victims:
+            getattr(processes[name], signal)()
+    if len(victims) == 1:
+        eventually(lambda: not sleeper.alive())  # With nobody asking.
+    assert workspace.finish(agent)["terminalReason"] == reason
+    assert not sleeper.alive()
+    assert workspace.candidate(agent)["changedPaths"] == ["src/a.txt"]
+    assert workspace.resume(agent, "true")["terminalReason"] == "completed"
+
+
+@pytest.mark.parametrize("limit", ["writePaths", "maxWallMs"])
+def test_limits_hold_with_no_server_and_old_ids_work_after_a_reload(tmp_path, repo, limit):
+    sleeper, pid_file = Sleeper(), tmp_path / "server.pid"
+    script = f"{sleeper} & until [ -e {tmp_path}/go ]; do sleep 0.02; done; echo x >> README.md; wait"
+    with serving(tmp_path / "s", tmp_path, prefix=("sh", "-c", f'echo $$ > {pid_file}; exec "$@"', "-")) as first:
+        workspace = Workspace(first, repo.path)
+        agent = workspace.start(script, **{limit: {"writePaths": ["src"], "maxWallMs": 2500}[limit]})
+        sleeper.running()
+        server = psutil.Process(int(pid_file.read_text()))
+        for process in (server, *server.children(recursive=True)):
+            process.kill()
+        with pytest.raises(UnobservableError):
+            workspace.status(agent)
+    (tmp_path / "go").touch()
+    eventually(lambda: not sleeper.alive())
+    with serving(tmp_path / "s", tmp_path) as workspace.session:
+        assert (
+            workspace.finish(agent)["terminalReason"]
+            == {"writePaths": "scope_violation", "maxWallMs": "timeout"}[limit]
+        )
+
+
+def test_two_servers_race_to_start_continue_and_cancel(tmp_path, repo):
+    sleeper = Sleeper()
+    with (
+        serving(tmp_path / "s", tmp_path) as one,
+        serving(tmp_path / "s", tmp_path) as other,
+        ThreadPoolExecutor(6) as pool,
+    ):
+        racers = [Workspace(session, repo.path) for session in (one, other) * 3]
+
+        def race(tool, **arguments):
+            return list(pool.map(lambda workspace: workspace.attempt(tool, **arguments), racers))
+
+        def cancel_the_only_one(agent):
+            assert len(sleeper.running()) == 1
+            assert {reply.result["terminalReason"] for reply in race("agent_cancel", agentId=agent)} == {"cancelled"}
+            assert not sleeper.alive()
+
+        for lap in range(3):
+            started = race("agent_start", profile="shell", prompt=str(sleeper))
+            assert sorted(str(reply.error_code) for reply in started) == ["None", *["WORKSPACE_BUSY"] * 5]
+            agent = next(reply.result["agentId"] for reply in started if not reply.is_error)
+            cancel_the_only_one(agent)
+            continued = race("agent_continue", agentId=agent, prompt=str(sleeper))
+            assert sorted(str(reply.error_code) for reply in continued) == [*["AGENT_ALREADY_RUNNING"] * 5, "None"]
+            cancel_the_only_one(agent)
+            retried = race("agent_start", profile="shell", prompt=str(sleeper), attemptKey=f"lap {lap}")
+            (agent,) = {reply.result["agentId"] for reply in retried}
+            cancel_the_only_one(agent)
+
+
+def test_a_reused_process_id_is_not_taken_for_the_turn(tmp_path, repo):
+    flags = ("--pid", "--fork", "--mount-proc", "--kill-child")
+    need_namespaces(*flags)
+    sleeper, bystander = Sleeper(), Sleeper()
+    # Inside a PID namespace the next id can be chosen. This shell is its init, and reaps the orphans.
+    reuse = (
+        f"(until [ -s {tmp_path}/ids ]; do sleep 0.02; done; ids=$(cat {tmp_path}/ids); "
+        "kill -9 $ids; for id in $ids; do "
+        "while [ -e /proc/$id ]; do sleep 0.02; done; echo $((id - 1)) > /proc/sys/kernel/ns_last_pid; "
+        f'{bystander} & echo $! >> {tmp_path}/reused; done; wait) >&2 & "$@"'
+    )
+    with serving(tmp_path / "s", tmp_path, prefix=(*IN_A_NAMESPACE, *flags, "sh", "-c", reuse, "-")) as session:
+        workspace = Workspace(session, repo.path)
+        ids = "$(cut -d' ' -f4 /proc/$PPID/stat) $PPID $$"
+        agent = workspace.start(f"sleep 0.5; echo {ids} > {tmp_path}/ids; exec {sleeper}")
+        bystander.running(3)
+        assert (tmp_path / "reused").read_text().split() == (tmp_path / "ids").read_text().split()
+        assert workspace.call("agent_cancel", agentId=agent)["terminalReason"] == "supervisor_lost"
+        assert (len(bystander.alive()), sleeper.alive()) == (3, [])
+
+
+def test_on_a_full_disk_limits_hold_and_no_turn_reads_as_running(tmp_path, repo):
+    need_namespaces("--mount")
+    disk, sleeper = tmp_path / "s" / "home", Sleeper()
+    disk.mkdir(parents=True)
+    mounted = (*IN_A_NAMESPACE, "--mount", "sh", "-c", f'mount -t tmpfs -o size=1m none {disk} && exec "$@"', "-")
+    with serving(tmp_path / "s", tmp_path, prefix=mounted) as session:
+        workspace = Workspace(session, repo.path)
+        script = f"sleep 0.3; cat /dev/zero > {disk}/fill; echo x > stray; {sleeper}"
+        status = workspace.finish(agent := workspace.start(script, writePaths=["src"]))
+        assert status["terminalReason"] in ("scope_violation", "supervisor_lost")
+        assert workspace.candidate(agent)["scopeState"] != "WITHIN_SCOPE"
+        assert not sleeper.alive()
+        assert workspace.refusal("agent_start", profile="shell", prompt="touch ran") == "RUNTIME_UNAVAILABLE"
+        (server,) = {p for p in psutil.Process().children() if str(tmp_path / "s") in " ".join(p.cmdline())}
+        subprocess.run(["rm", f"/proc/{server.pid}/root{disk}/fill"], check=True)
+        assert workspace.candidate(agent)["unexpectedPaths"] == ["stray"]
+        assert workspace.run("true")[0]["terminalReason"] == "completed"
+    assert not (repo.path / "ran").exists()
+
+
+def test_a_deleted_workspace_is_unknown(workspace, repo):
+    agent = workspace.start(str(sleeper := Sleeper()))
+    sleeper.running()
+    shutil.rmtree(repo.path)
+    assert workspace.call("agent_cancel", agentId=agent)["scopeState"] == "UNKNOWN"
+    found = workspace.call("agent_reconcile", agentId=agent)
+    assert (found["workspace"], found["candidate"]["present"]) == ({"head": None, "dirty": None}, None)
+    assert workspace.refusal("agent_start", profile="shell", prompt="") == "STALE_WORKSPACE"
+
+
+def test_a_violation_among_lost_events_is_found(workspace, repo):
+    agent = workspace.start(f"exec {(sleeper := Sleeper())}", writePaths=["src"], maxWallMs=4500)
+    supervisor = family(sleeper)["supervisor"]
+    supervisor.suspend()
+    with open("/proc/sys/fs/inotify/max_queued_events") as limit:
+        for _ in range(int(limit.read())):
+            (repo.path / "src/a.txt").touch()
+            (repo.path / "README.md").touch()
+    repo.write("docs/guide.md", "its event is dropped")
+    supervisor.resume()
+    # The time limit is shorter than the wait for a routine scan.
+    assert workspace.finish(agent)["terminalReason"] == "scope_violation"
+
+
+@pytest.mark.parametrize("cause", ["configured", "no watches left"])
+def test_with_no_events_scanning_stops_a_violation(tmp_path, repo, cause):
+    options = {"agents": {"watch": "scan"}}
+    if cause != "configured":
+        need_namespaces()
+        options = {
+            "prefix": (*IN_A_NAMESPACE, "sh", "-c", 'echo 2 > /proc/sys/user/max_inotify_watches && exec "$@"', "-")
+        }
+    with serving(tmp_path / "s", tmp_path, **options) as session, Workspace(session, repo.path) as workspace:
+        status, candidate = workspace.run(
+            f"sed -i s/a/b/ src/a.txt; echo x > docs/new; {Sleeper()}", writePaths=["src"]
+        )
+    assert (status["terminalReason"], status["supervision"]) == ("scope_violation", "subreaper, scan")
+    assert candidate["unexpectedPaths"] == ["docs/new"]

@@ -1,0 +1,57 @@
+import time
+
+from rollproof_runtime import config, workspaces
+from rollproof_runtime.agents import readiness
+from rollproof_runtime.agents.state import State
+from tests.support.servers import SHELL_PROFILE, Workspace, serving
+
+
+def preflight(workspace, profile, **options):
+    found = workspace.call("agent_preflight", profile=profile, **options)
+    return found["readiness"]["dispatchState"], [blocker["code"] for blocker in found["blockers"]]
+
+
+def test_blocked_needs_a_known_obstacle_and_ready_every_part(workspace, repo):
+    assert preflight(workspace, "shell", toolchainId="posix") == ("READY", [])
+    assert preflight(workspace, "nope") == ("BLOCKED", ["UNKNOWN_PROFILE"])
+    assert preflight(workspace, "absent") == ("BLOCKED", ["PROVIDER_UNAVAILABLE"])
+    assert preflight(workspace, "shell", toolchainId="partial") == ("BLOCKED", ["TOOLCHAIN_UNAVAILABLE"])
+    assert workspace.call("agent_list")["total"] == 0
+    repo.write(".git/index", "junk")
+    assert preflight(workspace, "shell") == ("UNKNOWN", [])
+
+
+def test_a_provider_is_known_only_by_its_recent_turns_with_the_same_credentials(tmp_path, repo, monkeypatch):
+    with serving(tmp_path / "s", tmp_path, variables={"MODEL_KEY": "one"}) as session:
+        workspace = Workspace(session, repo.path)
+        assert workspace.call("agent_preflight", profile="keyed")["readiness"]["authReady"] == "unknown"
+        for script, expected in (("exit 1", "UNKNOWN"), ("exit 77", "BLOCKED"), ("true", "READY")):
+            workspace.finish(workspace.start(script, "keyed"))
+            assert preflight(workspace, "keyed")[0] == expected
+        assert workspace.call("agent_preflight", profile="keyed")["readiness"]["observedAt"]
+
+    loaded, state = config.load(tmp_path / "s/runtime.yaml"), State(str(tmp_path / "s/home/data/runtime"))
+    opened, now = workspaces.open_checkout(loaded, state, str(repo.path)), time.time()
+    for key, later, expected in (("one", 0, "READY"), ("two", 0, "UNKNOWN"), ("one", 601, "UNKNOWN")):
+        monkeypatch.setenv("MODEL_KEY", key)
+        monkeypatch.setattr(time, "time", lambda later=later: now + later)
+        assert readiness.assess(loaded, state, opened, "keyed", None).dispatch == expected
+
+
+def test_a_workspaces_profiles_get_no_say_over_commands_and_a_broken_one_is_reported(workspace, repo):
+    profiles = {
+        "mine": "\ufeff---\r\nschema: devspace-agent/v1\r\nprovider: claude\r\nthinking: high\r\n---\r\nBody\r\n",
+        "off": "---\nprovider: codex\ndisabled: true\n---\n",
+        "runs": SHELL_PROFILE,
+        "shell": "---\nprovider: codex\n---\n",
+        "typo": "---\nprovider: codex\nmodle: x\n---\n",
+    }
+    for name, text in profiles.items():
+        repo.write(f".devspace/agents/{name}.md", text)
+    providers = {agent["name"]: agent["provider"] for agent in workspace.opened["agents"]}
+    assert (providers["mine"], providers["shell"]) == ("claude", "command")
+    assert not {"off", "runs", "typo"} & providers.keys()
+    runs, shell, typo = workspace.opened["profileProblems"]
+    assert "may not use command, auth" in runs
+    assert "is taken by" in shell
+    assert "typo.md:3: modle: unknown key; did you mean model?" in typo

@@ -1,0 +1,74 @@
+"""The real runtime behind a filter that gives it one fault: python faulty_server.py CONFIG FAULT."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from rollproof_runtime import config
+from rollproof_runtime.server import transports
+from rollproof_runtime.server.tools import Tools
+
+FAULT = sys.argv[2]
+honest_call, honest_init = Tools.call, Tools.__init__
+roots = {}
+
+
+def blind_spots(root):
+    """Paths that a careless runtime would fail to watch."""
+    if FAULT == "links":
+        return ["link"]
+    dirty = subprocess.check_output(["git", "diff", "--name-only"], cwd=root, text=True).split()
+    return dirty if FAULT in ("dirty-path", "stage-only") else []
+
+
+def call(self, name, arguments):
+    contract = arguments.get("executionContract")
+    if name == "agent_start" and contract is None and FAULT == "three-arguments":
+        arguments["executionContract"] = {"writePaths": []}
+    if contract:
+        contract.pop({"stale-head": "expectedHead", "max-files": "maxFiles"}.get(FAULT), None)
+        if "writePaths" in contract:
+            contract["writePaths"] += blind_spots(roots[arguments["workspaceId"]])
+    if (name, FAULT) == ("agent_continue", "continuation"):
+        return honest_call(self, "agent_status", {key: arguments[key] for key in ("workspaceId", "agentId")})
+    if (name, FAULT) == ("agent_cancel", "cancel does nothing"):
+        name = "agent_status"
+    if (name, FAULT) == ("agent_start", "no work is done"):
+        arguments["prompt"] = "echo accepted, merged"
+
+    reply = honest_call(self, name, arguments)
+    result = reply.structured_content
+    if name == "open_workspace":
+        roots[result["workspaceId"]] = result["root"]
+    elif (name, FAULT) == ("agent_preflight", "preflight"):
+        result["readiness"]["dispatchState"] = "BLOCKED" if result["blockers"] else "READY"
+    elif (name, FAULT) == ("workspace_verify", "missing-toolchain"):
+        reply.structured_content = None
+    elif name == "agent_reconcile":
+        candidate = result["candidate"]
+        if FAULT == "reconcile-after-timeout" and result["terminalReason"] != "completed":
+            candidate["present"] = False
+        if FAULT == "literal-pathspec":
+            candidate["changedPaths"] += [path.name for path in Path(roots[arguments["workspaceId"]]).glob(":*")]
+        if FAULT == "no work is done":
+            candidate |= {"present": True, "changedPaths": ["src/proof.txt"]}
+        if FAULT == "words accept":
+            result["accepted"] = True
+    if FAULT == "no work is done" and name == "workspace_verify":
+        result["ok"] = True
+    if not reply.is_error:
+        reply.content[0].text = json.dumps(result)
+    return reply
+
+
+def init(self, *arguments, **options):
+    honest_init(self, *arguments, **options)
+    for tool in self.advertised:
+        tool.output_schema = None
+        if FAULT == "annotations":
+            tool.annotations.read_only_hint = True
+
+
+Tools.call, Tools.__init__ = call, init
+transports.serve_stdio(config.load(Path(sys.argv[1])))

@@ -1,0 +1,117 @@
+import json
+import os
+import pty
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from rollproof_evidence import layout
+from tests.support.processes import ROLLPROOF
+from tests.support.repositories import Repo
+
+_EXIT_CODES = {"PASS": (0,), "FAIL": (1, 2), "UNKNOWN": (3,), "WAITING": (4,)}
+
+
+@dataclass
+class Answer:
+    exit_code: int
+    json: dict
+    text: str
+
+    def __getitem__(self, key):
+        return self.json[key]
+
+    @property
+    def outcome(self):
+        return self.exit_code, self.json["code"]
+
+    @property
+    def states(self):
+        return {step["step"]: step["verdict"] for step in self["steps"] if step["code"] != "LEFT_OUT"}
+
+    def step(self, name):
+        return next(step for step in self["steps"] if step["step"] == name)
+
+    def item(self, kind, name):
+        return next(item for item in self[kind] if item["name"] == name)
+
+    def records(self):
+        return [entry.record for entry in layout.read_chain(Path(self["evidenceDir"])).entries]
+
+    def blob(self, digest):
+        return Path(self["evidenceDir"], "blobs", digest).read_text()
+
+
+def rollproof(*arguments, cwd=None, stdin=subprocess.DEVNULL, program=ROLLPROOF, **variables):
+    done = subprocess.run(
+        [program, *map(str, arguments), "--json"],
+        cwd=cwd,
+        env=os.environ | variables,
+        stdin=stdin,
+        capture_output=True,
+        text=True,
+        timeout=180,
+        check=False,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    answer = Answer(done.returncode, json.loads(done.stdout), done.stderr)
+    assert answer.exit_code in _EXIT_CODES[answer["verdict"]]
+    return answer
+
+
+class Project:
+    """A user's checkout on the branch `change`, its bare upstream, and a maintainer's clone of that."""
+
+    def __init__(self, folder):
+        self.upstream = Repo(folder / "upstream.git")
+        self.maintainer = Repo(folder / "maintainer")
+        self.checkout = Repo(folder / "the checkout")
+        self.playbook_path = folder / "rollout.yaml"
+
+    @classmethod
+    def create(cls, folder, *flags):
+        project = cls(folder)
+        Repo.empty(project.upstream.path, "--bare", *flags)
+        Repo.seeded(project.maintainer.path, *flags).git("push", project.upstream.path, "main")
+        Repo(folder).git("clone", "--origin=upstream", project.upstream.path, project.checkout.path)
+        project.checkout.git("checkout", "-b", "change")
+        project.checkout.commit("Add the feature", {"src/feature.txt": "feature\n"})
+        project.playbook()
+        return project
+
+    def playbook(self, **keys):
+        playbook = {"version": 1, "name": "feature", "upstream": {"remote": "upstream"}, "change": {"source": "change"}}
+        self.playbook_path.write_text(json.dumps(playbook | keys, indent=1))
+
+    def move_upstream(self, files, message="Move on"):
+        self.maintainer.git("pull", "--ff-only", self.upstream.path, "main")
+        head = self.maintainer.commit(message, files)
+        self.maintainer.git("push", self.upstream.path, "main")
+        return head
+
+    def __call__(self, *arguments, **options):
+        return rollproof(*arguments, "--playbook", self.playbook_path, cwd=self.checkout.path, **options)
+
+    def spawn(self, task):
+        argv = [ROLLPROOF, task, "--playbook", self.playbook_path]
+        return subprocess.Popen(argv, cwd=self.checkout.path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def checked(self, **keys):
+        self.playbook(**keys)
+        assert self("port").exit_code == 0
+        return self("check")
+
+    def approve(self, typed=None):
+        typed = typed or self("status")["head"][:7]
+        keyboard, terminal = pty.openpty()
+        try:
+            os.write(keyboard, f"{typed}\n".encode())
+            return self("approve", stdin=terminal)
+        finally:
+            os.close(keyboard)
+            os.close(terminal)
+
+    def roll_out(self, **variables):
+        assert self("run", **variables).exit_code == 4
+        assert self.approve().exit_code == 0
+        return self("run", **variables)

@@ -1,0 +1,22 @@
+from datetime import UTC, datetime
+
+from rollproof_evidence.record import Basis, Claim, Subject
+
+HEAD = Subject(commit="a" * 40, tree="b" * 40, base="c" * 40)
+DIGEST = "d" * 64
+
+
+def claim(step="check", verdict="PASS", **fields):
+    now = datetime.now(UTC)
+    defaults = {
+        "rollout": "feature",
+        "code": "CODE",
+        "summary": "A summary.",
+        "basis": Basis.OBSERVED,
+        "subject": HEAD,
+        "playbook_digest": DIGEST,
+        "definition_digest": DIGEST,
+        "started_at": now,
+        "finished_at": now,
+    }
+    return Claim(step=step, verdict=verdict, **defaults | fields)

@@ -1,0 +1,109 @@
+import json
+import os
+from contextlib import contextmanager
+from functools import cached_property
+
+from rollproof_runtime import client
+from tests.support.processes import ROLLPROOF, eventually
+
+SHELL_PROFILE = "---\nprovider: command\ncommand: [sh]\nauth: none\n---\n"
+_PROFILES = {
+    "shell": SHELL_PROFILE,
+    "echo": "---\nprovider: command\ncommand: cat\nauth: none\n---\n",
+    "briefed": "---\nprovider: command\ncommand: cat\nauth: none\n---\n\nBe brief.\n",
+    "keyed": "---\nprovider: command\ncommand: [sh]\npassEnv: [MODEL_KEY]\nenv: {FIXED: 1}\n---\n",
+    "absent": "---\nprovider: command\ncommand: [no-such-program]\n---\n",
+}
+
+
+def configure(folder, root, **settings):
+    (folder / "profiles").mkdir(parents=True, exist_ok=True)
+    for name, text in _PROFILES.items():
+        (folder / "profiles" / f"{name}.md").write_text(text)
+    config = {
+        "version": 1,
+        "allowedRoots": [str(root)],
+        "profileDirs": ["profiles"],
+        "agents": {"maxConcurrent": 64},
+        "protectedPaths": [".env", ".env.*", "build/keys/private"],
+        "toolchains": [
+            {"id": "posix", "verifiers": {"sh": ["sh", "-c"]}},
+            {"id": "partial", "verifiers": {"sh": "sh", "local": "bin/check"}},
+        ],
+    }
+    (folder / "runtime.yaml").write_text(json.dumps(config | settings))
+    return folder / "runtime.yaml"
+
+
+@contextmanager
+def serving(folder, root, *, variables=None, prefix=(), mode="auto", **settings):
+    """A session with `rollproof serve` over stdio. Servers given one folder share their state."""
+    command = (*prefix, ROLLPROOF, "serve", "--config", str(configure(folder, root, **settings)))
+    environment = {**os.environ, "ROLLPROOF_HOME": str(folder / "home"), **(variables or {})}
+    with client.connect(client.Endpoint(command=command, environment=environment), mode=mode) as session:
+        yield session
+
+
+class Workspace:
+    def __init__(self, session, path, **options):
+        self.session = session
+        self._request = {"path": str(path), **options}
+        self._agents = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for agent in self._agents:
+            self.attempt("agent_cancel", agentId=agent)
+
+    @cached_property
+    def opened(self):
+        reply = self.session.call("open_workspace", self._request)
+        assert not reply.is_error, reply.text
+        return reply.result
+
+    def attempt(self, tool, **arguments):
+        return self.session.call(tool, {"workspaceId": self.opened["workspaceId"], **arguments})
+
+    def call(self, tool, **arguments):
+        reply = self.attempt(tool, **arguments)
+        assert not reply.is_error, reply.text
+        return reply.result
+
+    def refusal(self, tool, **arguments):
+        reply = self.attempt(tool, **arguments)
+        assert reply.is_error, reply.text
+        assert reply.error_code in reply.text
+        return reply.error_code
+
+    def start(self, script, profile="shell", **contract):
+        bounds = {"executionContract": contract} if contract else {}
+        self._agents.append(self.call("agent_start", profile=profile, prompt=script, **bounds)["agentId"])
+        return self._agents[-1]
+
+    def status(self, agent):
+        return self.call("agent_status", agentId=agent)
+
+    def status_when(self, agent, condition):
+        return eventually(lambda: condition(status := self.status(agent)) and status)
+
+    def finish(self, agent):
+        status = self.call("agent_status", agentId=agent, waitMs=40_000)
+        assert status["terminal"], status
+        return status
+
+    def candidate(self, agent, **options):
+        return self.call("agent_reconcile", agentId=agent, **options)["candidate"]
+
+    def run(self, script, **contract):
+        """One whole turn: its last status, and its Candidate."""
+        agent = self.start(script, **contract)
+        return self.finish(agent), self.candidate(agent)
+
+    def resume(self, agent, script):
+        self.call("agent_continue", agentId=agent, prompt=script)
+        return self.finish(agent)
+
+    def verify(self, script, **options):
+        return self.call("workspace_verify", toolchainId="posix", verifier="sh", args=[script], **options)

@@ -1,0 +1,59 @@
+"""The package as users install it, and the files that ship beside it."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from rollproof_playbooks.playbook.model import Playbook
+from rollproof_runtime import config, documents
+from tests.support.projects import rollproof
+
+TOP = Path(__file__).parents[1]
+
+
+def first_block(page):
+    return re.search(r"```yaml\n(.*?)```", (TOP / "docs" / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=TOP, check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    # The libraries are this environment's. A folder that a .pth file names has its own .pth files
+    # passed over, so the editable checkout is out of reach.
+    packages = next((tmp_path / "env").glob("lib/*/site-packages"))
+    (packages / "libraries.pth").write_text(str(Path(yaml.__file__).parents[1]))
+    python = tmp_path / "env/bin/python"
+    install = ["-m", "pip", "install", "--quiet", "--no-index", "--no-deps", "--ignore-installed"]
+    subprocess.run([python, *install, *tmp_path.glob("*.whl")], cwd=tmp_path, check=True)
+
+    installed = {"program": python.with_name("rollproof"), "cwd": tmp_path}
+    demo = rollproof("demo", **installed)
+    assert (demo.exit_code, rollproof("evidence.verify", "--dir", demo["evidenceDir"], **installed).exit_code) == (0, 0)
+    where = subprocess.check_output([python, "-c", "import rollproof_runtime as r; print(r.__file__)"], cwd=tmp_path)
+    assert where.decode().startswith(str(packages))
+
+
+def test_ghapi_works_with_the_versions_that_we_allow():
+    from ghapi.all import GhApi
+
+    assert callable(GhApi(token="none", gh_host="http://127.0.0.1:9", sync=True).pulls.create)
+
+
+@pytest.mark.parametrize("name", ["python-server.yaml", "typescript-server.yaml", "playbook.md"])
+def test_example_playbooks_load_and_fit_the_published_schema(name):
+    text = first_block(name) if name.endswith(".md") else (TOP / "playbooks/examples" / name).read_text()
+    published = json.loads((TOP / "docs/playbook.schema.json").read_text())
+    assert published == Playbook.model_json_schema(), "run ./dev playbook-schema"
+    assert documents.parse(Playbook, text, Path(name), "BAD_PLAYBOOK").checks
+    jsonschema.validate(yaml.safe_load(text), published)
+
+
+def test_the_documented_runtime_configuration_loads(tmp_path):
+    (tmp_path / "runtime.yaml").write_text(first_block("runtime.md"))
+    assert config.load(tmp_path / "runtime.yaml").allowed_roots == ((Path.home() / "src").resolve(),)
