@@ -1,5 +1,6 @@
 """Rollproof's tasks, and this repository's own."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -44,4 +45,13 @@ def bench(context: Context, only: str = "") -> None:
     _run(context, "python", "-m", "tests.benchmarks", only)
 
 
-ns = Collection(*rollproof.tasks.values(), *rollproof.collections.values(), run_tests, lint, bench)
+@task
+def playbook_schema(context: Context) -> None:
+    """Write the playbook's JSON Schema, for editors."""
+    from rollproof_playbooks.playbook.model import Playbook
+
+    if not context.config.run.dry:
+        (_TOP / "docs" / "playbook.schema.json").write_text(json.dumps(Playbook.model_json_schema(), indent=2) + "\n")
+
+
+ns = Collection(*rollproof.tasks.values(), *rollproof.collections.values(), run_tests, lint, bench, playbook_schema)

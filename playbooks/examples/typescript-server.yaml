@@ -1,0 +1,38 @@
+# yaml-language-server: $schema=../../docs/playbook.schema.json
+# A TypeScript MCP server that gains a `search` tool. It is tested with Vitest, listens on PORT,
+# and gives process.env.ROLLPROOF_REVISION as its version.
+version: 1
+name: add-search
+upstream: {remote: origin, branch: main}
+change:
+  source: add-search
+setup:
+  - {run: npm ci, inputs: [package.json, package-lock.json]}
+checks:
+  test:
+    run: npx vitest run --reporter=default --reporter=json --outputFile=report.json
+    report: report.json
+  types: {run: npx tsc --noEmit, timeout: 10m}
+witnesses:
+  search-exists:
+    run: npx vitest run test/search.test.ts --reporter=json --outputFile=report.json
+    files: [test/search.test.ts]
+    report: report.json
+    failingTest: finds a note by its title
+forge: {kind: local}
+runtime:
+  build: npx tsc
+  start: [node, dist/server.js]
+  env: {PORT: "{port}"}
+  url: http://127.0.0.1:3100/mcp
+schema:
+  require: [search, search.query]
+  annotations:
+    search: {readOnlyHint: true}
+e2e:
+  calls:
+    - {tool: search, arguments: {query: welcome}, expectText: Welcome}
+criteria:
+  - {text: Search was missing and now works., witnesses: [search-exists]}
+  - {text: Nothing else broke., checks: [test, types], steps: [ci]}
+  - {text: A client can search on the running server., steps: [schema, e2e]}
