@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from rollproof_evidence.errors import UnobservableError
+from tests.support import soaking
 from tests.support.processes import Sleeper, eventually
 from tests.support.servers import Workspace, serving
 
@@ -181,3 +182,7 @@ def test_with_no_events_scanning_stops_a_violation(tmp_path, repo, cause):
         )
     assert (status["terminalReason"], status["supervision"]) == ("scope_violation", "subreaper, scan")
     assert candidate["unexpectedPaths"] == ["docs/new"]
+
+
+def test_agents_that_are_ended_at_random_leave_no_process_and_no_wrong_verdict(tmp_path):
+    assert soaking.soak(tmp_path, agents=8, turns=64).keys() == soaking.FATES.keys()

@@ -88,10 +88,10 @@ def take(root: str, protected: tuple[str, ...] = (), on_folder: Callable[[str], 
     workspace = "" if inside == "." else f"{inside}/"
     protection = Protection(protected, workspace)
     baseline = Baseline(repository.top, os.stat(repository.top).st_ino, workspace, protection)
-    _Census(baseline, on_folder).take(repository)
+    walked_at = _Census(baseline, on_folder).take(repository)
     if workspace not in baseline.listings or workspace in baseline.ignored_folders:
         raise GitError(f"{root} is ignored by the repository in {repository.top}.")
-    _let_the_clock_tick(repository.top)
+    _let_the_clock_tick(repository.top, walked_at)
     return baseline
 
 
@@ -121,6 +121,9 @@ class _Reading:
             _ = self.status  # It fails too, and says why.
             raise GitError("git could not list the index.")
 
+    def has_status(self) -> bool:
+        return self._status.process.poll() is not None
+
     @cached_property
     def status(self) -> Status:
         return read_status(self._status)
@@ -147,8 +150,16 @@ class _Census:
         self._readings: list[_Reading] = []
         self._copied = 0
 
-    def take(self, repository: Repository) -> None:
-        baseline = self._baseline
+    def take(self, repository: Repository) -> float:
+        """Returns when the last stamp was read."""
+        with self._tree.walking():
+            self._walk(repository)
+            walked_at = time.monotonic()
+            for reading in self._readings:
+                self._hash_what_git_lacks(reading)
+        return walked_at
+
+    def _walk(self, repository: Repository) -> None:
         # Tracked folders go first: only the others need to hear from git status.
         queue = deque([("", True, self._begin("", repository))])
         while queue:
@@ -162,17 +173,20 @@ class _Census:
                     self._keep_rules(folder)
                 for name in listing.folders:
                     below = f"{folder}{name}/"
-                    if reading.origin.index.holds(below[len(reading.origin.prefix) :]):
+                    if not reading.has_status() and reading.origin.index.holds(below[len(reading.origin.prefix) :]):
                         queue.appendleft((below, True, reading))
                     elif name != ".git":
                         queue.append((below, False, reading))
-        for reading in self._readings:
-            for path in reading.unvouched():
-                baseline.dirty.add(path)
-                self._hash(path, copy=not baseline.protection.covers(path))
-            for path in (reading.origin.prefix + ".git", *reading.ignored):
-                if not path.endswith("/") and (path.endswith(".git") or baseline.protection.covers(path)):
-                    self._hash(path, copy=False)
+
+    def _hash_what_git_lacks(self, reading: _Reading) -> None:
+        protection = self._baseline.protection
+        for path in reading.unvouched():
+            self._baseline.dirty.add(path)
+            self._hash(path, copy=not protection.covers(path))
+        self._hash(f"{reading.origin.prefix}.git", copy=False)
+        for path in reading.ignored:
+            if not path.endswith("/") and protection.covers(path):
+                self._hash(path, copy=False)
 
     def _begin(self, prefix: str, repository: Repository) -> _Reading:
         self._readings.append(_Reading(prefix, repository))
@@ -236,9 +250,8 @@ class _Census:
             baseline.unreadable.add(path)
             return
         baseline.hashed[path] = blob_id(algorithm, content)
-        if baseline.hashed[path] != baseline.indexed_blob(path):
-            baseline.copies[path] = content
-            self._copied += len(content)
+        baseline.copies[path] = content
+        self._copied += len(content)
 
 
 def _hook_folders(repository: Repository, settings: tuple[Setting, ...], tracked: Index) -> list[str]:
@@ -264,10 +277,10 @@ def _excludes(repository: Repository, settings: tuple[Setting, ...]) -> bytes:
     return b"\n".join(rules)
 
 
-def _let_the_clock_tick(top: str) -> None:
+def _let_the_clock_tick(top: str, since: float) -> None:
     """A write in the same tick as the one before it would leave a stamp as it was.
 
     The kernel's tick is 10 ms at most, and some file systems keep whole seconds only.
     """
     whole_seconds = os.stat(top).st_ctime_ns % 1_000_000_000 == 0
-    time.sleep(2 if whole_seconds else 0.01)
+    time.sleep(max(0, since + (2 if whole_seconds else 0.01) - time.monotonic()))

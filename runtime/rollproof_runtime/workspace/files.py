@@ -9,7 +9,7 @@ import stat
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice, starmap
+from itertools import compress, islice, starmap
 from operator import attrgetter
 from typing import BinaryIO, NamedTuple
 
@@ -20,7 +20,8 @@ _stamp = attrgetter("st_mode", "st_size", "st_ctime_ns", "st_ino")
 _PACKED = struct.Struct("<IqqQ")
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _ABSENT = (FileNotFoundError, NotADirectoryError)
-_TYPE_BITS = 0o170000
+_IS_FOLDER = bytes(stat.S_ISDIR(high << 8) for high in range(256))
+"""By the second byte of a packed stamp, which holds the type."""
 
 
 class Listing(NamedTuple):
@@ -67,6 +68,7 @@ def stamp_of(path: str) -> Stamp | None:
 class Tree:
     def __init__(self, top: str) -> None:
         self.top = top
+        self._near: tuple[str, int] | None = None
 
     def listing(self, folder: str, limit: int | None = None) -> Listing | None:
         """Empty if no such folder is there. None if it has more entries than the limit."""
@@ -90,8 +92,9 @@ class Tree:
                 names, stamps = list(found), list(found.values())
         finally:
             os.close(descriptor)
-        folders = [name for name, s in zip(names, stamps, strict=True) if s[0] & _TYPE_BITS == stat.S_IFDIR]
-        return Listing("/".join(names), b"".join(starmap(_PACKED.pack, stamps)), tuple(folders))
+        packed = b"".join(starmap(_PACKED.pack, stamps))
+        folders = compress(names, packed[1 :: _PACKED.size].translate(_IS_FOLDER))
+        return Listing("/".join(names), packed, tuple(folders))
 
     def stamp(self, path: str) -> Stamp | None:
         try:
@@ -140,7 +143,26 @@ class Tree:
         finally:
             os.close(descriptor)
 
+    @contextmanager
+    def walking(self) -> Iterator[None]:
+        """Meanwhile the folder above the last one stays open, as the next is most often beside it."""
+        self._near = ("", os.open(self.top, _FOLDER))
+        try:
+            yield
+        finally:
+            os.close(self._near[1])
+            self._near = None
+
     def _open(self, folder: str) -> int:
+        if not (self._near and folder):
+            return self._open_from_top(folder)
+        above = parent(folder)
+        if above != self._near[0]:
+            self._near, (_, earlier) = (above, self._open_from_top(above)), self._near
+            os.close(earlier)
+        return os.open(folder[len(above) : -1], _FOLDER, dir_fd=self._near[1])
+
+    def _open_from_top(self, folder: str) -> int:
         """One name at a time, since O_NOFOLLOW guards only the last."""
         descriptor = os.open(self.top, _FOLDER)
         for name in folder.split("/")[:-1]:

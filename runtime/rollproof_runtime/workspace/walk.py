@@ -45,7 +45,11 @@ class Walker:
         return _as_file(path, self._before(path))
 
     def everything(self) -> Found:
-        return self._descend(Found(), [""] if self.top_is_there() else [])
+        try:
+            with self._tree.walking():
+                return self._descend(Found(), [""] if self.top_is_there() else [])
+        except OSError as error:
+            return Found(unreadable={"": f"It could not be listed: {error.strerror}."})
 
     def at(self, paths: Iterable[str]) -> Found:
         found, folders, baseline = Found(), [], self._baseline

@@ -1,5 +1,6 @@
 """Tasks that serve MCP, or talk to a server."""
 
+import gc
 import os
 import shlex
 import tempfile
@@ -32,8 +33,11 @@ def serve(screen: Screen, config: str | None = None, http: str | None = None) ->
         raise RollproofError("BAD_CALL", f"--http: expected a port number, found {http!r}.")
     loaded = configuration.load(Path(config) if config is not None else None)
 
+    gc.disable()  # Importing the SDK makes objects by the hundred thousand, and none is garbage.
     from rollproof_runtime.server import transports
 
+    gc.freeze()
+    gc.enable()
     if http is None:
         transports.serve_stdio(loaded)
     else:
