@@ -4,14 +4,11 @@ import hashlib
 import json
 import os
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from rollproof_evidence import durable
 from rollproof_evidence.errors import RollproofError
+from rollproof_runtime.agents import occupancy
 from rollproof_runtime.agents.records import Workspace
 from rollproof_runtime.agents.state import State
 from rollproof_runtime.config import Config
@@ -57,18 +54,12 @@ def commands(config: Config, toolchain_id: str, root: str, only: str | None = No
     return found
 
 
-def is_running(state: State, checkout: str) -> bool:
-    try:
-        with durable.locked(_lock(state, checkout), shared=True, wait=False):
-            return False
-    except BlockingIOError:
-        return True
-
-
-def run(config: Config, state: State, workspace: Workspace, argv: Sequence[str], timeout: float) -> Verified:
-    with _alone(state, workspace.checkout, timeout), Boundary() as boundary:
+def run(
+    config: Config, state: State, workspace: Workspace, argv: Sequence[str], timeout: float, stop: int | None
+) -> Verified:
+    with occupancy.alone(state, workspace.checkout, timeout), Boundary(stop=stop) as boundary:
         try:
-            before = baseline.take(workspace.root, config.file.protected_paths)
+            before = baseline.take(workspace.root, config.file.protected_paths, own_folder=state.folder)
         except GitError:
             before = None
         stdout, stderr = Tail(_OUTPUT_LIMIT), Tail(_OUTPUT_LIMIT)
@@ -87,33 +78,6 @@ def run(config: Config, state: State, workspace: Workspace, argv: Sequence[str],
         return Verified(
             ended, stdout, stderr, before.origins[0].head, _digest(survey, before), before.workspace, changed
         )
-
-
-@contextmanager
-def _alone(state: State, checkout: str, patience: float) -> Iterator[None]:
-    """Verifiers of one checkout take turns, so that each one's writes are its own."""
-    deadline = time.monotonic() + patience
-    with ExitStack() as held:
-        while True:
-            try:
-                held.enter_context(durable.locked(_lock(state, checkout), wait=False))
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise RollproofError("WORKSPACE_BUSY", "Another verifier is still running here.") from None
-                time.sleep(0.02)
-        # A start looks at the lock inside its own transaction, so one of the two sees the other.
-        with state.exclusively():
-            running = [agent.id for agent in state.active() if agent.checkout == checkout]
-        if running:
-            raise RollproofError("WORKSPACE_BUSY", f"Agent {running[0]} is in a turn here. Wait for it to end.")
-        yield
-
-
-def _lock(state: State, checkout: str) -> Path:
-    folder = Path(state.folder, "locks", hashlib.sha256(os.fsencode(checkout)).hexdigest()[:32])
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def _digest(survey: Survey, before: Baseline) -> str:

@@ -51,10 +51,19 @@ def open_worktree(config: Config, state: State, path: str, base_ref: str | None)
     # While git adds one worktree, it trips over another that is half added.
     with durable.locked(folder):
         git.run("worktree", "add", "--detach", "--no-checkout", checkout, base)
-    workspace = Workspace(workspace_id, os.path.normpath(os.path.join(checkout, inside)), checkout, source, base)
-    state.keep_workspace(workspace)
-    Git(checkout).run("reset", "--hard", "--quiet", "--no-recurse-submodules")
+    root = os.path.normpath(os.path.join(checkout, inside))
+    workspace = Workspace(workspace_id, root, checkout, source, base, config.file.protected_paths)
+    try:
+        Git(checkout).run("reset", "--hard", "--quiet", "--no-recurse-submodules")
+        state.keep_workspace(workspace)
+    except Exception:
+        remove_worktree(checkout)
+        raise
     return workspace
+
+
+def remove_worktree(checkout: str) -> None:
+    Git(Repository.around(checkout).common_dir).run("worktree", "remove", "--force", checkout)
 
 
 def find(config: Config, state: State, workspace_id: str) -> Workspace:
@@ -78,7 +87,8 @@ def condition(root: str) -> Condition:
     with suppress(GitError):
         repository = Repository.around(root)
         head = repository.head()
-        return Condition(head, repository.status().dirty)
+        ignored = root != repository.top and not repository.git.attempt("check-ignore", "--quiet", root).code
+        return Condition(head, None if ignored else repository.status().dirty)
     return Condition(head)
 
 

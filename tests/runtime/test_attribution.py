@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from rollproof_runtime.workspace.protection import Protection
 from tests.support.processes import Sleeper
 from tests.support.repositories import Repo
 from tests.support.servers import Workspace, serving
@@ -72,6 +73,16 @@ VIOLATIONS = {
     "a submodule's HEAD": (SUBMODULE, "git -C lib commit -q --allow-empty -m x", ["lib"]),
     "a new repository": ("", "git init -q nested", ["nested/.git"]),
     "a hook": ("", "echo 'exit 0' > .git/hooks/pre-commit", [".git/hooks/pre-commit"]),
+    "a hook in a subfolder": (
+        "mkdir .git/hooks/d; echo > .git/hooks/d/a",
+        "echo x > .git/hooks/d/a; git add .",
+        [".git/hooks/d/a"],
+    ),
+    "the branch deleted": (
+        "git rm -qr docs src2 .gitignore; git commit -qm less",
+        "git update-ref -d HEAD",
+        ["README.md"],
+    ),
     "a hook in hooksPath": (
         "mkdir build; git config core.hooksPath build",
         "echo > build/pre-push",
@@ -111,6 +122,11 @@ WITHIN_SCOPE = {
     "on a new branch": ("", "git checkout -qb work; git config branch.work.remote origin; git gc -q", []),
     "sed -i": ("", "sed -i s/a/b/ src/a.txt", ["src/a.txt"]),
     "saved by way of a file outside": ("", "echo x > tmp.1; sleep 0.05; mv tmp.1 src/a.txt", ["src/a.txt"]),
+    "saved by way of a protected name": (
+        "echo '.env*' >> .gitignore",
+        "echo x > .env.tmp; sleep 0.05; mv .env.tmp src/a.txt",
+        ["src/a.txt"],
+    ),
     "another script": ("", "echo x > src/é.txt", ["src/é.txt"]),
     "a dirty name like pathspec magic": ("echo x > ':(glob)*.txt'", "echo x > src/n.txt; git add src", ["src/n.txt"]),
     "a link's target outside changes": ("echo x > ../out; ln -s ../out link", "echo y >> ../out", []),
@@ -161,7 +177,7 @@ def test_a_worker_within_scope_lives(workspace, repo, before, script, changed):
     status, candidate = workspace.run(f"set -e; {script}\nsleep 0.6", writePaths=["src"])
     assert (status["terminalReason"], candidate["scopeState"]) == ("completed", "WITHIN_SCOPE")
     assert (candidate["changedPaths"], candidate["present"]) == (changed, bool(changed))
-    assert (candidate["driftedPaths"], candidate["patchOmits"]) == ([], [])
+    assert candidate["driftedPaths"] == []
 
 
 def test_a_violation_in_a_workers_last_moment_is_found(workspace):
@@ -179,6 +195,21 @@ def test_ignored_paths_and_caches_are_listed_and_no_violation(workspace, repo):
     assert (status["terminalReason"], candidate["present"]) == ("completed", False)
     expected = {"old.log", "a.swp", "build/out", "build/deep/", "docs/__pycache__/m.pyc", ".tool/data"}
     assert expected <= set(candidate["ignoredChanges"])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "covered"),
+    [
+        ("key", True),
+        ("**/config/key", True),
+        ("app/**/key", True),
+        ("app/", True),
+        ("config/key", False),
+        ("/key", False),
+    ],
+)
+def test_protected_patterns(pattern, covered):
+    assert Protection((pattern,)).covers("app/config/key") is covered
 
 
 def test_the_caches_of_real_pytest_and_ruff_kill_no_worker(workspace, repo):
@@ -244,7 +275,29 @@ def test_a_workspace_inside_its_repository(server, repo):
 
 def test_a_workspace_that_its_repository_ignores_is_unknown(server, repo):
     repo.write("build/file", "x")
-    assert Workspace(server, repo.path / "build").run("echo y > file", writePaths=[])[1]["scopeState"] == "UNKNOWN"
+    workspace = Workspace(server, repo.path / "build")
+    assert workspace.call("agent_preflight", profile="shell")["readiness"]["dispatchState"] == "UNKNOWN"
+    status, _ = workspace.run("echo y > file", writePaths=[])
+    assert (status["scopeState"], status["enforcement"]) == ("UNKNOWN", "UNOBSERVED")
+
+
+def test_a_submodule_and_its_superproject_are_one_checkout(server, workspace, repo):
+    repo.sh(SUBMODULE)
+    agent = workspace.start(str(Sleeper()), writePaths=["lib", ".gitmodules"])
+    assert Workspace(server, repo.path / "lib").refusal("agent_start", profile="shell", prompt="") == "WORKSPACE_BUSY"
+    workspace.call("agent_cancel", agentId=agent)
+    assert workspace.resume(agent, "git rm -q lib")["scopeState"] == "WITHIN_SCOPE"
+
+
+def test_our_own_state_inside_the_repository_is_no_workers_change(tmp_path, repo):
+    with serving(repo.path / "server", tmp_path) as session:
+        status, candidate = Workspace(session, repo.path).run("echo; sleep 0.8", writePaths=[])
+    assert (status["terminalReason"], candidate["present"]) == ("completed", False)
+
+
+def test_a_kill_between_stash_and_pop_says_where_the_work_is(workspace, repo):
+    repo.sh("echo mine >> README.md")
+    assert "git stash list" in workspace.run(f"git stash; {Sleeper()}", writePaths=["src"])[0]["detail"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--object-format=sha256"]])

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from rollproof_evidence.errors import UnobservableError
 from tests.support.processes import Sleeper
 from tests.support.projects import rollproof
 from tests.support.repositories import Repo
@@ -90,6 +91,41 @@ def test_what_a_verifier_writes_is_its_own(workspace):
     assert workspace.candidate(agent)["unexpectedPaths"] == ["report.xml"]
 
 
+def test_undoing_a_verifiers_write_outside_is_a_violation(workspace):
+    agent = workspace.start("true", writePaths=["src"])
+    workspace.finish(agent)
+    workspace.verify("echo > report.xml")
+    assert workspace.resume(agent, "rm report.xml")["terminalReason"] == "scope_violation"
+
+
+def test_a_verifier_ends_when_the_host_stops_waiting(server, workspace):
+    sleeper = Sleeper()
+    call = {"workspaceId": workspace.opened["workspaceId"], "toolchainId": "posix", "verifier": "sh"}
+    with pytest.raises(UnobservableError, match="timed out"):
+        server.call("workspace_verify", call | {"args": [str(sleeper)]}, timeout=1)
+    assert workspace.verify("true", timeoutMs=20_000)["ok"]
+    assert not sleeper.alive()
+
+
+def test_a_patch_is_never_inexact_and_names_what_it_lacks(server, repo):
+    with Workspace(server, repo.path / "src") as workspace:
+        agent = workspace.start(
+            r"echo x >> a.txt; git commit -qam x; git restore -s HEAD~1 a.txt; printf 'caf\351\n' > l"
+        )
+        workspace.finish(agent)
+        candidate = workspace.candidate(agent, includePatch=True)
+    assert (candidate["patch"], candidate["patchOmits"]) == (None, ["a.txt"])
+    repo.sh(f"cd src; rm l; git apply {candidate['patchFile']}")
+    assert (repo.path / "src/l").read_bytes() == b"caf\351\n"
+
+
+def test_a_worktree_that_cannot_be_checked_out_is_not_left(server, repo):
+    repo.commit("Filter", {".gitattributes": "*.md filter=broken\n"})
+    repo.sh("git config filter.broken.smudge false; git config filter.broken.required true")
+    assert server.call("open_workspace", {"path": str(repo.path), "mode": "worktree"}).error_code == "GIT_FAILED"
+    assert len(repo.git("worktree", "list").splitlines()) == 1
+
+
 def test_a_verifier_does_not_launder_a_persons_edit(workspace, repo):
     agent = workspace.start("true")
     workspace.finish(agent)
@@ -134,6 +170,8 @@ def test_the_agents_tasks_list_show_cancel_and_clean(tmp_path, repo):
         "uncommitted": "echo x > new",
         "hidden": "git update-index --assume-unchanged README.md; echo x >> README.md",
         "protected": "echo S=1 > .env",
+        "left behind": "git commit -q --allow-empty -m z; git checkout -q HEAD~1",
+        "ignored repository": "git init -q build/deep/er",
         "on no branch": "git commit -q --allow-empty -m y",
     }
     with serving(tmp_path / "server", tmp_path) as session:
@@ -141,13 +179,21 @@ def test_the_agents_tasks_list_show_cancel_and_clean(tmp_path, repo):
         agents = {name: worktrees[name].run(script)[0]["agentId"] for name, script in scripts.items()}
         running = worktrees["running"].start(str(sleeper := Sleeper()))
 
-    assert rollproof("agents.list", **state)["total"] == 7
+    assert rollproof("agents.list", **state)["total"] == 9
     shown = rollproof("agents.show", "--id", agents["uncommitted"], "--patch", **state)
     assert "+x" in shown["candidate"]["patch"]
     assert rollproof("agents.clean", **state)["agents"] == 0
     assert rollproof("agents.clean", "--older-than", "0", **state)["agents"] == 2
     left = {name for name, workspace in worktrees.items() if Path(workspace.opened["root"]).exists()}
-    assert left == {"uncommitted", "hidden", "protected", "on no branch", "running"}
+    assert left == {
+        "uncommitted",
+        "hidden",
+        "protected",
+        "left behind",
+        "ignored repository",
+        "on no branch",
+        "running",
+    }
     assert rollproof("agents.cancel", "--id", running, **state)["terminalReason"] == "cancelled"
     assert not sleeper.alive()
     assert rollproof("agents.show", "--id", agents["untouched"], **state).outcome == (2, "UNKNOWN_AGENT")

@@ -139,3 +139,5 @@ def test_workers_and_verifiers_get_a_minimal_marked_environment(tmp_path, repo):
         workspace = Workspace(session, repo.path)
         assert workspace.finish(workspace.start(script, "keyed"))["latestResponse"] == "/model/1/marked\n"
         assert workspace.run(script)[0]["latestResponse"] == workspace.verify(script)["stdout"] == "///marked\n"
+        above = workspace.run("cat /proc/$PPID/environ /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/environ")[0]
+        assert ("PATH=" in above["latestResponse"], "_TOKEN" in above["latestResponse"]) == (True, False)

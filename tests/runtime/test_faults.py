@@ -1,11 +1,13 @@
 import shutil
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from rollproof_evidence.errors import UnobservableError
+from rollproof_runtime.agents.state import State
 from tests.support import soaking
 from tests.support.processes import Sleeper, eventually
 from tests.support.servers import Workspace, serving
@@ -142,6 +144,17 @@ def test_on_a_full_disk_limits_hold_and_no_turn_reads_as_running(tmp_path, repo)
         assert workspace.candidate(agent)["unexpectedPaths"] == ["stray"]
         assert workspace.run("true")[0]["terminalReason"] == "completed"
     assert not (repo.path / "ran").exists()
+
+
+def test_a_locked_database_holds_up_no_limit(tmp_path, repo):
+    sleeper = Sleeper()
+    with serving(tmp_path / "s", tmp_path) as session, Workspace(session, repo.path) as workspace:
+        workspace.start(f"{sleeper} & while :; do echo chatter; sleep 0.02; done", writePaths=["src"])
+        sleeper.running()
+        with State(str(tmp_path / "s/home/data/runtime")).exclusively():
+            time.sleep(0.3)
+            repo.write("README.md", "changed")
+            eventually(lambda: not sleeper.alive())
 
 
 def test_a_deleted_workspace_is_unknown(workspace, repo):

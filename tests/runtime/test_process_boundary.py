@@ -79,4 +79,5 @@ def test_a_program_that_cannot_be_executed_is_a_failed_launch(repo, tmp_path):
     with serving(tmp_path / "server", tmp_path, variables={"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}) as session:
         broken = Workspace(session, repo.path)
         status = broken.finish(broken.start("", "absent"))
+        assert broken.call("agent_preflight", profile="absent")["readiness"]["dispatchState"] == "BLOCKED"
     assert (status["terminalReason"], "no-such-program" in status["detail"]) == ("launch_failed", True)

@@ -47,7 +47,7 @@ class _Program(Program):
         try:
             yield
         except (ParseError, ValueError) as error:
-            message = str(error)
+            message = str(error).replace("invalid literal for int() with base 10:", "Expected a number, found")
             if word := re.fullmatch(r"No idea what '(.*)' is!", message):
                 flags = getattr(getattr(error, "context", None), "flags", {})
                 nearest = difflib.get_close_matches(word[1], [*ns.task_names, *flags], n=1)

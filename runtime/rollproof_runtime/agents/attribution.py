@@ -40,9 +40,12 @@ def verifiers_work(state: State, agent: Agent, earlier: Candidate | None) -> dic
 
 
 def workers_own(survey: Survey, seen: Observation, foreign: Mapping[str, str]) -> dict[str, Change]:
-    """The changes, less those that are still as a verifier left them."""
-    theirs = {p for p in foreign.keys() & seen.changed.keys() if _same(survey.identity_now(p), foreign[p])}
-    return {path: change for path, change in seen.changed.items() if path not in theirs}
+    """The changes, where a path that verifiers wrote is held against what they left."""
+    own = {path: change for path, change in seen.changed.items() if path not in foreign}
+    for path, left in foreign.items():
+        if path not in seen.unknown and not _same(survey.identity_now(path), left):
+            own[path] = seen.changed.get(path, Change.FILE)
+    return own
 
 
 def conclude(survey: Survey, bounds: Bounds, foreign: dict[str, str], proven: Judgment | None) -> Candidate:
@@ -59,6 +62,7 @@ def conclude(survey: Survey, bounds: Bounds, foreign: dict[str, str], proven: Ju
         remarks.insert(0, f"More paths changed than maxFiles, which is {bounds.max_files}.")
     if unexpected:
         remarks.insert(0, f"Changed outside the contract: {', '.join(shown(unexpected, workspace)[:5])}.")
+    remarks += [remark for side in survey.sides.values() for remark in side.remarks()]
     return Candidate(
         scope=proven.state if proven else final.state,
         workspace=workspace,
@@ -70,7 +74,7 @@ def conclude(survey: Survey, bounds: Bounds, foreign: dict[str, str], proven: Ju
         ignored=tuple(sorted(seen.ignored)),
         diff_hash=hashlib.sha256(json.dumps(identities).encode()).hexdigest() if identities else None,
         concluded_at=time.time(),
-        detail=" ".join(remarks),
+        detail=readable(" ".join(remarks)),
     )
 
 

@@ -4,13 +4,16 @@ import os
 import shutil
 import time
 from dataclasses import dataclass, field
+from itertools import pairwise
 
-from rollproof_runtime import verifiers
-from rollproof_runtime.agents import lifecycle
-from rollproof_runtime.agents.records import Workspace
+from rollproof_evidence.errors import RollproofError
+from rollproof_runtime import workspaces
+from rollproof_runtime.agents import lifecycle, occupancy
+from rollproof_runtime.agents.records import Agent, Workspace
 from rollproof_runtime.agents.state import State
-from rollproof_runtime.git import Git, GitError
+from rollproof_runtime.git import readable
 from rollproof_runtime.workspace import baseline
+from rollproof_runtime.workspace.protection import Protection
 from rollproof_runtime.workspace.repository import Repository
 
 
@@ -22,61 +25,71 @@ class Cleaned:
     """Worktrees that stay, with the reason."""
 
 
-def clean(state: State, older_than: float, protected: tuple[str, ...]) -> Cleaned:
+def clean(state: State, older_than: float) -> Cleaned:
     lifecycle.end_lost_turns(state)
     cutoff, cleaned = time.time() - older_than, Cleaned()
+
+    def is_old(agent: Agent) -> bool:
+        return agent.ended_at is not None and agent.ended_at <= cutoff
+
     for workspace in state.workspaces():
-        # No turn can be admitted while a worktree is judged and removed.
+        if workspace.base is not None:
+            if not (all(map(is_old, state.agents(workspace.id)[0])) and _was_made_by(workspace, cutoff)):
+                continue
+            if reason := _remove_worktree(state, workspace):
+                cleaned.kept[workspace.checkout] = reason
+                continue
+            cleaned.worktrees.append(workspace.checkout)
         with state.exclusively():
-            agents = state.agents(workspace.id)[0]
-            old = [agent for agent in agents if agent.ended_at is not None and agent.ended_at <= cutoff]
-            if workspace.base is not None:
-                if len(old) < len(agents) or not _is_old(workspace, cutoff):
-                    continue
-                if reason := _remove_worktree(state, workspace, protected):
-                    cleaned.kept[workspace.checkout] = reason
-                    continue
+            old = [agent.id for agent in state.agents(workspace.id)[0] if is_old(agent)]
+            for agent_id in old:
+                state.forget_agent(agent_id)
+            if workspace.base is not None and not state.agents(workspace.id)[1]:
                 state.forget_workspace(workspace.id)
-                cleaned.worktrees.append(workspace.checkout)
-            for agent in old:
-                state.forget_agent(agent.id)
-        for agent in old:
-            shutil.rmtree(state.agent_folder(agent.id), ignore_errors=True)
+        for agent_id in old:
+            shutil.rmtree(state.agent_folder(agent_id), ignore_errors=True)
         cleaned.agents += len(old)
-    remaining = [agent.created_at for agent in state.agents()[0]]
-    state.forget_verifier_writes(before=min(remaining, default=cutoff))
+    state.forget_verifier_writes(before=min((agent.created_at for agent in state.agents()[0]), default=cutoff))
     return cleaned
 
 
-def _is_old(workspace: Workspace, cutoff: float) -> bool:
+def _was_made_by(workspace: Workspace, cutoff: float) -> bool:
     link = os.path.join(workspace.checkout, ".git")
     return not os.path.exists(link) or os.stat(link).st_mtime <= cutoff
 
 
-def _remove_worktree(state: State, workspace: Workspace, protected: tuple[str, ...]) -> str | None:
+def _remove_worktree(state: State, workspace: Workspace) -> str | None:
     """Returns why it stays, if it does."""
     if not os.path.exists(workspace.checkout):
         return None
     try:
-        reason = "a verifier is running" if verifiers.is_running(state, workspace.checkout) else None
-        reason = reason or _unsaved(workspace, protected)
-        if reason is None:
-            Git(Repository.around(workspace.checkout).common_dir).run(
-                "worktree", "remove", "--force", workspace.checkout
-            )
-    except GitError as error:
+        with occupancy.alone(state, workspace.checkout, patience=0):
+            if (reason := _unsaved(workspace)) is None:
+                workspaces.remove_worktree(workspace.checkout)
+            return reason
+    except RollproofError as error:
         return error.message
-    return reason
 
 
-def _unsaved(workspace: Workspace, protected: tuple[str, ...]) -> str | None:
-    found = baseline.take(workspace.checkout, protected)
-    origin = found.origins[0]
-    if len(found.origins) > 1 or found.unreadable:
-        return "it holds another repository, or something that cannot be read"
-    hidden = {path for path, blob in found.hashed.items() if path != ".git" and blob != found.indexed_blob(path)}
-    if hidden or origin.repository.status().dirty:
+def _unsaved(workspace: Workspace) -> str | None:
+    found = baseline.take(workspace.root)
+    repository = found.origins[0].repository
+    differing = [path for path, blob in found.hashed.items() if path != ".git" and blob != found.indexed_blob(path)]
+    if differing or found.unreadable or repository.status().dirty:
         return "it has uncommitted changes"
-    if origin.head != workspace.base and not origin.repository.git.run("for-each-ref", "--count=1", "--contains=HEAD"):
+    if repository.git.run("rev-list", "-1", *_heads(repository), "--not", "--glob=refs/*", str(workspace.base)):
         return "it has commits that are on no branch"
+    # The baseline does not reach into ignored folders, and this must.
+    protection = Protection(workspace.protected, found.workspace)
+    for folder, folders, files in os.walk(found.top):
+        for name in (*files, *(name for name in folders if name == ".git")):
+            path = os.path.relpath(os.path.join(folder, name), found.top)
+            if path != ".git" and (name == ".git" or (protection.covers(path) and not found.index_entries(path))):
+                return f"it holds {readable(path)}"
     return None
+
+
+def _heads(repository: Repository) -> set[str]:
+    """HEAD, and each commit that a checkout left behind. One that was amended or reset away was given up."""
+    moves = repository.git.line("log", "--walk-reflogs", "--format=%H %gs", "HEAD").splitlines()
+    return {"HEAD", *(older.split()[0] for move, older in pairwise(moves) if move.split()[1:2] == ["checkout:"])}

@@ -9,7 +9,8 @@ from enum import StrEnum
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime import profiles, verifiers, workspaces
-from rollproof_runtime.agents.records import Workspace
+from rollproof_runtime.agents import occupancy
+from rollproof_runtime.agents.records import Contact, Workspace
 from rollproof_runtime.agents.state import State
 from rollproof_runtime.config import Config
 from rollproof_runtime.process import environment
@@ -85,13 +86,8 @@ def find_worker(profile: Profile, root: str) -> Worker:
 
 
 def refuse_if_no_room(config: Config, state: State, workspace: Workspace) -> None:
+    occupancy.refuse_if_taken(state, workspace.checkout)
     active = state.active()
-    if here := [agent.id for agent in active if agent.checkout == workspace.checkout]:
-        raise RollproofError(
-            "WORKSPACE_BUSY", f"Agent {here[0]} is in a turn in this checkout. Wait, or open a worktree."
-        )
-    if verifiers.is_running(state, workspace.checkout):
-        raise RollproofError("WORKSPACE_BUSY", "A verifier is running in this checkout.")
     if len(active) >= config.file.agents.max_concurrent:
         raise RollproofError("NO_EXECUTION_CAPACITY", f"{len(active)} agents are running, which is the limit.")
 
@@ -127,14 +123,16 @@ def assess(config: Config, state: State, workspace: Workspace, name: str, toolch
 
 def _weigh_provider(found: Readiness, state: State, worker: Worker) -> None:
     found.provider_configured = True
-    outcome = state.outcome(worker.key)
-    if outcome and 0 <= time.time() - outcome[1] <= OBSERVATION_SECONDS:
-        found.auth_ready, found.observed_at = outcome
-        found.provider_reachable = True
-        how = "succeeded" if found.auth_ready else "was rejected"
-        found.basis = f"A turn {how} with the same program, profile and credentials."
+    contact, found.observed_at = state.contact(worker.key, time.time() - OBSERVATION_SECONDS) or (None, None)
+    if contact:
+        found.basis = f"With the same program, profile and credentials, a turn {contact}."
+    if contact is Contact.NOT_LAUNCHED:
+        found.provider_configured = False
+        found.blockers.append(RollproofError("PROVIDER_UNAVAILABLE", str(found.basis)))
+    elif contact:
+        found.provider_reachable, found.auth_ready = True, contact is Contact.SUCCEEDED
         if not found.auth_ready:
-            found.blockers.append(RollproofError("AUTH_REJECTED", found.basis))
+            found.blockers.append(RollproofError("AUTH_REJECTED", str(found.basis)))
     elif worker.profile.settings.auth == "none":
         found.auth_ready = found.provider_reachable = True
         found.basis = "The program is installed, and its profile needs no credentials."

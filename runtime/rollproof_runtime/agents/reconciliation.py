@@ -1,8 +1,10 @@
 """An agent's Candidate, beside the workspace as it is now."""
 
+import codecs
 import os
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from rollproof_evidence.errors import UnobservableError
@@ -41,13 +43,15 @@ def reconcile(state: State, agent: Agent) -> Reconciled:
     return Reconciled(fixed, None if blind else drifted, survey.head)
 
 
-def read_patch(state: State, agent: Agent, limit: int) -> tuple[str, int] | None:
-    """The start of the Candidate's patch, and its whole size."""
+def read_patch(state: State, agent: Agent, limit: int) -> tuple[str | None, int] | None:
+    """The start of the Candidate's patch, unless JSON text cannot hold its bytes, and its whole size."""
     path = attribution.patch_path(state, agent)
     if agent.active or not os.path.exists(path):
         return None
-    with open(path, "rb") as file:
-        return file.read(limit).decode(errors="replace"), os.path.getsize(path)
+    text = None
+    with open(path, "rb") as file, suppress(UnicodeDecodeError):
+        text = codecs.getincrementaldecoder("utf-8")().decode(file.read(limit))
+    return text, os.path.getsize(path)
 
 
 def _so_far(state: State, agent: Agent, survey: Survey, earlier: Candidate | None) -> Candidate:

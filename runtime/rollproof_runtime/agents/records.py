@@ -32,6 +32,14 @@ class Reason(StrEnum):
         return {Reason.COMPLETED: Status.IDLE, Reason.CANCELLED: Status.STOPPED}.get(self, Status.ERROR)
 
 
+class Contact(StrEnum):
+    """What a turn showed about its provider."""
+
+    SUCCEEDED = "succeeded"
+    REJECTED = "was rejected"
+    NOT_LAUNCHED = "could not launch"
+
+
 @dataclass(frozen=True)
 class Workspace:
     id: str
@@ -41,6 +49,8 @@ class Workspace:
     source: str
     """The folder that was opened: the root itself, or the one that a worktree was made from."""
     base: str | None = None
+    protected: tuple[str, ...] = ()
+    """For a worktree: the files that are work, though git ignores them."""
 
 
 @dataclass(frozen=True)

@@ -82,10 +82,7 @@ class Sentry:
         self.changed = attribution.workers_own(self._survey, seen, self._foreign)
         found_at = time.monotonic()
         self._since = {path: self._since.get(path, found_at) for path in self.changed}
-        ripe_at = {
-            path: self._since[path] + (SETTLE_SECONDS if change is Change.NEW else CONFIRM_SECONDS)
-            for path, change in self.changed.items()
-        }
+        ripe_at = {path: self._since[path] + self._patience(path, change) for path, change in self.changed.items()}
         self._next_ripe = min((at for at in ripe_at.values() if at > now), default=None)
         # A file that is open for writing may be half-way back to what it was.
         ripe = {
@@ -101,6 +98,13 @@ class Sentry:
         whole = scope.judge(self.changed, self._bounds, workspace, unknown=bool(seen.unknown)).state
         self.state = whole if whole is ScopeState.WITHIN_SCOPE else ScopeState.UNKNOWN
         return None
+
+    def _patience(self, path: str, change: Change) -> float:
+        before, now = self._survey.stamp_before(path), self._survey.stamp_now(path)
+        is_new = change is Change.NEW or (change is Change.PROTECTED and before is None)
+        # With no events to say that it is still open, a file that has shrunk may be half written.
+        half_written = self._watch.descriptor is None and before and now and now[1] < before[1]
+        return SETTLE_SECONDS if is_new or half_written else CONFIRM_SECONDS
 
     def _next_scan(self) -> float:
         least, factor = _WITHOUT_EVENTS if self._watch.descriptor is None else _WITH_EVENTS

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rollproof_evidence.errors import refuse_newer
-from rollproof_runtime.agents.records import Agent, Candidate, Contract, Progress, Reason, Status, Workspace
+from rollproof_runtime.agents.records import Agent, Candidate, Contact, Contract, Progress, Reason, Status, Workspace
 from rollproof_runtime.workspace.scope import ScopeState
 
 _FORMAT_VERSION = 1
@@ -25,7 +25,7 @@ _TABLES = (
     "CREATE TABLE candidates (agent_id TEXT PRIMARY KEY, body TEXT NOT NULL)",
     "CREATE TABLE verifier_writes (checkout BLOB NOT NULL, at REAL NOT NULL, body TEXT NOT NULL)",
     "CREATE INDEX writes_by_checkout ON verifier_writes (checkout, at)",
-    "CREATE TABLE provider_outcomes (key TEXT PRIMARY KEY, accepted INTEGER NOT NULL, at REAL NOT NULL)",
+    "CREATE TABLE contacts (key TEXT PRIMARY KEY, contact TEXT NOT NULL, at REAL NOT NULL)",
 )
 
 Writes = dict[str, tuple[str, str]]
@@ -120,13 +120,14 @@ class State:
     def forget_verifier_writes(self, before: float) -> None:
         self._database.execute("DELETE FROM verifier_writes WHERE at < ?", (before,))
 
-    def note_outcome(self, key: str, *, accepted: bool) -> None:
-        self._database.execute("REPLACE INTO provider_outcomes VALUES (?, ?, ?)", (key, accepted, time.time()))
+    def note_contact(self, key: str, contact: Contact) -> None:
+        self._database.execute("REPLACE INTO contacts VALUES (?, ?, ?)", (key, contact, time.time()))
 
-    def outcome(self, key: str) -> tuple[bool, float] | None:
-        """Whether the provider last took or rejected these credentials, and when."""
-        row = self._one("SELECT accepted, at FROM provider_outcomes WHERE key = ?", key)
-        return (bool(row[0]), row[1]) if row else None
+    def contact(self, key: str, since: float) -> tuple[Contact, float] | None:
+        row = self._one(
+            "SELECT contact, at FROM contacts WHERE key = ? AND at BETWEEN ? AND ?", key, since, time.time()
+        )
+        return (Contact(row[0]), row[1]) if row else None
 
     def _one(self, query: str, *arguments: object) -> Any:
         return self._database.execute(query, arguments).fetchone()

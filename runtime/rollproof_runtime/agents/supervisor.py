@@ -16,7 +16,7 @@ from dataclasses import replace
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents import attribution
-from rollproof_runtime.agents.records import Agent, Candidate, Order, Progress, Reason, Status
+from rollproof_runtime.agents.records import Agent, Candidate, Contact, Order, Progress, Reason, Status
 from rollproof_runtime.agents.sentry import Sentry
 from rollproof_runtime.agents.state import State
 from rollproof_runtime.process import keeper
@@ -73,7 +73,7 @@ class _Turn:
         began = time.monotonic()
         os.makedirs(self._scratch, exist_ok=True)
         if self._agent.turn == 1:
-            taken = baseline.take(self._order.root, self._order.protected, self._watch.add)
+            taken = baseline.take(self._order.root, self._order.protected, self._watch.add, self._state.folder)
             survey = Survey(taken, self._scratch, self._watch.add)
         else:
             taken = storage.load(attribution.baseline_path(self._state, self._agent))
@@ -89,9 +89,9 @@ class _Turn:
         environment = self._order.environment | invocation.variables
         if self._boundary.launch(invocation.argv, self._order.root, environment, limit and limit / 1000):
             self._agent = replace(self._agent, status=Status.RUNNING, started_at=time.time())
-            self._report()
-            _release_server()
         ended, ending = os.pipe()
+        reporter = threading.Thread(target=self._keep_reporting, args=(ended,), daemon=True)
+        reporter.start()
         threading.Thread(target=self._pump, args=(invocation.stdin, ending), daemon=True).start()
         if self._survey and self._agent.turn == 1:
             with suppress(OSError):  # Limits hold without it. Only a later turn, or drift, needs the file.
@@ -99,6 +99,9 @@ class _Turn:
         self._keep_watch(ended)
         if self._exit.ending is Ending.KEEPER_LOST:
             self._exit = replace(self._exit, all_gone=keeper.end_descendants())
+        elif self._exit.ending is Ending.LAUNCH_FAILED:
+            self._state.note_contact(self._order.readiness_key, Contact.NOT_LAUNCHED)
+        reporter.join()
 
     def _pump(self, stdin: bytes, ending: int) -> None:
         def heard(data: bytes, *, stderr: bool = False) -> None:
@@ -112,23 +115,20 @@ class _Turn:
             os.close(ending)
 
     def _keep_watch(self, ended: int) -> None:
-        next_report = time.monotonic() + _REPORT_SECONDS
-        while True:
-            sentry = None if self._violation else self._sentry
-            events = self._watch.descriptor if sentry else None
-            due = min(next_report, sentry.due()) if sentry else next_report
-            sources = [ended] if events is None else [ended, events]
-            poller = select.poll()
-            for source in sources:
-                poller.register(source, select.POLLIN)
-            ready = dict(poller.poll(max(0, due - time.monotonic()) * 1000))
-            if ended in ready:
+        while sentry := None if self._violation else self._sentry:
+            sources = [ended] if self._watch.descriptor is None else [ended, self._watch.descriptor]
+            if ended in _readable(sources, sentry.due() - time.monotonic()):
                 return
-            if sentry and (ready or time.monotonic() >= sentry.due()):
-                self._check(sentry)
-            if time.monotonic() >= next_report:
+            self._check(sentry)
+        _readable([ended], None)
+
+    def _keep_reporting(self, ended: int) -> None:
+        """In a thread of its own, so that a wait for the database holds up no limit."""
+        if self._agent.status is Status.RUNNING:
+            self._report(even_if_unchanged=True)
+            _release_server()
+            while not _readable([ended], _REPORT_SECONDS):
                 self._report()
-                next_report = time.monotonic() + _REPORT_SECONDS
 
     def _check(self, sentry: Sentry) -> None:
         began, mutations = time.monotonic(), self._survey and self._survey.mutations
@@ -156,9 +156,9 @@ class _Turn:
             watch=self._sentry.mechanism if self._sentry else None,
         )
 
-    def _report(self) -> None:
+    def _report(self, *, even_if_unchanged: bool = False) -> None:
         progress = self._progress()
-        if progress != self._agent.progress:
+        if even_if_unchanged or progress != self._agent.progress:
             agent = replace(self._agent, progress=progress)
             with suppress(sqlite3.Error):  # On a full disk the limits still hold.
                 self._state.update(agent)
@@ -172,9 +172,14 @@ class _Turn:
             reason = Reason.SCOPE_VIOLATION
         elif failure:
             reason = Reason.PROVIDER_ERROR
-        if self._exit.code == 0 or failure is Failure.AUTH:
-            self._state.note_outcome(self._order.readiness_key, accepted=not failure)
-        progress = attribution.with_candidate(self._progress(), candidate)
+        if failure is Failure.AUTH:
+            self._state.note_contact(self._order.readiness_key, Contact.REJECTED)
+        elif self._exit.code == 0 and not failure:
+            self._state.note_contact(self._order.readiness_key, Contact.SUCCEEDED)
+        progress = self._progress()
+        if reason is Reason.SUPERVISOR_LOST:
+            progress = replace(progress, detail="The worker's keeper process was signalled.")
+        progress = attribution.with_candidate(progress, candidate)
         ended = replace(self._agent, status=reason.status, reason=reason, ended_at=ended_at, progress=progress)
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._state.end_turn(ended, candidate)
@@ -195,6 +200,13 @@ class _Turn:
 
 def mark(agent: Agent) -> str:
     return f"{agent.id}.{agent.turn}"
+
+
+def _readable(sources: list[int], seconds: float | None) -> set[int]:
+    poller = select.poll()
+    for source in sources:
+        poller.register(source, select.POLLIN)
+    return {source for source, _ in poller.poll(None if seconds is None else max(0, seconds) * 1000)}
 
 
 def _release_server() -> None:

@@ -20,6 +20,7 @@ from rollproof_runtime.agents.records import Agent, Contract, Order, Status, Wor
 from rollproof_runtime.agents.state import State
 from rollproof_runtime.config import Config
 from rollproof_runtime.git import GitError
+from rollproof_runtime.process import environment
 from rollproof_runtime.providers.interface import Request
 from rollproof_runtime.workspace.repository import Repository
 from rollproof_runtime.workspace.scope import ScopeState
@@ -173,6 +174,7 @@ def _launch(
                 pass_fds=[held],
                 start_new_session=True,
                 cwd="/",
+                env=environment.for_our_own(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -15,6 +15,7 @@ from enum import StrEnum
 from typing import IO, Self, cast
 
 from rollproof_runtime.process import marks
+from rollproof_runtime.process.environment import for_our_own
 
 MECHANISM = "subreaper" if sys.platform == "linux" else "process group and mark"
 _KEEPER = os.path.join(os.path.dirname(__file__), "keeper.py")
@@ -85,6 +86,7 @@ class Boundary:
                 pass_fds=passed,
                 start_new_session=True,
                 cwd="/",
+                env=for_our_own(),
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

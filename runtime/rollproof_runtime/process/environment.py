@@ -11,6 +11,13 @@ def minimal(also: Iterable[str] = ()) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name in names or name.startswith("LC_")}
 
 
+def for_our_own() -> dict[str, str]:
+    """For a keeper or a supervisor, whose environment its worker could read."""
+    needed = ("PYTHON", "LD_", "DYLD_", "XDG_CONFIG_HOME", "GIT_EXEC_PATH", "ROLLPROOF_MARK")
+    settings = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+    return minimal(name for name in os.environ if name.startswith(needed) or name in settings)
+
+
 def find_program(name: str, folder: str, search_path: str | None) -> str | None:
     """Where a program is: on the search path if it is a bare name, else absolute or under `folder`."""
     places = [""] if os.sep in name else (search_path or os.defpath).split(os.pathsep)

@@ -100,10 +100,10 @@ def _await(pid: int, wakeup: int, lifeline: int, stops: list[int], seconds: floa
         if (left := deadline - time.monotonic()) <= 0:
             return "timeout", None
         for descriptor, _ in poller.poll(min(left, 3600) * 1000):
-            if descriptor == lifeline:
-                return "killed", None
-            if descriptor != wakeup or set(os.read(wakeup, 4096)) != {signal.SIGCHLD}:
+            if descriptor in stops:
                 return "stopped", None
+            if descriptor == lifeline or set(os.read(wakeup, 4096)) != {signal.SIGCHLD}:
+                return "killed", None
     return "exited", code
 
 

@@ -1,5 +1,8 @@
 """One method for each tool: it takes the request apart, calls the runtime, and builds the result."""
 
+from contextvars import ContextVar
+from typing import BinaryIO
+
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime import profiles, verifiers, workspaces
 from rollproof_runtime.agents import attribution, lifecycle, readiness, reconciliation, turns
@@ -11,6 +14,8 @@ from rollproof_runtime.process.boundary import Ending
 from rollproof_runtime.server import requests, results
 
 _PATCH_LIMIT = 60_000
+ABANDONED: ContextVar[BinaryIO] = ContextVar("abandoned")
+"""Becomes readable when the host no longer waits for this call."""
 
 
 class Handlers:
@@ -117,7 +122,9 @@ class Handlers:
         command = verifiers.commands(self._config, request.toolchain_id, workspace.root, request.verifier)
         lifecycle.end_lost_turns(self._state)
         argv = (*command[request.verifier], *request.args)
-        ran = verifiers.run(self._config, self._state, workspace, argv, request.timeout_ms / 1000)
+        ran = verifiers.run(
+            self._config, self._state, workspace, argv, request.timeout_ms / 1000, ABANDONED.get().fileno()
+        )
         return results.VerifierResult(
             ok=ran.exit.code == 0,
             exit_code=ran.exit.code,

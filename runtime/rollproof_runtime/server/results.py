@@ -91,6 +91,12 @@ class Preflighted(Model):
     toolchain: ToolchainState | None
 
 
+def _enforcement(agent: Agent) -> str:
+    if agent.progress.watch is None and agent.status is not Status.STARTING:
+        return "UNOBSERVED"
+    return "OBSERVE_AND_ABORT" if agent.contract.bounds.bind else "OBSERVE_ONLY"
+
+
 class AgentSummary(Model):
     agent_id: str
     workspace_id: str
@@ -100,7 +106,7 @@ class AgentSummary(Model):
     terminal: bool
     terminal_reason: Reason | None
     scope_state: ScopeState
-    enforcement: Literal["OBSERVE_AND_ABORT", "OBSERVE_ONLY"]
+    enforcement: Literal["OBSERVE_AND_ABORT", "OBSERVE_ONLY", "UNOBSERVED"]
 
     @classmethod
     def of(cls, agent: Agent, **more: object) -> Self:
@@ -113,7 +119,7 @@ class AgentSummary(Model):
             terminal=not agent.active,
             terminal_reason=agent.reason,
             scope_state=agent.progress.scope,
-            enforcement="OBSERVE_AND_ABORT" if agent.contract.bounds.bind else "OBSERVE_ONLY",
+            enforcement=_enforcement(agent),
             **more,
         )
 
@@ -182,13 +188,13 @@ class CandidateView(Model):
     truncated: bool
     diff_hash: str | None
     detail: str | None
-    patch: str | None
+    patch: str | None = Field(description="Null if it is not UTF-8: read patchFile.")
     patch_bytes: int | None
     patch_file: str | None
     patch_omits: tuple[str, ...]
 
     @classmethod
-    def of(cls, found: Reconciled, patch: tuple[str, int] | None, patch_file: str, patch_limit: int) -> Self:
+    def of(cls, found: Reconciled, patch: tuple[str | None, int] | None, patch_file: str, patch_limit: int) -> Self:
         candidate = found.candidate
         lists = {
             "changedPaths": list(candidate.changed),

@@ -21,7 +21,7 @@ from rollproof_runtime import config as configuration
 from rollproof_runtime.agents.state import State
 from rollproof_runtime.config import Config
 from rollproof_runtime.server import version
-from rollproof_runtime.server.handlers import Handlers
+from rollproof_runtime.server.handlers import ABANDONED, Handlers
 from rollproof_runtime.server.tools import INSTRUCTIONS, Tools
 
 TOKEN_VARIABLE = "ROLLPROOF_TOKEN"
@@ -92,9 +92,14 @@ def _server(config: Config) -> Server[Any]:
     async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         if not tools.has(call.name):
             raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {call.name}")
-        return await anyio.to_thread.run_sync(
-            tools.call, call.name, call.arguments or {}, limiter=threads, abandon_on_cancel=True
-        )
+        abandoned, waiting = os.pipe()
+        ABANDONED.set(os.fdopen(abandoned, "rb", buffering=0))  # It closes with the thread's context.
+        try:
+            return await anyio.to_thread.run_sync(
+                tools.call, call.name, call.arguments or {}, limiter=threads, abandon_on_cancel=True
+            )
+        finally:
+            os.close(waiting)
 
     return Server(
         "rollproof",

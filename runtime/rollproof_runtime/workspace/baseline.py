@@ -45,6 +45,7 @@ class Origin:
     settings: tuple[Setting, ...]
     hooks: dict[str, dict[str, str]]
     shared: bool
+    stash_stamp: Stamp | None
     excludes: bytes
 
 
@@ -81,14 +82,16 @@ class Baseline:
         return blob and blob[1]
 
 
-def take(root: str, protected: tuple[str, ...] = (), on_folder: Callable[[str], None] | None = None) -> Baseline:
-    """Raises GitError where there is no repository, or git cannot read it."""
+def take(
+    root: str, protected: tuple[str, ...] = (), on_folder: Callable[[str], None] | None = None, own_folder: str = "/"
+) -> Baseline:
+    """Raises GitError where there is no repository, or git cannot read it. `own_folder` is passed over."""
     repository = Repository.around(root)
     inside = os.path.relpath(os.path.realpath(root), repository.top)
     workspace = "" if inside == "." else f"{inside}/"
     protection = Protection(protected, workspace)
     baseline = Baseline(repository.top, os.stat(repository.top).st_ino, workspace, protection)
-    walked_at = _Census(baseline, on_folder).take(repository)
+    walked_at = _Census(baseline, on_folder, f"{os.path.relpath(own_folder, repository.top)}/").take(repository)
     if workspace not in baseline.listings or workspace in baseline.ignored_folders:
         raise GitError(f"{root} is ignored by the repository in {repository.top}.")
     _let_the_clock_tick(repository.top, walked_at)
@@ -115,6 +118,7 @@ class _Reading:
             settings=settings,
             hooks={folder: repository.hooks(folder) for folder in _hook_folders(repository, settings, tracked)},
             shared=repository.is_shared(),
+            stash_stamp=stamp_of(repository.stash_log),
             excludes=_excludes(repository, settings),
         )
         if listing.process.returncode:
@@ -143,8 +147,9 @@ class _Reading:
 
 
 class _Census:
-    def __init__(self, baseline: Baseline, on_folder: Callable[[str], None] | None) -> None:
+    def __init__(self, baseline: Baseline, on_folder: Callable[[str], None] | None, own_folder: str) -> None:
         self._baseline = baseline
+        self._own_folder = own_folder
         self._tree = Tree(baseline.top)
         self._on_folder = on_folder
         self._readings: list[_Reading] = []
@@ -164,7 +169,9 @@ class _Census:
         queue = deque([("", True, self._begin("", repository))])
         while queue:
             folder, tracked, reading = queue.popleft()
-            if not tracked and folder in reading.ignored:
+            if folder == self._own_folder:
+                self._baseline.ignored_folders.add(folder)
+            elif not tracked and folder in reading.ignored:
                 self._list_ignored(folder)
             elif listing := self._list(folder):
                 if folder and listing.has(".git"):
@@ -181,8 +188,9 @@ class _Census:
     def _hash_what_git_lacks(self, reading: _Reading) -> None:
         protection = self._baseline.protection
         for path in reading.unvouched():
-            self._baseline.dirty.add(path)
-            self._hash(path, copy=not protection.covers(path))
+            if not path.startswith(self._own_folder):
+                self._baseline.dirty.add(path)
+                self._hash(path, copy=not protection.covers(path))
         self._hash(f"{reading.origin.prefix}.git", copy=False)
         for path in reading.ignored:
             if not path.endswith("/") and protection.covers(path):

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Iterator
 
 from rollproof_runtime.git import GitError
 from rollproof_runtime.workspace import index
@@ -28,6 +29,8 @@ class GitSide:
 
     def read(self) -> None:
         self.unknown = {}
+        if self.origin.prefix and not os.path.lexists(os.path.join(self.origin.repository.top, ".git")):
+            return  # The walk finds it gone, with all its files.
         for part, read in (
             ("index", self._read_index),
             ("HEAD", self._read_head),
@@ -37,6 +40,14 @@ class GitSide:
                 read()
             except (GitError, OSError) as error:
                 self.unknown[f"{self._name}/{part}"] = str(error)
+
+    def remarks(self) -> Iterator[str]:
+        """What a worker that was ended in the middle of git's work may have left for a person."""
+        repository = self.origin.repository
+        if (stash := stamp_of(repository.stash_log)) and stash != self.origin.stash_stamp:
+            yield "The stash has changed, and may hold uncommitted work from before: see `git stash list`."
+        if os.path.exists(lock := os.path.join(repository.git_dir, "index.lock")):
+            yield f"{lock} was left behind."
 
     def _read_index(self) -> None:
         origin = self.origin
@@ -55,13 +66,12 @@ class GitSide:
         if head == self.head:
             return
         committed = {}
-        if head:
-            before = origin.head or git.line("hash-object", "-t", "tree", os.devnull)
-            fields = git.fields("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", before, head)
-            for change, path in zip(fields[::2], fields[1::2], strict=True):
-                _, mode, _, blob, kind = change.split()
-                if (None if kind == "D" else (mode, blob)) != origin.index.blob(path):
-                    committed[origin.prefix + path] = f"{mode} {blob}"
+        trees = [commit or git.line("hash-object", "-t", "tree", os.devnull) for commit in (origin.head, head)]
+        fields = git.fields("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", *trees)
+        for change, path in zip(fields[::2], fields[1::2], strict=True):
+            _, mode, _, blob, kind = change.split()
+            if (None if kind == "D" else (mode, blob)) != origin.index.blob(path):
+                committed[origin.prefix + path] = f"{mode} {blob}"
         self.head, self.committed = head, committed
 
     def _read_control(self) -> None:

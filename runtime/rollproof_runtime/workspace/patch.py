@@ -13,10 +13,10 @@ _TOTAL_LIMIT = 128 << 20
 
 
 def write(survey: Survey, paths: Iterable[str], scratch: str, target: str) -> list[str]:
-    """Paths in the patch start at the workspace. Returns those that had to be left out."""
+    """Its paths start at the top of the repository, as git's own do. Returns those that had to be left out."""
     baseline = survey.baseline
     before, after, left_out, size = [], [], [], 0
-    for path in filter(survey.has_other_content, paths):
+    for path in paths:
         try:
             old, new = _sides(survey, path)
         except (OSError, LookupError):
@@ -52,11 +52,11 @@ def write(survey: Survey, paths: Iterable[str], scratch: str, target: str) -> li
 def _sides(survey: Survey, path: str) -> tuple[bytes, bytes]:
     """A file before and after, as fast-import commands. LookupError if it cannot be in a patch."""
     baseline = survey.baseline
-    if not path.startswith(baseline.workspace) or "/.git/" in f"/{path}/":
+    if not (survey.has_other_content(path) and path.startswith(baseline.workspace)) or "/.git/" in f"/{path}/":
         raise LookupError(path)
     if baseline.protection.covers(path) and not baseline.index_entries(path):
         raise LookupError(path)
-    name = _quoted(path[len(baseline.workspace) :])
+    name = _quoted(path)
     old = new = b""
     if stamp := survey.stamp_before(path):
         blob = baseline.indexed_blob(path)

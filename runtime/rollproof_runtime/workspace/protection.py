@@ -21,9 +21,9 @@ class Protection:
 
     def _match(self, pattern: str, path: str, *, on_the_way: bool) -> bool:
         names = path.rstrip("/").split("/")
-        pattern = pattern.rstrip("/").removeprefix("**/")
-        if "/" not in pattern:
-            return any(fnmatchcase(name, pattern) for name in names)
+        pattern = pattern.rstrip("/")
+        if "/" not in (bare := pattern.removeprefix("**/")):
+            return any(fnmatchcase(name, bare) for name in names)
         if not path.startswith(self.workspace):
             return False
         parts = [part for part in pattern.split("/") if part not in ("", ".")]

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from rollproof_runtime.git import Git, GitError, Running, split
-from rollproof_runtime.workspace.files import Tree
+from rollproof_runtime.workspace.files import Listing, Tree, is_folder
 
 _TIMEOUT = 120
 _NOTHING_HIDDEN = (
@@ -80,6 +80,10 @@ class Repository:
         variables = {"GIT_DIR": self.git_dir, "GIT_WORK_TREE": self.top, "GIT_ALLOW_PROTOCOL": "none"}
         return Git(self.top, _NOTHING_HIDDEN, variables, _TIMEOUT)
 
+    @property
+    def stash_log(self) -> str:
+        return os.path.join(self.common_dir, "logs", "refs", "stash")
+
     def head(self) -> str | None:
         """None while HEAD is unborn."""
         reply = self.git.attempt("rev-parse", "--quiet", "--verify", "HEAD^{commit}")
@@ -121,13 +125,15 @@ class Repository:
 
     def hooks(self, folder: str) -> dict[str, str]:
         """A fingerprint of each hook in a folder."""
-        tree = Tree(os.path.realpath(folder))
-        listing = tree.listing("")
-        return {
-            name: f"{stamp[0]:o}:{tree.blob_id(name, 'sha256')}"
-            for name, stamp in (listing.entries() if listing else {}).items()
-            if not name.endswith(".sample")
-        }
+        tree, found, folders = Tree(os.path.realpath(folder)), {}, [""]
+        while folders:
+            below = folders.pop()
+            for name, stamp in (tree.listing(below) or Listing()).entries().items():
+                if is_folder(stamp):
+                    folders.append(f"{below}{name}/")
+                elif not name.endswith(".sample"):
+                    found[below + name] = f"{stamp[0]:o}:{tree.blob_id(below + name, 'sha256')}"
+        return found
 
 
 def filter_names(settings: tuple[Setting, ...]) -> set[str]:

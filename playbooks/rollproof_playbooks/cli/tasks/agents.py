@@ -1,6 +1,5 @@
 """Tasks for the operator of a runtime. They use its state folder, and need no running server."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rollproof_evidence.verdict import Verdict
@@ -69,17 +68,13 @@ def cancel(screen: Screen, id: str | None = None) -> Answer:
     return {"verdict": verdict, **results.status_of(agent).model_dump(mode="json")}
 
 
-@command(
-    older_than="Only what ended longer ago than this.", config="The runtime's configuration, for its protectedPaths."
-)
-def clean(screen: Screen, older_than: str = "168h", config: str | None = None) -> Answer:
+@command(older_than="Only what ended longer ago than this.")
+def clean(screen: Screen, older_than: str = "168h") -> Answer:
     """Remove old agents, and worktrees that hold no unsaved work."""
-    from rollproof_runtime import config as configuration
     from rollproof_runtime.agents import cleaning
 
-    protected = configuration.load(Path(config) if config else None).file.protected_paths
     age = 0 if older_than.strip() in ("0", "0s") else seconds("older-than", older_than)
-    cleaned = cleaning.clean(_state(), age, protected)
+    cleaned = cleaning.clean(_state(), age)
     for path, reason in cleaned.kept.items():
         screen.say(f"Kept {path}: {reason}.")
     screen.row(Verdict.PASS, "clean", f"Removed {cleaned.agents} agents and {len(cleaned.worktrees)} worktrees.")
