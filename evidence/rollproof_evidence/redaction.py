@@ -17,12 +17,13 @@ _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR|URL)$", re.IGNORECASE)
 _TOKEN_SHAPES = (
     (re.compile(rb"gh[pousr]_[A-Za-z0-9]{30,}"), _MASK),
     (re.compile(rb"github_pat_[A-Za-z0-9_]{30,}"), _MASK),
+    (re.compile(rb"(https?://)[^/\s@\"']{1,1024}@"), rb"\1" + _MASK + b"@"),
     (re.compile(rb"://[^/\s:@\"']{0,256}:[^/\s@\"']{1,1024}@"), b"://" + _MASK + b"@"),
 )
 
 
 class Redactor:
-    """Knows the values of secret variables, and the shapes of forge tokens and passwords in URLs."""
+    """Knows the values of secret variables, and the shapes of forge tokens and credentials in URLs."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._secrets: list[bytes] = []

@@ -109,6 +109,8 @@ def judge(
 ) -> Review:
     """May this head be merged?"""
     steps = tuple(_finding(step, [Proof(step)], standings, ()) for step in required)
+    if rehearsal:  # What a rehearsal cannot reach is for the real rollout to prove.
+        standings = {step: Standing(step, State.NOT_RUN, "") for step in to_come} | dict(standings)
     sentences = tuple(_finding(text, proofs, standings, to_come) for text, proofs in criteria)
     due = [finding.verdict for finding in (*steps, *sentences) if finding.verdict is not State.TO_COME]
     return Review(

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,8 @@ from rollproof_evidence import durable, envelope, keys, layout
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import FORMAT_VERSION, Blob, Claim, Entry, Head, Record
 from rollproof_evidence.redaction import Redactor
+
+_COMMITS = re.compile(r"[0-9a-f]{40,64}(\.\.[0-9a-f]{40,64})?")
 
 
 class BlobWriter:
@@ -83,6 +86,8 @@ class Store:
     def append(self, claim: Claim) -> Entry:
         fields = claim.model_dump(mode="json")
         fields |= {name: self.redactor.clean_json(fields[name]) for name in ("summary", "commands", "details")}
+        # A variable such as CACHE_KEY may hold a commit's id. Where a step names that commit, it is no secret.
+        fields["details"] |= {name: value for name, value in claim.details.items() if _COMMITS.fullmatch(str(value))}
         record = Record.model_validate(
             fields
             | {

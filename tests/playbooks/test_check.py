@@ -73,7 +73,11 @@ def test_a_run_that_is_killed_leaves_no_process_and_resumes(project, tmp_path, n
         run.send_signal(number)
     eventually(lambda: not sleeper.alive())
     (tmp_path / "fast").touch()
+    worktree = Path(project("status").step("port")["worktree"])
+    if number == signal.SIGKILL:
+        (worktree / "typed since").touch()
     assert [record.step for record in project("run").records()] == ["port", "check", "review"]
+    assert len(list(worktree.parent.glob("port.set-aside/*/typed since"))) == (number == signal.SIGKILL)
 
 
 @pytest.mark.parametrize(
@@ -185,8 +189,23 @@ def test_vitest_reports(status, tests, counts):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"{}", b"<html/>", b"<testsuite><testcase name='a'/>", b"<testsuite tests='2'/>"]
+    "content",
+    [
+        b"",
+        b"{}",
+        b"<html/>",
+        b"<testsuite failures='3'><testcase name='a'/></testsuite>",
+        b"<testsuite><testcase name='a'/>",
+        b"<testsuite tests='2'/>",
+    ],
 )
 def test_what_is_not_a_whole_report_is_refused(content):
     with pytest.raises(ValueError, match=r"report|counts"):
         reports.parse(content)
+
+
+def test_cases_outside_any_suite_count():
+    nodes = (
+        b"<testsuites><testcase name='a'><failure/></testcase><testsuite><testcase name='b'/></testsuite></testsuites>"
+    )
+    assert reports.parse(nodes).counts() == {"failed": 1, "passed": 1}

@@ -28,6 +28,7 @@ def parse(content):
         (MINIMAL + "checks:\n  a: {run: x, timeout: soon}\n", ":6: checks.a.timeout: expected a duration"),
         (MINIMAL + "checks:\n  a: {run: x, needs: [b]}\n", ":6: checks.a.needs: no check is named b"),
         (MINIMAL + "checks:\n  a: {run: x, needs: [a]}\n", "these need each other: a, a"),
+        (MINIMAL + "checks: {a: {run: x, report: r}, b: {run: x, report: ./r}}", "a writes this report too"),
         (MINIMAL + "checks:\n  a: ''\n", ":6: checks.a.run: expected a command"),
         (MINIMAL + "checks:\n  a:\n", ":6: checks.a: expected"),
         (MINIMAL + "checks:\n  a: {run: x, report: ../r.xml}\n", "expected a path inside the repository"),

@@ -108,6 +108,9 @@ def test_a_conflict_is_resolved_by_hand_and_the_resolution_reused(project):
     project.move_upstream({"other": "x\n"})
     again = project("port")
     assert (again.exit_code, again["reusedResolutions"], port.read("README.md")) == (0, ["README.md"], "both\n")
+    assert project("port", "--discard").outcome == (1, "PORT_CONFLICT")
+    port.git("rebase", "--skip")
+    assert "skipped" in project("port", "--continue")["dropped"][0]["reason"]
 
 
 @pytest.mark.parametrize("resolve", ["git add README.md", "git rm -q README.md"])

@@ -89,6 +89,20 @@ def test_a_runtime_that_does_not_come_up_is_put_back(served, project):
     answer = project.roll_out()
     assert (answer.outcome, "it crashed" in answer.step("reload")["summary"]) == ((1, "START_FAILED"), True)
     assert served.now()[0] == head
+    served.change(
+        "third", {"crash": None}, {"env": {"CRASH": "1", "API_TOKEN": "declared-secret"}, "token": {"env": "AUTH"}}
+    )
+    assert project.roll_out().outcome == (3, "NO_TOKEN")
+    answer = project("run", AUTH="runtime-secret")
+    assert (answer.outcome, served.now()[0]) == ((1, "START_FAILED"), head)
+    assert "[redacted] [redacted]" in answer.step("reload")["summary"]
+
+
+def test_a_runtime_that_would_run_from_the_users_checkout_is_refused(served, project):
+    served.change(
+        "first", {"note": "x"}, {"start": [sys.executable, str(project.checkout.path / "server.py"), "{port}"]}
+    )
+    assert project("rehearse").outcome == (2, "BAD_PLAYBOOK")
 
 
 def test_an_old_process_on_the_port_fails_and_is_left_alone(served, project):

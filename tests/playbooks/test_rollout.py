@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import ROLLPROOF, eventually
+from tests.support.processes import ROLLPROOF, eventually, free_port
 from tests.support.projects import rollproof
 from tests.support.servers import Workspace
 
@@ -100,6 +100,40 @@ def test_a_maintainers_merge_is_noticed(project):
     assert (merge["code"], merge["mergedCommit"], merge["approved"]) == ("FOUND_MERGED", merged, False)
 
 
+def test_a_maintainers_merge_is_no_stand_in_for_ci(project, tmp_path):
+    project.playbook(forge={"kind": "local"}, checks={"flaky in CI": f"test -f .git -o -e {tmp_path}/lucky"})
+    project("run")
+    project.upstream.git("update-ref", "refs/heads/main", "rollproof/feature")
+    answer = project("run")
+    assert (answer.outcome, answer.states["merge"]) == ((1, "CI_FAILED"), "PASS")
+    (tmp_path / "lucky").touch()
+    assert project("run").exit_code == 0
+
+
+def test_a_merge_of_an_older_head_is_noticed_by_any_step_and_says_what_it_lacks(project):
+    merged = project("run")["head"]
+    project.checkout.commit("A late fix", {"fix": "x"})
+    project("port")
+    project.upstream.git("update-ref", "refs/heads/main", merged)
+    assert project("port").outcome == (2, "ROLLOUT_CLOSED")
+    answer = project("run")
+    assert (answer["head"], answer.step("merge")["sourceMoved"]) == (merged, True)
+    assert "is not merged" in answer.step("merge")["summary"]
+
+
+def test_a_criterion_still_counts_after_the_merge(project):
+    project.roll_out()
+    project.playbook(**LOCAL, criteria=[{"text": "A host used it.", "steps": ["e2e"]}])
+    assert project("run").outcome == project("review").outcome == (3, "REVIEW_NOT_PASSED")
+
+
+def test_credentials_in_a_url_are_shown_nowhere_and_a_commit_is_no_secret(project):
+    assert project("run", CACHE_KEY=project.checkout.head).exit_code == 4
+    project.playbook(name="other", upstream={"remote": f"http://a-private-token@127.0.0.1:{free_port()}/x.git"})
+    answer = project("port")
+    assert "private" not in answer.text + answer.records()[-1].model_dump_json()
+
+
 def test_someone_elses_push_is_neither_merged_nor_overwritten(project):
     project("run")
     project.approve()
@@ -175,6 +209,8 @@ def test_the_local_forge_must_be_the_upstream(project, tmp_path):
     assert project("run").outcome == (2, "BAD_FORGE")
     project.playbook()
     assert (project("run").exit_code, project("pr").outcome) == (0, (2, "STEP_LEFT_OUT"))
+    project.playbook(schema={"require": "search"})
+    assert project("run").outcome == (2, "NO_FORGE")
 
 
 @pytest.mark.parametrize("task", ["approve", "ready", "merge"])

@@ -1,8 +1,10 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from rollproof_evidence import layout
@@ -93,8 +95,11 @@ class Project:
         return rollproof(*arguments, "--playbook", self.playbook_path, cwd=self.checkout.path, **options)
 
     def spawn(self, task):
+        interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
         argv = [ROLLPROOF, task, "--playbook", self.playbook_path]
-        return subprocess.Popen(argv, cwd=self.checkout.path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        return subprocess.Popen(
+            argv, cwd=self.checkout.path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, preexec_fn=interruptible
+        )
 
     def checked(self, **keys):
         self.playbook(**keys)

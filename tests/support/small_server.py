@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mcp.server import MCPServer
 
-if Path("crash").exists():
-    sys.exit("it crashed")
+if Path("crash").exists() or "CRASH" in os.environ:
+    sys.exit(f"it crashed with {os.environ.get('API_TOKEN')} {os.environ.get('AUTH')}")
 server = MCPServer("small", version="1.0.0" if Path("constant").exists() else os.environ["ROLLPROOF_REVISION"])
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json as json_format
+import os
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -54,9 +55,12 @@ def command(name: str | None = None, **flags: str) -> Callable[[Callable[..., An
 
 
 def fail(error: RollproofError, *, json: bool) -> Exit:
-    print(f"rollproof: {plain(error.message)} [{error.code}]", file=sys.stderr)
+    from rollproof_evidence.redaction import Redactor
+
+    message = Redactor(os.environ).clean(plain(error.message).encode()).decode()
+    print(f"rollproof: {message} [{error.code}]", file=sys.stderr)
     if json:
-        problem = {"code": error.code, "message": plain(error.message)}
+        problem = {"code": error.code, "message": message}
         print(json_format.dumps({"verdict": error.verdict or Verdict.FAIL, "code": error.code, "error": problem}))
     return Exit(code=_EXIT_CODES[error.verdict])
 

@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 from rollproof_evidence.review import Finding, Review, State
+from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.command import Answer
 from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.playbook.file import PlaybookFile
@@ -14,10 +15,10 @@ from rollproof_playbooks.rollout.plan import Plan
 
 def of_plan(plan: Plan, file: PlaybookFile, folders: Folders) -> Answer:
     steps = [_of_step(plan, step) for step in Step if step in plan.standings or step in plan.left_out]
-    due = plan.next_step()
+    due, ending = plan.next_step(), "DONE" if plan.verdict is Verdict.PASS else "REVIEW_NOT_PASSED"
     return {
         "verdict": plan.verdict,
-        "code": next((each["code"] for each in steps if each["step"] == due), "DONE"),
+        "code": next((each["code"] for each in steps if each["step"] == due), ending),
         "name": plan.playbook.name,
         "head": plan.head and plan.head.commit,
         "rehearsal": plan.rehearsal,
@@ -93,10 +94,12 @@ def _of_step(plan: Plan, step: Step) -> dict[str, Any]:
 
 def _next_command(plan: Plan, file: PlaybookFile) -> str | None:
     step = plan.next_step()
-    if step is None:
+    if step is None and plan.verdict is Verdict.PASS:
         return None
-    standing, task = plan.standings[step], "rehearse" if plan.rehearsal else "run"
-    if standing.state is State.FAIL and standing.record and standing.record.code == "PORT_CONFLICT":
+    standing, task = plan.standings[step or Step.REVIEW], "rehearse" if plan.rehearsal else "run"
+    if step is None:
+        task = "review"
+    elif standing.state is State.FAIL and standing.record and standing.record.code == "PORT_CONFLICT":
         task = "port --continue"
     elif standing.state is State.WAITING and plan.playbook.approval.allow_self and not plan.rehearsal:
         task = "approve"

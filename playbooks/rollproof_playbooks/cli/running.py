@@ -30,7 +30,8 @@ def all_steps(screen: Screen, file: PlaybookFile, *, rehearsal: bool) -> Answer:
         # A merge that is refused makes the port STALE, but the refusal is what stopped this run.
         answer |= {"verdict": last.verdict, "code": last.code}
     unseen = [step for step in answer["steps"] if step["step"] not in progress.steps]
-    reporting.show_steps(screen, [s for s in unseen if s["verdict"] is State.WAITING or s["code"] == "LEFT_OUT"])
+    if answer["verdict"] in (Verdict.PASS, Verdict.WAITING):
+        reporting.show_steps(screen, [s for s in unseen if s["verdict"] is State.WAITING or s["code"] == "LEFT_OUT"])
     reporting.show_ending(screen, answer)
     return answer
 
@@ -41,6 +42,7 @@ def one_step(screen: Screen, file: PlaybookFile, name: str, observer: runner.Obs
     if step is Step.APPROVE:
         observer = partial(approve.by_person, partial(_confirm, screen))
     with _opened(screen, file, rehearsal=False) as (opened, progress):
+        runner.notice_merge(opened)
         record = runner.perform(opened, step, observer)
         plan = opened.plan()
     if step not in progress.steps:

@@ -35,6 +35,10 @@ class Lines(Progress):
                 self._screen.quote("\n".join((item.excerpt or "").splitlines()[-_EXCERPT_LINES:]))
                 self._screen.say(f"           Log: {self.evidence_dir}/{layout.BLOBS}/{item.log}")
 
+    def note(self, text: str) -> None:
+        with self._lock:
+            self._screen.say(text)
+
     def recorded(self, record: Record) -> None:
         if BEFORE_RELOAD not in record.details:
             self.steps.add(record.step)

@@ -62,7 +62,9 @@ class LocalForge:
     @classmethod
     def as_upstream(cls, file: PlaybookFile, clone: Clone) -> Self:
         forge = file.playbook.forge
-        if forge is None or forge.kind != "local":
+        if forge is None:
+            raise RollproofError("NO_FORGE", "The runtime is reloaded after a merge, which needs a forge. Add one.")
+        if forge.kind != "local":
             raise RollproofError(
                 "FORGE_UNAVAILABLE",
                 "forge.kind: this release has the local forge only. `port`, `check`, `witness`, `review` and "

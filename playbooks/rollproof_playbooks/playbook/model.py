@@ -1,6 +1,7 @@
 """The keys of a playbook. docs/playbook.md is their reference."""
 
 import graphlib
+import posixpath
 import re
 import shlex
 from typing import Annotated, Literal, Self
@@ -240,7 +241,10 @@ class Playbook(Document):
             raise invalid_at(("checks", DIFF_CHECK), "this name belongs to the built-in check")
         if self.branch == self.upstream.branch:
             raise invalid_at(("forge", "branch"), "the pull request's branch cannot be upstream's own")
+        writers: dict[str, str] = {}
         for name, check in self.checks.items():
+            if check.report and (other := writers.setdefault(posixpath.normpath(check.report), name)) != name:
+                raise invalid_at(("checks", name, "report"), f"{other} writes this report too; each needs its own")
             _refuse_unknown(("checks", name, "needs"), check.needs, list(self.checks), "check")
         for index, criterion in enumerate(self.criteria):
             _refuse_unknown(("criteria", index, "checks"), criterion.checks, [*self.checks, DIFF_CHECK], "check")

@@ -6,13 +6,14 @@ import re
 import shlex
 from pathlib import Path
 
-from rollproof_playbooks.proving.checkout import Checkout
+from rollproof_playbooks.proving.checkout import Checkout, remove
 from rollproof_playbooks.rollout.stored import Stored
 from rollproof_runtime.git import GitError, Reply, terminated
 from rollproof_runtime.workspace.files import Tree
 
 _MARKER = re.compile(rb"^(?:<{7}|>{7}|\|{7})(?: .*)?\r?$", re.MULTILINE)
 _TEXT_LIMIT = 256 << 20
+_MEMORY = "resolutions.json"
 
 
 class _Resolutions(Stored):
@@ -21,10 +22,15 @@ class _Resolutions(Stored):
     known: dict[str, str] = {}
 
 
+def forget_resolutions(clone: Path) -> None:
+    for path in (clone / "rr-cache", clone.with_name(_MEMORY)):
+        remove(path)
+
+
 class Replay:
     def __init__(self, worktree: Checkout, tip: str) -> None:
         self._worktree = worktree
-        self._memory = worktree.path.with_name("resolutions.json")
+        self._memory = worktree.path.with_name(_MEMORY)
         # The committer is that of the source's tip, and each date the author's, so that a head can be made again.
         name, email = worktree.git.line("log", "-1", "--format=%cn%x00%ce", tip).split("\0")
         self._git = worktree.git.configured(("rerere.autoUpdate", "true")).using(

@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -33,12 +34,15 @@ class _Ledger(Stored):
 class Checkout:
     """A worktree of `repository` if `linked`, else a clone of it."""
 
-    def __init__(self, path: Path, repository: Path, *, linked: bool = True) -> None:
+    def __init__(
+        self, path: Path, repository: Path, *, linked: bool = True, tell: Callable[[str], object] = str
+    ) -> None:
         self.path = path
         self.git = isolated(path)
         self.set_aside = path.with_name(f"{path.name}.set-aside")
         self._repository = repository
         self._linked = linked
+        self._tell = tell
         self._ledger_path = path.with_name(f"{path.name}.json")
 
     @property
@@ -95,7 +99,7 @@ class Checkout:
         try:
             yield
         finally:
-            self._restore()
+            self._restore(routine=True)
 
     def remove(self) -> None:
         for path in (self.path, self._ledger_path):
@@ -133,18 +137,27 @@ class Checkout:
         holders = {folder for path in made for folder in folders_above(path)}
         return {p for p in paths if p not in made and p not in holders and made.isdisjoint(folders_above(p))}
 
-    def _restore(self) -> None:
+    def _restore(self, *, routine: bool = False) -> None:
         """A person may have been typing here too, so what differs is moved away and not deleted."""
         git_dir = Path(self.git.line("rev-parse", "--absolute-git-dir"))
         (git_dir / "index.lock").unlink(missing_ok=True)
         placed = self._ledger.placed or "HEAD"
         paths = self._differing()
-        if paths or self.git.commit("HEAD") != placed:
-            remove(self.set_aside)
+        if (head := self.git.commit("HEAD")) != placed and head:
+            self.git.run("update-ref", f"refs/rollproof/set-aside/{head}", head)
+        if paths or head != placed:
+            # Only what commands leave in the usual way is replaced, the next time that they do.
+            routine = routine and head == placed and paths.isdisjoint(self.git.fields("ls-files", "-z"))
+            target = self.set_aside / (
+                "leftovers" if routine else f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+            )
+            remove(target)
             for path in paths:
                 if os.path.lexists(self.path / path):
-                    (self.set_aside / path).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.move(self.path / path, self.set_aside / path)
+                    (target / path).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.move(self.path / path, target / path)
+            if not routine and target.exists():
+                self._tell(f"What differed in the worktree was moved to {target}.")
             for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
                 self.git.run("update-index", flag, "-z", "--stdin", stdin=terminated(self._hidden()))
             self.git.run("checkout", "--quiet", "--force", "--detach", placed)

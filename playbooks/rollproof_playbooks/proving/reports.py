@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from xml.etree.ElementTree import ParseError
-
-from junitparser import JUnitXml, JUnitXmlError
+from xml.etree.ElementTree import ParseError, fromstring
 
 SIZE_LIMIT = 256 << 20
+_FAULTS = ["failure", "error"]
 
 
 class Result(StrEnum):
@@ -50,22 +49,26 @@ def parse(content: bytes) -> Report:
     """Raises ValueError for what is not a whole report."""
     try:
         return Report(tuple(_vitest(content) if content.lstrip()[:1] == b"{" else _junit(content)))
-    except (ParseError, JUnitXmlError, SyntaxError, KeyError, TypeError, RecursionError) as error:
+    except (ParseError, KeyError, TypeError, RecursionError) as error:
         raise ValueError(f"not a JUnit or Vitest report ({error})") from error
 
 
 def _junit(content: bytes) -> Iterator[Case]:
-    for suite in JUnitXml.fromstring(content):
-        declared, cases = suite._elem.get("tests"), list(suite)
-        for case in cases:
-            kinds = {type(result).__name__ for result in case.result}
-            if "Error" in kinds or not case.name:  # pytest.exit() leaves a nameless case.
-                result = Result.ERROR
-            else:
-                result = Result.FAILED if "Failure" in kinds else Result.SKIPPED if kinds else Result.PASSED
-            yield Case(case.classname or "", case.name or "", result)
-        if not cases and declared and int(declared):
-            raise ValueError(f"suite {suite.name} counts {declared} tests and lists none")
+    """By the elements, at any depth: Node's runner puts cases outside any suite."""
+    root = fromstring(content)
+    if root.tag not in ("testsuite", "testsuites"):
+        raise ValueError("not a JUnit report")
+    for element in root.iter("testcase"):
+        name, kinds = element.get("name", ""), {child.tag for child in element}
+        if "error" in kinds or not name:  # pytest.exit() leaves a nameless case.
+            result = Result.ERROR
+        else:
+            result = Result.FAILED if "failure" in kinds else Result.SKIPPED if "skipped" in kinds else Result.PASSED
+        yield Case(element.get("classname", ""), name, result)
+    for suite in root.iter("testsuite"):
+        for count, tags in (("tests", ["testcase"]), ("failures", _FAULTS), ("errors", _FAULTS)):
+            if int(suite.get(count) or 0) and all(suite.find(f".//{tag}") is None for tag in tags):
+                raise ValueError(f"suite {suite.get('name')} counts {suite.get(count)} {count} and lists none")
 
 
 def _vitest(content: bytes) -> Iterator[Case]:

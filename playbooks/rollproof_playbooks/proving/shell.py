@@ -53,7 +53,6 @@ class Shell:
     def run(self, name: str, command: Command, folder: Path) -> tuple[Item, Blob]:
         """PASS for exit 0, FAIL for another or a timeout, UNKNOWN if it could not run."""
         self.commands.append(shown(command.run))
-        self.store.redactor.learn(command.env)
         self.progress.activity(name, "")
         with self.store.writer(f"{name}.log") as log, Boundary(stop=self._stop, merge=True) as boundary:
 

@@ -2,8 +2,10 @@
 
 1. The head is that of the newest port. A new source commit, or a merge refused because upstream
    moved, makes that port STALE, and with it all that was proved of its head.
-2. Once a merge is recorded, the steps before it are closed, and those after it are about the merged commit.
-3. A merged tree that is not the checked tree adds the step `recheck`.
+2. Once a merge is recorded, the head is the one last pushed, and the steps before it are closed. A
+   maintainer's merge stands in for review and approval, never for a check, a witness or CI.
+3. The steps after the merge are about the merged commit. A merged tree that is not the checked
+   tree adds the step `recheck`.
 """
 
 import hashlib
@@ -13,7 +15,7 @@ from dataclasses import dataclass, replace
 from rollproof_evidence import review
 from rollproof_evidence.record import Record, Subject
 from rollproof_evidence.review import Expectation, Proof, Review, Standing, State
-from rollproof_evidence.verdict import Verdict, worst
+from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.playbook.model import Playbook
 from rollproof_playbooks.rollout.outcome import Step
 
@@ -24,7 +26,19 @@ UPSTREAM_MOVED = "UPSTREAM_MOVED"
 _PROOFS = (Step.PORT, Step.CHECK, Step.WITNESS, Step.PR, Step.CI)
 _ON_THE_FORGE = (Step.PR, Step.CI, Step.READY, Step.APPROVE, Step.MERGE)
 _ON_THE_RUNTIME = (Step.RELOAD, Step.SCHEMA, Step.E2E)
-_REVIEWED = {"upstream", "change", "setup", "checks", "witnesses", "forge", "approval", "criteria"}
+_REVIEWED = {
+    "upstream",
+    "change",
+    "setup",
+    "checks",
+    "witnesses",
+    "forge",
+    "approval",
+    "criteria",
+    "runtime",
+    "surface",
+    "e2e",
+}
 _DEFINED_BY = {
     Step.PORT: {"upstream", "change"},
     Step.CHECK: {"setup", "checks"},
@@ -58,7 +72,8 @@ class Plan:
         return step in self.standings and self.standings[step].state is State.PASS
 
     def is_closed(self, step: Step) -> bool:
-        return self.merged is not None and step in Step.RECHECK.earlier()
+        still_due = step in (Step.CHECK, Step.WITNESS, Step.CI) and not self.passed(step)
+        return self.merged is not None and step in Step.RECHECK.earlier() and not still_due
 
     def subject(self, step: Step) -> Subject:
         return (self.head if step in Step.RECHECK.earlier() else self.merged) or Subject()
@@ -73,10 +88,10 @@ class Plan:
 
     @property
     def verdict(self) -> Verdict:
-        """That of the first step to be done. A maintainer's merge stands in for review, never for proof."""
+        """That of the first step to be done. When none is, every criterion is due."""
         if step := self.next_step():
             return self.standings[step].state.verdict
-        return worst(self.standings[step].state.verdict for step in _PROOFS if step in self.standings)
+        return self.review().verdict
 
     def review(self) -> Review:
         playbook = self.playbook
@@ -111,12 +126,24 @@ def definition_digest(playbook: Playbook, step: Step) -> str:
     return hashlib.sha256(definition.encode()).hexdigest()
 
 
+def last_pushed(records: Sequence[Record]) -> Subject | None:
+    return next((r.subject for r in reversed(records) if r.step == Step.PR and r.verdict is Verdict.PASS), None)
+
+
+def _newest(records: Sequence[Record], step: Step) -> Record | None:
+    return next((record for record in reversed(records) if record.step == step), None)
+
+
 def work_out(playbook: Playbook, records: Sequence[Record], source: str | None, *, rehearsal: bool) -> Plan:
     """`source` is what the playbook's source resolves to now."""
     counted = [record for record in records if BEFORE_RELOAD not in record.details]
-    port, merge = (next((r for r in reversed(counted) if r.step == step), None) for step in (Step.PORT, Step.MERGE))
-    head = port.subject if port and port.verdict is Verdict.PASS else None
+    merge = _newest(counted, Step.MERGE)
     merged = merge.subject if merge and merge.verdict is Verdict.PASS else None
+    if merged:
+        pushed, earlier = last_pushed(counted), Step.MERGE.earlier()
+        counted = [record for record in counted if record.step not in earlier or record.subject == pushed]
+    port = _newest(counted, Step.PORT)
+    head = port.subject if port and port.verdict is Verdict.PASS else None
     outdated = _why_port_is_stale(playbook, port, merge, source) if port and not merged else None
     plan = Plan(playbook, rehearsal, head, merged, {}, _left_out(playbook, rehearsal))
 
@@ -129,7 +156,7 @@ def work_out(playbook: Playbook, records: Sequence[Record], source: str | None, 
         elif step is Step.MERGE and merged:
             subject = merged
         expected = Expectation(step, subject, definition_digest(playbook, step), _BUILDS_ON.get(step, ()))
-        if plan.is_closed(step):
+        if merged and step in Step.RECHECK.earlier():
             expected = Expectation(step, subject, None)
         found = review.standing(expected, counted, rehearsal=rehearsal)
         if outdated and found.record:
@@ -152,7 +179,7 @@ def _why_port_is_stale(playbook: Playbook, port: Record, merge: Record | None, s
 
 def _left_out(playbook: Playbook, rehearsal: bool) -> dict[Step, str]:
     left_out = {} if playbook.witnesses else {Step.WITNESS: "the playbook has no witnesses"}
-    if not (playbook.forge or rehearsal):
+    if not (playbook.forge or rehearsal or playbook.runtime or playbook.surface or playbook.e2e):
         left_out |= dict.fromkeys((*_ON_THE_FORGE, *_ON_THE_RUNTIME), "the playbook has no forge")
     elif playbook.runtime is None:
         # What the playbook asks of a real runtime stays due, and UNKNOWN, until it names one.

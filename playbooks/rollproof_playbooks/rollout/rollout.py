@@ -1,5 +1,6 @@
 """An open rollout: what its steps work with. Opening one keeps every other run of it out."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -49,7 +50,15 @@ class Rollout:
 
     @cached_property
     def store(self) -> Store:
-        return Store(self.folders.evidence)
+        store, playbook = Store(self.folders.evidence), self.playbook
+        runtime = playbook.runtime
+        commands = (*playbook.setup, *playbook.checks.values(), *playbook.witnesses.values())
+        for command in (*commands, *(runtime.build if runtime else ())):
+            store.redactor.learn(command.env)
+        store.redactor.learn(runtime.env if runtime else {})
+        if runtime and runtime.token and runtime.token.env:
+            store.redactor.add(os.environ.get(runtime.token.env, ""))
+        return store
 
     @cached_property
     def clone(self) -> Clone:
@@ -57,7 +66,7 @@ class Rollout:
 
     @cached_property
     def worktree(self) -> Checkout:
-        return Checkout(self.folders.worktree, self.folders.clone)
+        return Checkout(self.folders.worktree, self.folders.clone, tell=self.progress.note)
 
     @cached_property
     def base_worktree(self) -> Checkout:

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from importlib import import_module
@@ -39,9 +40,7 @@ class UnmetError(RollproofError):
 
 def run(rollout: Rollout) -> Plan:
     """Up to the first step that is not PASS."""
-    plan = rollout.plan()
-    if merge.has_happened(rollout, plan):
-        _record(rollout, plan, Step.MERGE, merge.observe)
+    notice_merge(rollout)
     passed = None
     while (step := (plan := rollout.plan()).next_step()) and step is not passed:
         if step is Step.APPROVE and not rollout.rehearsal:
@@ -50,6 +49,13 @@ def run(rollout: Rollout) -> Plan:
             return rollout.plan()
         passed = step
     return plan
+
+
+def notice_merge(rollout: Rollout) -> None:
+    """Before anything else is done: the forge may have moved on without us."""
+    with suppress(RollproofError):  # The step that needs the forge says what is wrong with it.
+        if merge.has_happened(rollout, plan := rollout.plan()):
+            _record(rollout, plan, Step.MERGE, merge.observe)
 
 
 def refuse_marked_caller(step: Step) -> None:
@@ -65,13 +71,11 @@ def perform(rollout: Rollout, step: Step, observer: Observer | None = None) -> R
     if step not in plan.standings:
         why = plan.left_out.get(step, "the merged tree is the checked one")
         raise RollproofError("STEP_LEFT_OUT", f"There is no {step} step: {why}.")
-    if plan.is_closed(step):
-        if step in (Step.REVIEW, Step.MERGE) and (record := plan.standings[step].record):
+    if plan.is_closed(step) and step is not Step.REVIEW:
+        if step is Step.MERGE and (record := plan.standings[step].record):
             return record
         message = f"{rollout.playbook.name} is merged, so {step} is closed. Give a new change a new name."
         raise RollproofError("ROLLOUT_CLOSED", message)
-    if step is Step.MERGE and merge.has_happened(rollout, plan):
-        return _record(rollout, plan, step, merge.observe)
     while unmet := plan.unmet(step):
         # A review is only a reading of the other records, so it is brought up to date on the way.
         if unmet.step != Step.REVIEW or unmet.state not in (State.NOT_RUN, State.STALE):
@@ -82,6 +86,7 @@ def perform(rollout: Rollout, step: Step, observer: Observer | None = None) -> R
     if step in _SUMMARISED and step is not Step.REVIEW:
         _ = rollout.forge  # One that cannot be used is refused before an intent is recorded.
     if step is Step.RELOAD:
+        rollout.service.refuse_if_unusable(rollout.file.repository.top)
         _record_surface_before(rollout, plan)
     if step in _SIDE_EFFECTS:
         _append(rollout, plan, step, Outcome(Verdict.UNKNOWN, INTENT, f"About to {step}."), rollout.shell(), _now())

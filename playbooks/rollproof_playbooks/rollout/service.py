@@ -30,6 +30,7 @@ class Instance(Stored):
     revision: str
     folder: str
     start: tuple[str, ...]
+    env: dict[str, str]
     definition: str
     pid: int
     started: float
@@ -100,17 +101,34 @@ class Service:
         """The output of a probe or a token command."""
         output, complaint = Tail(1 << 16), Tail(500)
         with Boundary() as boundary:
-            boundary.launch(tuple(map(self._filled, argv)), str(folder), self._variables(), 60)
+            boundary.launch(tuple(map(self._filled, argv)), str(folder), self._variables(self.runtime.env), 60)
             ended = boundary.wait(output.write, complaint.write)
         if ended.code != 0:
             why = ended.failure or complaint.text().strip() or ended.ending
             raise UnobservableError("COMMAND_FAILED", f"`{shown(argv)}` did not succeed: {why}")
         return output.text().strip()
 
-    def start(self, revision: str, folder: Path, definition: str, argv: tuple[str, ...] = ()) -> Instance:
-        """`argv` is for going back to an instance that was started in another way."""
-        argv = argv or tuple(map(self._filled, self.runtime.start))
-        variables = self._variables() | {"ROLLPROOF_REVISION": revision}
+    def refuse_if_unusable(self, checkout: str) -> None:
+        runtime = self.runtime
+        if any(os.path.join(checkout, "") in text for text in (*runtime.start, *runtime.env.values())):
+            message = (
+                f"runtime: its start or env leads into your checkout, {checkout}, so the merged commit would not run."
+            )
+            raise RollproofError("BAD_PLAYBOOK", f"{message} Use paths relative to the repository.")
+        if runtime.token and runtime.token.env and not self.environment.get(runtime.token.env):
+            raise UnobservableError("NO_TOKEN", f"runtime.token: the variable {runtime.token.env} is not set.")
+
+    def start(self, revision: str, folder: Path, definition: str) -> Instance:
+        return self._start_as(revision, folder, definition, self.runtime.start, self.runtime.env)
+
+    def start_again(self, old: Instance) -> Instance:
+        return self._start_as(old.revision, Path(old.folder), old.definition, old.start, old.env)
+
+    def _start_as(
+        self, revision: str, folder: Path, definition: str, start: tuple[str, ...], env: dict[str, str]
+    ) -> Instance:
+        argv = tuple(map(self._filled, start))
+        variables = self._variables(env) | {"ROLLPROOF_REVISION": revision}
         self.log.write_bytes(b"")
         try:
             pid = (
@@ -120,7 +138,7 @@ class Service:
         except (OSError, psutil.Error) as error:
             raise UnobservableError("START_FAILED", f"`{shown(argv)}` could not start: {error}") from error
         instance = Instance(
-            revision=revision, folder=str(folder), start=argv, definition=definition, pid=pid, started=started
+            revision=revision, folder=str(folder), start=start, env=env, definition=definition, pid=pid, started=started
         )
         instance.write(self.folder / "instance.json")
         return instance
@@ -162,8 +180,8 @@ class Service:
         self.closing.callback(boundary.kill)
         return pid
 
-    def _variables(self) -> dict[str, str]:
-        declared = {name: self._filled(value) for name, value in self.runtime.env.items()}
+    def _variables(self, env: dict[str, str]) -> dict[str, str]:
+        declared = {name: self._filled(value) for name, value in env.items()}
         private = {name: self.environment[name] for name in [home.HOME_VARIABLE] if self.closing}
         return self.environment | declared | private
 

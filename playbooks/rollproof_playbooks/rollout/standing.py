@@ -11,12 +11,15 @@ from rollproof_playbooks.rollout.folders import Folders
 from rollproof_playbooks.rollout.plan import Plan
 
 
-def from_records(file: PlaybookFile, folders: Folders, records: Sequence[Record]) -> Plan:
+def source_now(file: PlaybookFile) -> str | None:
     try:
-        source = str(origin.resolve_source(file.repository, file.playbook.change.source))
+        return str(origin.resolve_source(file.repository, file.playbook.change.source))
     except RollproofError:
-        source = None  # `port` says what is wrong with it. After a merge, its branch may well be gone.
-    return plan.work_out(file.playbook, records, source, rehearsal=folders.rehearsal is not None)
+        return None  # `port` says what is wrong with it. After a merge, its branch may well be gone.
+
+
+def from_records(file: PlaybookFile, folders: Folders, records: Sequence[Record]) -> Plan:
+    return plan.work_out(file.playbook, records, source_now(file), rehearsal=folders.rehearsal is not None)
 
 
 def from_disk(file: PlaybookFile, folders: Folders) -> Plan:

@@ -18,6 +18,7 @@ from rollproof_playbooks.playbook.model import shown
 from rollproof_playbooks.proving import environment
 from rollproof_playbooks.rollout import origin
 from rollproof_playbooks.rollout.outcome import Item
+from rollproof_playbooks.rollout.service import Service
 from rollproof_runtime import config as configuration
 from rollproof_runtime import profiles
 from rollproof_runtime.agents import readiness
@@ -110,6 +111,18 @@ def _rollout(named: str | None) -> Iterator[Item]:
     yield _tried("source", lambda: f"{source} is {origin.resolve_source(loaded.repository, source)}.")
     yield _tried("upstream", partial(_upstream, loaded))
     yield _tried("programs", partial(_programs, loaded))
+    if loaded.playbook.runtime:
+        yield _tried("reload", partial(_reload, loaded))
+
+
+def _reload(loaded: PlaybookFile) -> str:
+    service = Service.real(loaded.playbook.runtime, {})
+    service.refuse_if_unusable(loaded.repository.top)
+    if instance := service.serving():
+        return f"Process {instance.pid} was started from {instance.revision[:12]}."
+    if service.port_is_held():
+        raise RollproofError("OLD_PROCESS_HOLDS_PORT", f"A process that Rollproof does not manage holds {service.url}.")
+    return f"Nothing serves {service.url} yet."
 
 
 def _upstream(loaded: PlaybookFile) -> str:

@@ -4,8 +4,9 @@ from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.proving.shell import Shell
+from rollproof_playbooks.rollout import standing
 from rollproof_playbooks.rollout.outcome import Outcome, Step
-from rollproof_playbooks.rollout.plan import UPSTREAM_MOVED, Plan
+from rollproof_playbooks.rollout.plan import UPSTREAM_MOVED, Plan, last_pushed
 from rollproof_playbooks.rollout.rollout import Rollout
 
 
@@ -14,25 +15,28 @@ class Merged(Model):
     merged_head: str
     same_tree: bool
     approved: bool
+    source_moved: bool
+    """The source is no longer what was ported as the merged head."""
 
 
 def has_happened(rollout: Rollout, plan: Plan) -> bool:
     """By a maintainer, or by a run of ours that was killed before it could record it."""
-    pushed = any(record.step == Step.PR and record.verdict is Verdict.PASS for record in rollout.records)
-    if plan.merged or not plan.head or not pushed or Step.MERGE not in plan.standings:
+    if plan.merged or not last_pushed(rollout.records) or Step.MERGE not in plan.standings:
         return False
     pull = rollout.forge.pull()
     return bool(pull and pull.merged)
 
 
 def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
-    forge, checked = rollout.forge, plan.subject(Step.MERGE)
+    forge, checked = rollout.forge, last_pushed(rollout.records) or plan.subject(Step.MERGE)
     head, ours = str(checked.commit), False
     if not has_happened(rollout, plan):
         if refusal := rollout.damaged_evidence():
             return refusal
         if (bound := rollout.bind_ci(head)).verdict is not Verdict.PASS:
             return bound
+        if Step.RELOAD in plan.standings:
+            rollout.service.refuse_if_unusable(rollout.file.repository.top)  # While there is still time.
         target, settings = forge.fetch_target(), rollout.playbook.forge
         if target != checked.base and not (settings and settings.allow_moved_upstream):
             summary = f"Upstream has moved from {str(checked.base)[:12]} to {target[:12]}. Port again."
@@ -46,11 +50,21 @@ def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
     rollout.clone.keep(pull.merged)
     on_top = checked.base if pull.merged == head else rollout.clone.git.commit(f"{pull.merged}^")
     merged = rollout.clone.subject(pull.merged, on_top)
-    approved = plan.passed(Step.APPROVE) and pull.head == head
+    is_current = plan.passed(Step.PORT) and plan.head == checked
+    approved = is_current and plan.passed(Step.APPROVE) and pull.head == head
+    ported = [r.details["source"] for r in rollout.records if r.step == Step.PORT and r.subject == checked]
     details = Merged(
-        merged_commit=pull.merged, merged_head=pull.head, same_tree=merged.tree == checked.tree, approved=approved
+        merged_commit=pull.merged,
+        merged_head=pull.head,
+        same_tree=merged.tree == checked.tree,
+        approved=approved,
+        source_moved=standing.source_now(rollout.file) not in (None, *ported),
     )
     summary = f"{'Merged' if ours else 'Found merged'} as {pull.merged[:12]}."
     summary += "" if approved else " No approval of it is recorded here."
+    summary += (
+        f" {rollout.playbook.change.source} has moved since, and what is new there is not merged."
+        * details.source_moved
+    )
     summary += "" if details.same_tree else " Its tree is not the checked one, so it is checked again."
     return Outcome(Verdict.PASS, "MERGED" if ours else "FOUND_MERGED", summary, details, merged, Basis.FORGE)

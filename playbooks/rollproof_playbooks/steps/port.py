@@ -9,13 +9,15 @@ from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.porting import attempt as attempts
 from rollproof_playbooks.porting import selection
 from rollproof_playbooks.porting.attempt import Attempt
-from rollproof_playbooks.porting.replay import Replay
+from rollproof_playbooks.porting.replay import Replay, forget_resolutions
 from rollproof_playbooks.proving.shell import Shell
 from rollproof_playbooks.rollout import origin
 from rollproof_playbooks.rollout.outcome import Outcome, Step, StepFailedError
 from rollproof_playbooks.rollout.plan import Plan, definition_digest
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_runtime.git import Git, readable
+
+_EMPTIED = "empty or skipped after a conflict was resolved"
 
 
 class Commit(Model):
@@ -107,6 +109,8 @@ def discard(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
     """port --discard"""
     attempts.give_up(rollout.worktree)
     rollout.worktree.discard()
+    attempts.path_beside(rollout.worktree).unlink(missing_ok=True)
+    forget_resolutions(rollout.clone.path)
     return observe(rollout, plan, shell)
 
 
@@ -156,7 +160,9 @@ def _judge(rollout: Rollout, attempt: Attempt, shell: Shell) -> Outcome:
     for commit, identity in _commits(git, list(attempt.picks)):
         left[identity] -= 1
         if left[identity] < 0:
-            dropped[commit.commit] = selection.ALREADY_UPSTREAM
+            dropped[commit.commit] = (
+                _EMPTIED if attempt.resolved_by_hand or attempt.reused else selection.ALREADY_UPSTREAM
+            )
     details = _details(rollout, attempt).model_copy(
         update={
             "commits": tuple(commit for commit, _ in ported),
@@ -176,6 +182,7 @@ def _judge(rollout: Rollout, attempt: Attempt, shell: Shell) -> Outcome:
         shell.keep("port.patch", git.run("diff-tree", "--patch", "--binary", "--find-renames", base, head))
         summary = f"{len(ported)} commit{'s' * (len(ported) != 1)} on {base[:12]}, as {head[:12]}."
         summary += f" Dropped {len(dropped)}: {', '.join(sorted(set(dropped.values())))}." if dropped else ""
+        summary += f" Reused the resolution of {_listed(list(set(attempt.reused)))}." if attempt.reused else ""
         details = details.model_copy(update={"head": head, "tree": subject.tree})
         return Outcome(Verdict.PASS, "PORTED", summary, details, subject=subject)
     if code != "NOTHING_TO_PORT":

@@ -1,7 +1,6 @@
 """reload: serve the merged commit, and prove that a new instance answers with it."""
 
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 from rollproof_evidence import durable
 from rollproof_evidence.errors import RollproofError, UnobservableError
@@ -31,8 +30,6 @@ def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
             _refuse_going_back(rollout, old.revision, revision)
         elif service.port_is_held():
             raise _port_held(rollout)
-        if service.runtime.token and service.runtime.token.env:
-            _ = service.token  # If it is missing, say so while the old instance still serves.
         folder = serving.build(rollout, revision, shell)
         if old:
             service.stop(old)
@@ -42,6 +39,8 @@ def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
         try:
             return _prove(rollout, service.start(revision, folder, definition), old)
         except RollproofError as error:
+            with suppress(RollproofError):
+                rollout.store.redactor.add(service.token or "")
             if service.log.exists():
                 shell.keep("server.log", serving.log_tail(service, 1 << 20).encode())
             if error.code in ("START_FAILED", "NO_ANSWER", "WRONG_REVISION"):
@@ -60,7 +59,7 @@ def _prove(rollout: Rollout, instance: Instance, old: Instance | None) -> Outcom
         proved_by=serving.prove_revision(rollout.service, instance, version),
         replaced=old.revision if old else None,
     )
-    summary = f"Process {instance.pid} serves {instance.revision[:12]}, as its {details.proved_by} shows."
+    summary = f"Process {instance.pid} answered as {instance.revision[:12]}, by its {details.proved_by}."
     return Outcome(Verdict.PASS, "RELOADED", summary, details)
 
 
@@ -85,6 +84,6 @@ def _go_back(rollout: Rollout, old: Instance | None) -> str:
         service.stop(broken)
     if old:
         with suppress(RollproofError):
-            serving.await_answer(rollout, service.start(old.revision, Path(old.folder), old.definition, old.start))
+            serving.await_answer(rollout, service.start_again(old))
             return f"Revision {old.revision[:12]} serves again."
     return "Nothing serves now."

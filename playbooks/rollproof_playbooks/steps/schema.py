@@ -1,11 +1,9 @@
 """schema: what the reloaded runtime advertises, against the playbook and against the surface before."""
 
-import json
-from contextlib import suppress
-
 from pydantic import JsonValue
 
 from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_evidence.model import Model
 from rollproof_evidence.record import Record, Subject
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.playbook.model import Schema
@@ -14,7 +12,7 @@ from rollproof_playbooks.rollout import serving
 from rollproof_playbooks.rollout.outcome import Outcome, Step
 from rollproof_playbooks.rollout.plan import BEFORE_RELOAD, Plan
 from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.surface import judgment
+from rollproof_playbooks.surface import difference, judgment
 from rollproof_playbooks.surface.judgment import Judged
 from rollproof_playbooks.surface.snapshot import Snapshot
 
@@ -22,6 +20,10 @@ _BLOB = "surface.json"
 
 
 class Earlier(Judged):
+    before_reload: bool = True
+
+
+class Unseen(Model):
     before_reload: bool = True
 
 
@@ -39,9 +41,12 @@ def observe_before_reload(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome
     """None if nothing is serving. Raises if something is, and cannot be read: a break would go unseen."""
     service, merged = rollout.service, plan.subject(Step.RELOAD)
     if rollout.rehearsal:
-        with suppress(RollproofError):  # The base may have no server yet.
+        try:
             folder = serving.build(rollout, str(merged.base), shell)
             serving.await_answer(rollout, service.start(str(merged.base), folder, ""))
+        except RollproofError as error:  # The base may have no server yet.
+            summary = f"Before the reload: the base did not start. {error.message}"
+            return Outcome(Verdict.UNKNOWN, "BASE_NOT_SERVED", summary, Unseen(), Subject())
     instance = service.serving()
     if not service.port_is_held() or (instance and instance.revision == merged.commit):
         return None
@@ -53,7 +58,7 @@ def observe_before_reload(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome
             return None  # It is not ours, and `reload` fails on it.
         raise
     shell.keep(_BLOB, snapshot.to_json())
-    found = judgment.judge(snapshot, rollout.playbook.surface or Schema(), None)
+    found = judgment.judge(snapshot, rollout.playbook.surface or Schema())
     known = instance and rollout.clone.git.commit(instance.revision)
     subject = rollout.clone.subject(known, None) if known else Subject()
     details = Earlier.model_validate(found.details, from_attributes=True)
@@ -63,15 +68,15 @@ def observe_before_reload(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome
 def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
     with serving.connect_to_reloaded(rollout, plan) as (session, _):
         snapshot = Snapshot.of(session)
-    shell.keep(_BLOB, snapshot.to_json())
-    record, earlier, before = earlier_record(rollout), None, None
-    if record:
+    stored = shell.keep(_BLOB, snapshot.to_json())
+    record, changes, before = earlier_record(rollout), None, None
+    if record and (earlier := next((blob for blob in record.blobs if blob.name == _BLOB), None)):
         if damaged := rollout.damaged_evidence():
             return damaged
-        stored = next(blob for blob in record.blobs if blob.name == _BLOB)
-        earlier = Snapshot.model_validate(json.loads(rollout.store.path(stored).read_bytes()))
+        # Both as they are stored, so that what was redacted in one is in the other.
+        changes = difference.between(*(Snapshot.saved_in(rollout.store.path(b)).tools for b in (earlier, stored)))
         before = {"verdict": record.verdict, "missing": record.details["missing"], "record": record.file_name}
-    found = judgment.judge(snapshot, rollout.playbook.surface or Schema(), earlier)
+    found = judgment.judge(snapshot, rollout.playbook.surface or Schema(), changes)
     details = Compared.model_validate(found.details, from_attributes=True).model_copy(update={"before": before})
-    remark = "" if record or found.verdict is not Verdict.PASS else " Nothing served before, so nothing is compared."
+    remark = "" if before or found.verdict is not Verdict.PASS else " Nothing served before, so nothing is compared."
     return Outcome(found.verdict, found.code, found.summary + remark, details)

@@ -4,7 +4,7 @@ from rollproof_evidence.model import Model
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.playbook.model import Schema
 from rollproof_playbooks.rollout.outcome import Outcome
-from rollproof_playbooks.surface import difference, fields
+from rollproof_playbooks.surface import fields
 from rollproof_playbooks.surface.difference import HINT_DEFAULTS, Difference, Kind
 from rollproof_playbooks.surface.snapshot import Snapshot
 
@@ -17,7 +17,8 @@ class Judged(Model):
     changes: tuple[Difference, ...]
 
 
-def judge(now: Snapshot, wanted: Schema, earlier: Snapshot | None) -> Outcome:
+def judge(now: Snapshot, wanted: Schema, changes: list[Difference] | None = None) -> Outcome:
+    """`changes` are those from an earlier surface, where there is one."""
     tools = {tool["name"]: tool for tool in now.tools}
     paths = {*tools, *(path for tool in now.tools for path in fields.of_tool(tool))}
     paths |= {path.replace("[]", "") for path in paths}
@@ -28,7 +29,7 @@ def judge(now: Snapshot, wanted: Schema, earlier: Snapshot | None) -> Outcome:
         for hint, value in hints.items()
         if name not in tools or tools[name].get("annotations", {}).get(hint, HINT_DEFAULTS.get(hint)) != value
     ]
-    changes = difference.between(earlier.tools, now.tools) if earlier else []
+    compared, changes = changes is not None, changes or []
     breaks = [c for c in changes if c.kind is Kind.BREAKING and not _is_declared(c.path, wanted.allow_breaking)]
     details = Judged(
         server_version=now.server_version,
@@ -45,7 +46,7 @@ def judge(now: Snapshot, wanted: Schema, earlier: Snapshot | None) -> Outcome:
     summary = f"{len(tools)} tool{'s' * (len(tools) != 1)}"
     summary += ", with all that is required." if wanted.require or wanted.annotations else "."
     counts = ", ".join(f"{count} {kind}" for kind in Kind if (count := sum(c.kind is kind for c in changes)))
-    return Outcome(Verdict.PASS, "SCHEMA_OK", summary + (f" Changes: {counts or 'none'}." if earlier else ""), details)
+    return Outcome(Verdict.PASS, "SCHEMA_OK", summary + (f" Changes: {counts or 'none'}." if compared else ""), details)
 
 
 def _is_declared(path: str, declared: tuple[str, ...]) -> bool:

@@ -83,7 +83,7 @@ def clean(screen: Screen, playbook: str | None = None) -> Answer:
 
 @command(
     continue_="Go on after resolving a conflict in the worktree.",
-    discard="Drop a stopped port, and any edits in the worktree, and port afresh.",
+    discard="Set aside edits in the worktree, forget every resolution, and port afresh.",
 )
 def port(screen: Screen, playbook: str | None = None, continue_: bool = False, discard: bool = False) -> Answer:
     """Replay the change onto upstream as it is now, in a clone of our own."""

@@ -67,14 +67,15 @@ def schema(
     if url is None and command is None and not (require or save or against or token_env):
         return rollout.step(screen, "schema", playbook)
     from rollproof_playbooks.playbook.model import Schema
-    from rollproof_playbooks.surface import judgment
+    from rollproof_playbooks.surface import difference, judgment
     from rollproof_playbooks.surface.snapshot import Snapshot
     from rollproof_runtime import client
 
     earlier = Snapshot.saved_in(Path(against).expanduser()) if against is not None else None
     with client.connect(_endpoint(url, command, token_env), seconds("timeout", timeout)) as session:
         now = Snapshot.of(session)
-    found = judgment.judge(now, Schema(require=tuple(filter(str.strip, require.split(",")))), earlier)
+    changes = difference.between(earlier.tools, now.tools) if earlier else None
+    found = judgment.judge(now, Schema(require=tuple(filter(str.strip, require.split(",")))), changes)
     # A baseline is not replaced by a surface that failed against it.
     if save and (found.verdict is Verdict.PASS or save != against):
         Path(save).expanduser().write_bytes(now.to_json())
