@@ -17,7 +17,7 @@ _TOP = Path(__file__).parent
 
 def _run(context: Context, program: str, *arguments: str) -> None:
     """Not `context.run`, whose failures INVOKE_RUN_WARN would turn into success."""
-    argv = [str(Path(sys.executable).with_name(program)), *arguments]
+    argv = [str(Path(sys.executable).parent / program), *arguments]
     if context.config.run.dry:
         print(*argv)
     elif code := subprocess.run(argv, cwd=_TOP, check=False).returncode:
@@ -26,7 +26,8 @@ def _run(context: Context, program: str, *arguments: str) -> None:
 
 @task(name="test", auto_shortflags=False, help={"only": "A pytest -k expression."})
 def run_tests(context: Context, only: str = "") -> None:
-    """Run the tests."""
+    """Run the tests, after installing the outside programs that they need."""
+    _run(context, str(_TOP / "tests/programs/install"))
     _run(context, "python", "-m", "pytest", "-q", "--numprocesses=logical", "--dist=worksteal", "-k", only)
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from tempfile import TemporaryFile
-from typing import Any, TextIO, cast
+from typing import Any, Self, TextIO, cast
 
 import anyio
 import httpx2
@@ -42,6 +42,14 @@ class Exchange:
     is_error: bool
     result: dict[str, Any]
     text: str
+
+    @classmethod
+    def of(cls, tool: str, arguments: dict[str, Any], result: dict[str, Any], error: str | None = None) -> Self:
+        """From a call's result as it is on the wire, or the message of a protocol error."""
+        structured = result.get("structuredContent")
+        text = error or "\n".join(part["text"] for part in result.get("content", ()) if part["type"] == "text")
+        is_error = error is not None or bool(result.get("isError"))
+        return cls(tool, arguments, is_error, structured if isinstance(structured, dict) else {}, text)
 
     @property
     def error_code(self) -> str | None:
@@ -77,11 +85,9 @@ class Session:
             except MCPError as error:
                 if error.code in _CLIENT_TROUBLE:
                     raise
-                exchange = Exchange(tool, arguments, True, {}, error.message)
+                exchange = Exchange.of(tool, arguments, {}, error.message)
             else:
-                text = "\n".join(part.text for part in reply.content if isinstance(part, types.TextContent))
-                result = reply.structured_content if isinstance(reply.structured_content, dict) else {}
-                exchange = Exchange(tool, arguments, reply.is_error, result, text)
+                exchange = Exchange.of(tool, arguments, reply.model_dump(mode="json", by_alias=True))
         self.exchanges.append(exchange)
         return exchange
 

@@ -1,29 +1,46 @@
 """Worker profiles: Markdown files with YAML front matter, as DevSpace writes them."""
 
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime import documents
 from rollproof_runtime.config import Config
 from rollproof_runtime.documents import Arguments, Document, Text, Texts, Variables
+from rollproof_runtime.providers.programs import PROGRAMS
 
 _CODE = "BAD_PROFILE"
 _FRONT_MATTER = re.compile(r"(\s*)---[ \t]*\n(.*?)^[ \t]*---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 _USERS_OWN = {"command": "command", "auth": "auth", "env": "env", "pass_env": "passEnv"}
 
 
+def _not_a_flag(text: str) -> str:
+    if text.startswith("-"):
+        raise ValueError("it goes on a command line, so it may not start with a dash")
+    return text
+
+
+def _provider(name: str) -> str:
+    if name not in PROGRAMS:
+        raise ValueError(f"expected one of {', '.join(PROGRAMS)}")
+    return name
+
+
+_Choice = Annotated[Text, AfterValidator(_not_a_flag)]
+
+
 class FrontMatter(Document):
     name: Text | None = None
     description: str = ""
-    provider: Literal["command", "claude", "codex", "gemini", "pi", "opencode", "cursor", "copilot", "grok", "acp"]
-    model: Text | None = None
-    effort: Text | None = None
-    thinking: Text | None = None
+    provider: Annotated[Text, AfterValidator(_provider)]
+    model: _Choice | None = None
+    effort: _Choice | None = None
+    thinking: _Choice | None = None
     disabled: bool = False
     format: Text | None = Field(default=None, alias="schema")
     command: Arguments = ()
@@ -33,7 +50,7 @@ class FrontMatter(Document):
 
     @model_validator(mode="after")
     def _command_is_given(self) -> Self:
-        if self.provider in ("command", "acp") and not self.command:
+        if not (self.command or PROGRAMS[self.provider].command):
             raise documents.invalid_at(("command",), f"provider {self.provider} needs a command")
         return self
 
@@ -41,12 +58,8 @@ class FrontMatter(Document):
 @dataclass(frozen=True)
 class Profile:
     name: str
-    path: Path
     settings: FrontMatter
     body: str
-
-    def prompt(self, task: str) -> str:
-        return f"{self.body}\n\n{task}" if self.body else task
 
 
 @dataclass(frozen=True)
@@ -56,7 +69,7 @@ class Catalogue:
 
 
 def catalogue(config: Config, workspace: str | None) -> Catalogue:
-    """The first profile of a name wins: the configured folders, the user's, then the workspace's."""
+    """The first profile of a name wins: the configured folders, the user's, the workspace's, then the built-in ones."""
     users = [*config.profile_dirs, (Path.home() / ".devspace" / "agents").resolve()]
     folders = dict.fromkeys(users, True)
     if workspace:
@@ -77,6 +90,9 @@ def catalogue(config: Config, workspace: str | None) -> Catalogue:
             except RollproofError as error:
                 problems.append(error.message)
             taken.setdefault(name, path)
+    for name, program in PROGRAMS.items() if config.path is None else ():
+        if name not in taken and program.command and shutil.which(program.command[0]):
+            found[name] = Profile(name, FrontMatter(provider=name, description=f"{name}, with its own defaults."), "")
     return Catalogue(found, problems)
 
 
@@ -92,4 +108,4 @@ def _read(path: Path, within: str | None) -> Profile:
     settings = documents.parse(FrontMatter, "\n" * (parts[1].count("\n") + 1) + parts[2], path, _CODE)
     if within and (used := [key for field, key in _USERS_OWN.items() if field in settings.model_fields_set]):
         raise RollproofError(_CODE, f"{path}: a workspace's profile may not use {', '.join(used)}.")
-    return Profile(settings.name or path.stem, path, settings, parts[3].strip())
+    return Profile(settings.name or path.stem, settings, parts[3].strip())

@@ -1,7 +1,5 @@
 import os
 import stat
-import subprocess
-from contextlib import contextmanager
 
 import httpx2
 import jsonschema
@@ -11,20 +9,10 @@ from rollproof_evidence.errors import UnobservableError
 from rollproof_runtime import client
 from tests.support.processes import ROLLPROOF
 from tests.support.projects import rollproof
-from tests.support.servers import Workspace, configure, serving
+from tests.support.servers import Workspace, configure, over_http, serving
 
 READ_ONLY = {"agent_preflight", "agent_status", "agent_list", "agent_reconcile"}
 DESTRUCTIVE = {"agent_start", "agent_continue", "agent_cancel", "workspace_verify"}
-
-
-@contextmanager
-def over_http(config):
-    argv = [ROLLPROOF, "serve", "--config", config, "--http", "0"]
-    with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            yield process.stderr.readline().split()[1].rstrip(".")
-        finally:
-            process.terminate()
 
 
 def test_nine_tools_with_true_annotations(server):
@@ -78,7 +66,7 @@ def test_the_version_names_the_configuration_and_its_commit_only_while_they_agre
 
 
 def test_http_serves_both_eras_behind_a_token_and_checks_host_and_origin(tmp_path, repo, home):
-    with over_http(configure(tmp_path / "s", tmp_path)) as url:
+    with over_http(ROLLPROOF, "serve", "--config", configure(tmp_path / "s", tmp_path), "--http", "0") as url:
         token_file = home / "config" / "http-token"
         token = token_file.read_text()
         assert (url.startswith("http://127.0.0.1:"), stat.S_IMODE(token_file.stat().st_mode)) == (True, 0o600)

@@ -1,4 +1,4 @@
-"""The real runtime behind a filter that gives it one fault: python faulty_server.py CONFIG FAULT."""
+"""The real runtime behind a filter that gives it one fault: python faulty_server.py CONFIG FAULT [http]."""
 
 import json
 import subprocess
@@ -66,9 +66,12 @@ def init(self, *arguments, **options):
     honest_init(self, *arguments, **options)
     for tool in self.advertised:
         tool.output_schema = None
+        if FAULT == "no contract":
+            tool.input_schema["properties"].pop("executionContract", None)
         if FAULT == "annotations":
             tool.annotations.read_only_hint = True
 
 
 Tools.call, Tools.__init__ = call, init
-transports.serve_stdio(config.load(Path(sys.argv[1])))
+loaded = config.load(Path(sys.argv[1]))
+transports.serve_http(loaded, 0) if sys.argv[3:] else transports.serve_stdio(loaded)

@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -42,6 +43,16 @@ def serving(folder, root, *, variables=None, prefix=(), mode="auto", **settings)
     environment = {**os.environ, "ROLLPROOF_HOME": str(folder / "home"), **(variables or {})}
     with client.connect(client.Endpoint(command=command, environment=environment), mode=mode) as session:
         yield session
+
+
+@contextmanager
+def over_http(*argv, **variables):
+    """Yields the URL that the server announces."""
+    with subprocess.Popen(argv, env=os.environ | variables, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stderr.readline().split()[1].rstrip(".")
+        finally:
+            process.terminate()
 
 
 class Workspace:

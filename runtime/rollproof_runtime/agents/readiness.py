@@ -10,13 +10,12 @@ from enum import StrEnum
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime import profiles, verifiers, workspaces
 from rollproof_runtime.agents import occupancy
-from rollproof_runtime.agents.records import Contact, Workspace
+from rollproof_runtime.agents.records import Contact, Identity, Workspace
 from rollproof_runtime.agents.state import State
 from rollproof_runtime.config import Config
 from rollproof_runtime.process import environment
 from rollproof_runtime.profiles import Profile
-from rollproof_runtime.providers import ADAPTERS
-from rollproof_runtime.workspace.files import stamp_of
+from rollproof_runtime.providers.programs import NETWORK_VARIABLES, PROGRAMS
 
 OBSERVATION_SECONDS = 600
 """How long a turn's success, or a rejection, speaks for the provider."""
@@ -35,8 +34,7 @@ class Worker:
     profile: Profile
     command: tuple[str, ...]
     environment: dict[str, str]
-    key: str
-    """Names the program, the profile and the credentials together."""
+    identity: Identity
 
 
 @dataclass
@@ -70,19 +68,19 @@ def find_profile(config: Config, workspace: Workspace, name: str) -> Profile:
 
 
 def find_worker(profile: Profile, root: str) -> Worker:
-    settings = profile.settings
-    if settings.provider not in ADAPTERS:
-        raise RollproofError(
-            "PROVIDER_UNAVAILABLE",
-            f"This release has no adapter for {settings.provider}. Use provider: command in {profile.path}.",
-        )
-    variables = environment.minimal(settings.pass_env) | settings.env
-    program = environment.find_program(settings.command[0], root, variables.get("PATH"))
+    settings, known = profile.settings, PROGRAMS[profile.settings.provider]
+    own = [name for name in os.environ if name.startswith(known.variables)]
+    network = [name for name in os.environ if name.startswith(NETWORK_VARIABLES) and settings.provider != "command"]
+    variables = environment.minimal((*own, *network, *settings.pass_env)) | settings.env
+    name, *arguments = settings.command or known.command
+    arguments += [word for word in known.command[1:] if word not in arguments]
+    program = environment.find_program(name, root, variables.get("PATH"))
     if program is None:
-        raise RollproofError("PROVIDER_UNAVAILABLE", f"{settings.command[0]} is not installed, or not on PATH.")
-    credentials = [os.environ.get(name) for name in ("HOME", *settings.pass_env)]
-    named = json.dumps([program, stamp_of(program), settings.model_dump(), profile.body, credentials])
-    return Worker(profile, (program, *settings.command[1:]), variables, hashlib.sha256(named.encode()).hexdigest())
+        raise RollproofError("PROVIDER_UNAVAILABLE", f"{name} is not installed, or not on PATH.")
+    credentials = [(each, variables.get(each)) for each in sorted(("HOME", *own, *settings.pass_env))]
+    digest = hashlib.sha256(json.dumps([program, settings.model_dump(), profile.body, credentials]).encode())
+    files = (program, *(os.path.join(variables.get("HOME", ""), path) for path in known.credentials))
+    return Worker(profile, (program, *arguments), variables, Identity(digest.hexdigest(), files))
 
 
 def refuse_if_no_room(config: Config, state: State, workspace: Workspace) -> None:
@@ -123,13 +121,13 @@ def assess(config: Config, state: State, workspace: Workspace, name: str, toolch
 
 def _weigh_provider(found: Readiness, state: State, worker: Worker) -> None:
     found.provider_configured = True
-    contact, found.observed_at = state.contact(worker.key, time.time() - OBSERVATION_SECONDS) or (None, None)
+    contact, found.observed_at = state.contact(worker.identity.key(), time.time() - OBSERVATION_SECONDS) or (None, None)
     if contact:
         found.basis = f"With the same program, profile and credentials, a turn {contact}."
     if contact is Contact.NOT_LAUNCHED:
         found.provider_configured = False
         found.blockers.append(RollproofError("PROVIDER_UNAVAILABLE", str(found.basis)))
-    elif contact:
+    elif contact in (Contact.SUCCEEDED, Contact.REJECTED):
         found.provider_reachable, found.auth_ready = True, contact is Contact.SUCCEEDED
         if not found.auth_ready:
             found.blockers.append(RollproofError("AUTH_REJECTED", str(found.basis)))

@@ -1,9 +1,11 @@
 """What is known about workspaces and agents. Light to import: every supervisor does."""
 
+import hashlib
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from rollproof_runtime.providers.interface import Request
+from rollproof_runtime.providers.interface import Failure, Request, Usage
+from rollproof_runtime.workspace.files import stamp_of
 from rollproof_runtime.workspace.scope import Bounds, ScopeState
 
 LISTED_PATHS = 200
@@ -36,6 +38,7 @@ class Contact(StrEnum):
     """What a turn showed about its provider."""
 
     SUCCEEDED = "succeeded"
+    FAILED = "failed"
     REJECTED = "was rejected"
     NOT_LAUNCHED = "could not launch"
 
@@ -77,6 +80,8 @@ class Progress:
     session: str | None = None
     response: str = ""
     response_bytes: int = 0
+    usage: Usage | None = None
+    failure: Failure | None = None
     detail: str = ""
     last_activity: float | None = None
     last_mutation: float | None = None
@@ -125,15 +130,26 @@ class Agent:
 
 
 @dataclass(frozen=True)
+class Identity:
+    """A program, a profile and credentials, together."""
+
+    settings_digest: str
+    files: tuple[str, ...]
+
+    def key(self) -> str:
+        """As of now, since a turn may refresh its own login."""
+        return hashlib.sha256(repr((self.settings_digest, *map(stamp_of, self.files))).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
 class Order:
     """All that a supervisor is told. It is never stored: the environment may hold a key."""
 
     state_dir: str
     agent: Agent
     root: str
-    provider: str
     request: Request
     environment: dict[str, str]
     protected: tuple[str, ...]
     watch: bool
-    readiness_key: str
+    identity: Identity

@@ -11,6 +11,7 @@ from typing import Any
 
 from rollproof_evidence.errors import refuse_newer
 from rollproof_runtime.agents.records import Agent, Candidate, Contact, Contract, Progress, Reason, Status, Workspace
+from rollproof_runtime.providers.interface import Failure, Usage
 from rollproof_runtime.workspace.scope import ScopeState
 
 _FORMAT_VERSION = 1
@@ -183,12 +184,15 @@ def _load(body: str) -> Any:
 def _agent(body: str) -> Agent:
     fields = _load(body)
     progress = fields["progress"]
+    progress["scope"] = ScopeState(progress["scope"])
+    progress["usage"] = progress["usage"] and Usage(**progress["usage"])
+    progress["failure"] = progress["failure"] and Failure(progress["failure"])
     return Agent(
         **fields
         | {
             "contract": Contract(**fields["contract"]),
             "status": Status(fields["status"]),
             "reason": fields["reason"] and Reason(fields["reason"]),
-            "progress": Progress(**progress | {"scope": ScopeState(progress["scope"])}),
+            "progress": Progress(**progress),
         }
     )

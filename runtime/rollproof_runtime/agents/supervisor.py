@@ -21,7 +21,7 @@ from rollproof_runtime.agents.sentry import Sentry
 from rollproof_runtime.agents.state import State
 from rollproof_runtime.process import keeper
 from rollproof_runtime.process.boundary import Boundary, Ending, Exit
-from rollproof_runtime.providers import ADAPTERS
+from rollproof_runtime.providers import programs
 from rollproof_runtime.providers.interface import Failure
 from rollproof_runtime.workspace import baseline, storage
 from rollproof_runtime.workspace.scope import Judgment, ScopeState
@@ -46,7 +46,7 @@ class _Turn:
         self._agent = order.agent
         self._state = State(order.state_dir)
         self._scratch = os.path.join(self._state.agent_folder(order.agent.id), "scratch")
-        self._provider = ADAPTERS[order.provider](order.request)
+        self._provider = programs.adapter_for(order.request)
         self._watch = Watch(enabled=order.watch)
         self._survey: Survey | None = None
         self._sentry: Sentry | None = None
@@ -92,7 +92,9 @@ class _Turn:
         ended, ending = os.pipe()
         reporter = threading.Thread(target=self._keep_reporting, args=(ended,), daemon=True)
         reporter.start()
-        threading.Thread(target=self._pump, args=(invocation.stdin, ending), daemon=True).start()
+        threading.Thread(
+            target=self._pump, args=(invocation.stdin.encode(errors="replace"), ending), daemon=True
+        ).start()
         if self._survey and self._agent.turn == 1:
             with suppress(OSError):  # Limits hold without it. Only a later turn, or drift, needs the file.
                 storage.save(self._survey.baseline, attribution.baseline_path(self._state, self._agent))
@@ -100,13 +102,15 @@ class _Turn:
         if self._exit.ending is Ending.KEEPER_LOST:
             self._exit = replace(self._exit, all_gone=keeper.end_descendants())
         elif self._exit.ending is Ending.LAUNCH_FAILED:
-            self._state.note_contact(self._order.readiness_key, Contact.NOT_LAUNCHED)
+            self._note(Contact.NOT_LAUNCHED)
         reporter.join()
 
     def _pump(self, stdin: bytes, ending: int) -> None:
         def heard(data: bytes, *, stderr: bool = False) -> None:
             self._last_output = time.time()
             (self._provider.stderr if stderr else self._provider.stdout)(data)
+            if self._provider.hopeless:
+                self._boundary.kill()
 
         try:
             self._exit = self._boundary.wait(heard, lambda data: heard(data, stderr=True), stdin)
@@ -150,6 +154,8 @@ class _Turn:
             session=report.session,
             response=report.response,
             response_bytes=report.response_bytes,
+            usage=report.usage,
+            failure=report.failure,
             detail=self._exit.failure or report.detail,
             last_activity=max(activity, default=None),
             last_mutation=self._last_mutation,
@@ -172,10 +178,10 @@ class _Turn:
             reason = Reason.SCOPE_VIOLATION
         elif failure:
             reason = Reason.PROVIDER_ERROR
-        if failure is Failure.AUTH:
-            self._state.note_contact(self._order.readiness_key, Contact.REJECTED)
-        elif self._exit.code == 0 and not failure:
-            self._state.note_contact(self._order.readiness_key, Contact.SUCCEEDED)
+        if failure:
+            self._note(Contact.REJECTED if failure is Failure.AUTH else Contact.FAILED)
+        elif self._exit.code == 0:
+            self._note(Contact.SUCCEEDED)
         progress = self._progress()
         if reason is Reason.SUPERVISOR_LOST:
             progress = replace(progress, detail="The worker's keeper process was signalled.")
@@ -183,6 +189,9 @@ class _Turn:
         ended = replace(self._agent, status=reason.status, reason=reason, ended_at=ended_at, progress=progress)
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._state.end_turn(ended, candidate)
+
+    def _note(self, contact: Contact) -> None:
+        self._state.note_contact(self._order.identity.key(), contact)
 
     def _conclude(self) -> Candidate:
         if self._survey is None:

@@ -90,7 +90,7 @@ def resume(config: Config, state: State, workspace: Workspace, earlier: Agent, p
         started_at=time.time(),
         reason=None,
         ended_at=None,
-        progress=replace(earlier.progress, response="", response_bytes=0, detail="", last_activity=None),
+        progress=replace(earlier.progress, response="", response_bytes=0, detail="", failure=None, last_activity=None),
     )
 
     def refuse_if_overtaken() -> None:
@@ -149,17 +149,26 @@ def _launch(
     reserve: Callable[[], None],
 ) -> Agent:
     settings = worker.profile.settings
-    effort = settings.effort or settings.thinking
+    request = Request(
+        provider=settings.provider,
+        command=worker.command,
+        brief=worker.profile.body,
+        task=prompt,
+        model=settings.model,
+        effort=settings.effort or settings.thinking,
+        write_paths=agent.contract.write_paths,
+        session=agent.progress.session,
+        usage=agent.progress.usage,
+    )
     order = Order(
         state_dir=state.folder,
         agent=agent,
         root=workspace.root,
-        provider=settings.provider,
-        request=Request(worker.command, worker.profile.prompt(prompt), settings.model, effort, agent.progress.session),
+        request=request,
         environment=worker.environment,
         protected=config.file.protected_paths,
         watch=config.file.agents.watch == "events",
-        readiness_key=worker.key,
+        identity=worker.identity,
     )
     lifecycle.end_lost_turns(state)
     with ExitStack() as ours:

@@ -3,10 +3,12 @@
 import os
 
 from rollproof_runtime.process.boundary import Tail
-from rollproof_runtime.providers.interface import RESPONSE_LIMIT, Failure, Invocation, Report, Request
+from rollproof_runtime.providers.interface import RESPONSE_LIMIT, Failure, Invocation, Report, Request, describe_exit
 
 
-class CommandProvider:
+class Adapter:
+    hopeless = False
+
     def __init__(self, request: Request) -> None:
         self._request = request
         self._session = request.session or os.urandom(12).hex()
@@ -15,13 +17,12 @@ class CommandProvider:
 
     def invocation(self) -> Invocation:
         request = self._request
-        variables = {
+        named = {
             "ROLLPROOF_SESSION": self._session,
             "ROLLPROOF_MODEL": request.model,
             "ROLLPROOF_EFFORT": request.effort,
         }
-        stdin = request.prompt.encode(errors="replace")
-        return Invocation(request.command, stdin, {name: value for name, value in variables.items() if value})
+        return Invocation(request.command, request.briefed_task, {name: text for name, text in named.items() if text})
 
     def stdout(self, data: bytes) -> None:
         self._response.write(data)
@@ -32,7 +33,6 @@ class CommandProvider:
     def report(self, exit_code: int | None) -> Report:
         failure, detail = None, ""
         if exit_code:
-            failure = Failure.AUTH if exit_code == os.EX_NOPERM else Failure.OTHER
-            how = f"exited with code {exit_code}" if exit_code > 0 else f"was killed by signal {-exit_code}"
-            detail = f"The worker {how}. {self._complaint.text()}".strip()
-        return Report(self._session, self._response.text(), self._response.total, failure, detail)
+            failure = Failure.AUTH if exit_code == os.EX_NOPERM else Failure.PROGRAM
+            detail = describe_exit(exit_code, self._complaint.text())
+        return Report(self._session, self._response.text(), self._response.total, None, failure, detail)

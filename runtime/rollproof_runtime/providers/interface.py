@@ -1,6 +1,6 @@
 """What the supervisor needs of a provider."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
 
@@ -9,24 +9,64 @@ RESPONSE_LIMIT = 16_000
 
 class Failure(StrEnum):
     AUTH = "auth"
-    OTHER = "other"
+    RATE_LIMIT = "rate_limit"
+    MODEL = "model"
+    """The model's API failed or refused, and the program does not say how in a field."""
+    PROGRAM = "program"
+
+    @classmethod
+    def of_status(cls, status: object) -> "Failure":
+        return cls.AUTH if status in (401, 403) else cls.RATE_LIMIT if status == 429 else cls.MODEL
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Over all of an agent's turns. Input includes what came from a cache."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_input_tokens: int = 0
+    complete: bool = True
+    """False while a turn runs, and after one whose spend went unreported."""
+
+    def plus(self, input_tokens: int, output_tokens: int, cached: int) -> "Usage":
+        return Usage(
+            self.input_tokens + input_tokens,
+            self.output_tokens + output_tokens,
+            self.cached_input_tokens + cached,
+            self.complete,
+        )
 
 
 @dataclass(frozen=True)
 class Request:
+    provider: str
     command: tuple[str, ...]
-    prompt: str
-    model: str | None
-    effort: str | None
-    session: str | None
-    """The provider's session from the turn before."""
+    brief: str
+    """The profile's body."""
+    task: str
+    model: str | None = None
+    effort: str | None = None
+    write_paths: tuple[str, ...] | None = None
+    session: str | None = None
+    """The provider's session, and what it has used, as the turn before left them."""
+    usage: Usage | None = None
+
+    @property
+    def briefed_task(self) -> str:
+        return f"{self.brief}\n\n{self.task}" if self.brief else self.task
+
+    @property
+    def prompt(self) -> str:
+        """A session that goes on has had its brief."""
+        return self.task if self.session else self.briefed_task
 
 
 @dataclass(frozen=True)
 class Invocation:
     argv: tuple[str, ...]
-    stdin: bytes
-    variables: dict[str, str]
+    stdin: str
+    variables: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -36,6 +76,7 @@ class Report:
     session: str | None = None
     response: str = ""
     response_bytes: int = 0
+    usage: Usage | None = None
     failure: Failure | None = None
     detail: str = ""
 
@@ -43,7 +84,8 @@ class Report:
 class Provider(Protocol):
     """One turn of one program."""
 
-    def __init__(self, request: Request) -> None: ...
+    hopeless: bool
+    """It has failed for good, and would only go on retrying."""
 
     def invocation(self) -> Invocation: ...
 
@@ -54,3 +96,8 @@ class Provider(Protocol):
     def report(self, exit_code: int | None) -> Report:
         """`exit_code` is None unless the program ended by itself."""
         ...
+
+
+def describe_exit(code: int, complaint: str) -> str:
+    how = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
+    return f"The worker {how}. {complaint}".strip()

@@ -11,7 +11,7 @@ from rollproof_runtime.agents.readiness import Dispatch
 from rollproof_runtime.agents.reconciliation import Reconciled
 from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Reason, Status
 from rollproof_runtime.process import boundary
-from rollproof_runtime.providers.interface import RESPONSE_LIMIT
+from rollproof_runtime.providers.interface import RESPONSE_LIMIT, Failure
 from rollproof_runtime.workspace.scope import ScopeState
 
 Known = bool | Literal["unknown"]
@@ -124,6 +124,13 @@ class AgentSummary(Model):
         )
 
 
+class TokenUsage(Model):
+    input_tokens: int
+    output_tokens: int
+    cached_input_tokens: int
+    complete: bool = Field(description="False while a turn runs, and after one whose spend went unreported.")
+
+
 class AgentStatus(AgentSummary):
     activity: Literal["active", "stalled", "unknown"]
     changed_paths: tuple[str, ...]
@@ -133,7 +140,8 @@ class AgentStatus(AgentSummary):
     truncated: bool = Field(description="Whether changedPaths or the start of latestResponse was cut.")
     detail: str | None
     provider_session_id: str | None
-    usage: dict[str, int] | None = Field(description="Null where the provider reports none.")
+    failure_kind: Failure | None
+    usage: TokenUsage | None = Field(description="Over all turns. Null where the provider reports none.")
     wall_ms: int
     idle_ms: int
     last_activity_at: str | None
@@ -160,7 +168,8 @@ def status_of(agent: Agent) -> AgentStatus:
         truncated=progress.changed_count > len(progress.changed) or progress.response_bytes > RESPONSE_LIMIT,
         detail=progress.detail or None,
         provider_session_id=progress.session,
-        usage=None,
+        failure_kind=progress.failure,
+        usage=progress.usage and TokenUsage(**vars(progress.usage)),
         wall_ms=max(0, round((now - agent.started_at) * 1000)),
         idle_ms=idle_ms,
         last_activity_at=timestamp(progress.last_activity),

@@ -45,8 +45,9 @@ _TOOLS = {
     ),
     "agent_start": (
         _RUNS_PROGRAMS,
-        "Start a worker, and return once it runs. Bound it with executionContract; without one it is only "
-        "observed. Follow it with agent_status.",
+        "Start a worker, and return once it runs. Follow it with agent_status. Bound it with executionContract; "
+        "without one it is only observed. In the contract, expectedHead is a full commit id of 40 or 64 hex digits, "
+        "writePaths are literal relative paths with no globs or '..', maxFiles is 0 or more, and times are 1 or more.",
     ),
     "agent_continue": (
         _RUNS_PROGRAMS,
@@ -55,8 +56,8 @@ _TOOLS = {
     ),
     "agent_status": (
         _READS,
-        "Report an agent's state and the paths changed so far. With waitMs it returns as soon as the turn ends. "
-        "A completed turn is not an accepted change.",
+        "Report an agent's state and the paths changed so far. With waitMs (0 to 50000) it returns as soon as "
+        "the turn ends. A completed turn is not an accepted change.",
     ),
     "agent_cancel": (
         _Effects(destructive=True, idempotent=True),

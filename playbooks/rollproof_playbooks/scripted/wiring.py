@@ -1,0 +1,71 @@
+"""Pointing each agent program at the scripted model: a fresh HOME, a dummy key, and no other traffic."""
+
+import json
+from pathlib import Path
+
+_KEY = "scripted-dummy-key"
+_CODEX = """\
+model = "scripted"
+model_provider = "scripted"
+check_for_update_on_startup = false
+analytics.enabled = false
+features.plugins = false
+
+[model_providers.scripted]
+name = "scripted"
+base_url = "{url}/v1"
+env_key = "SCRIPTED_KEY"
+wire_api = "responses"
+"""
+_OPENCODE_OFF = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
+
+
+def wire(program: str, url: str, home: Path) -> dict[str, str]:
+    """Writes the program's settings under `home`, and returns the variables to run it with."""
+    files: dict[str, object] = {}
+    provider: dict[str, object]
+    variables = {"HOME": str(home)}
+    match program:
+        case "claude":
+            variables |= {
+                "ANTHROPIC_BASE_URL": url,
+                "ANTHROPIC_API_KEY": _KEY,
+                "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            }
+        case "codex":
+            files[".codex/config.toml"] = _CODEX.format(url=url)
+            variables["SCRIPTED_KEY"] = _KEY
+        case "opencode":
+            options = {"baseURL": f"{url}/v1", "apiKey": _KEY}
+            provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"scripted": {}, "other": {}}}
+            files[".config/opencode/opencode.json"] = {
+                "$schema": "https://opencode.ai/config.json",  # It rewrites a file that lacks this.
+                "model": "scripted/scripted",
+                "provider": {"scripted": provider},
+                "enabled_providers": ["scripted"],
+            }
+            # It would otherwise install its plugin library from the registry at each new HOME.
+            variables |= {f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_OFF} | {"npm_config_offline": "true"}
+        case "pi":
+            provider = {
+                "baseUrl": f"{url}/v1",
+                "api": "openai-completions",
+                "apiKey": _KEY,
+                "models": [{"id": "scripted"}, {"id": "other"}],
+            }
+            files[".pi/agent/models.json"] = {"providers": {"scripted": provider}}
+            files[".pi/agent/settings.json"] = {"defaultProvider": "scripted", "defaultModel": "scripted"}
+            variables["PI_OFFLINE"] = "1"
+        case "gemini":
+            files[".gemini/settings.json"] = {
+                "model": {"name": "gemini-2.5-flash"},
+                "security": {"auth": {"selectedType": "gemini-api-key"}},
+                "privacy": {"usageStatisticsEnabled": False},
+                "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+            }
+            variables |= {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": _KEY}
+    home.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(content if isinstance(content, str) else json.dumps(content))
+    return variables

@@ -1,0 +1,48 @@
+"""Claude Code."""
+
+from rollproof_runtime.providers.event_stream import Event, EventStream, flags
+from rollproof_runtime.providers.interface import Failure, Invocation
+
+_MODE = ("-p", "--output-format", "stream-json", "--verbose", "--permission-mode", "acceptEdits", "--allowedTools=Bash")
+
+
+class Adapter(EventStream):
+    _logged_out = False
+
+    def invocation(self) -> Invocation:
+        request = self.request
+        chosen = flags(("--model", request.model), ("--effort", request.effort), ("--resume", request.session))
+        return Invocation((*request.command, *_MODE, *chosen), request.prompt)
+
+    def take(self, event: Event) -> None:
+        match event:
+            case {"type": "system", "subtype": "init", "session_id": session}:
+                self.session = session
+            # It would retry for three minutes. One retry is left to it, to refresh a login.
+            case {"type": "system", "subtype": "api_retry", "error_status": 401 | 403 as status} if (
+                event["attempt"] > 1
+            ):
+                self.fail(Failure.AUTH, f"The model's API rejected the credentials (HTTP {status}).")
+                self.hopeless = True
+            case {"type": "assistant", "error": "authentication_failed"}:
+                self._logged_out = True
+            case {"type": "assistant", "parent_tool_use_id": None, "message": {"content": parts}}:
+                if texts := [part["text"] for part in parts if part["type"] == "text"]:
+                    self.say("".join(texts))
+            case {"type": "result"}:
+                self._take_result(event)
+
+    def _take_result(self, event: Event) -> None:
+        # A failure has the subtype "success" too.
+        if event["is_error"] or event["subtype"] != "success":
+            kind = Failure.AUTH if self._logged_out else Failure.of_status(event.get("api_error_status"))
+            self.fail(kind, event.get("result") or event.get("errors") or event["subtype"])
+        else:
+            self.succeed()
+        if denied := sorted({each["tool_name"] for each in event.get("permission_denials", ())}):
+            self.remark = f"It was denied the use of {', '.join(denied)}."
+        # This has the subagents, and the session's earlier turns.
+        if models := list(event["modelUsage"].values()):
+            kinds = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
+            fresh, read, written, output = (sum(model[kind] for model in models) for kind in kinds)
+            self.spend(fresh + read + written, output, read, is_total=True)

@@ -1,0 +1,95 @@
+"""What adapters share whose programs print one JSON event a line."""
+
+import json
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from rollproof_runtime.process.boundary import Tail
+from rollproof_runtime.providers.interface import (
+    RESPONSE_LIMIT,
+    Failure,
+    Invocation,
+    Report,
+    Request,
+    Usage,
+    describe_exit,
+)
+
+LINE_LIMIT = 64 << 20
+"""A longer line is activity, and is not read."""
+
+Event = dict[str, Any]
+
+
+def flags(*pairs: tuple[str, str | None]) -> list[str]:
+    return [word for flag, value in pairs if value for word in (flag, value)]
+
+
+class EventStream(ABC):
+    def __init__(self, request: Request) -> None:
+        self.hopeless = False
+        self.request = request
+        self.session = request.session
+        self.usage = request.usage
+        self.remark = ""
+        self._counted = False
+        self._finished = False
+        self._failure: tuple[Failure, str] | None = None
+        self._response = Tail(RESPONSE_LIMIT)
+        self._complaint = Tail(2000)
+        self._line: bytearray | None = bytearray()
+
+    @abstractmethod
+    def invocation(self) -> Invocation: ...
+
+    @abstractmethod
+    def take(self, event: Event) -> None: ...
+
+    def say(self, text: str, *, goes_on: bool = False) -> None:
+        if not goes_on:
+            self._response = Tail(RESPONSE_LIMIT)
+        self._response.write(text.encode(errors="replace"))
+
+    def spend(self, input_tokens: int, output_tokens: int, cached: int, *, is_total: bool = False) -> None:
+        """A total covers the earlier turns too."""
+        so_far = self.usage or Usage(complete=self.request.session is None)
+        self.usage = (Usage(complete=so_far.complete) if is_total else so_far).plus(input_tokens, output_tokens, cached)
+        self._counted = True
+
+    def succeed(self) -> None:
+        self._finished, self._failure = True, None
+
+    def fail(self, failure: Failure, detail: object) -> None:
+        self._finished, self._failure = True, (failure, str(detail)[:2000])
+
+    def stdout(self, data: bytes) -> None:
+        *ends, start = data.split(b"\n")
+        for end in ends:
+            line, self._line = self._line, bytearray()
+            # A line that is not an event of the shape we know says nothing. With no final event, the turn fails.
+            with suppress(AttributeError, LookupError, RecursionError, TypeError, ValueError):
+                if line is not None:
+                    self.take(json.loads((line + end).decode(errors="replace")))
+        if self._line is not None:
+            self._line += start
+            self._line = self._line if len(self._line) <= LINE_LIMIT else None
+
+    def stderr(self, data: bytes) -> None:
+        self._complaint.write(data)
+
+    def failure_at(self, exit_code: int) -> tuple[Failure, str] | None:
+        if self._failure or (self._finished and not exit_code):
+            return self._failure
+        unfinished = "" if exit_code else "It reported no result. "
+        return Failure.PROGRAM, describe_exit(exit_code, unfinished + self._complaint.text())
+
+    def report(self, exit_code: int | None) -> Report:
+        found = self._failure if self.hopeless else None if exit_code is None else self.failure_at(exit_code)
+        failure, detail = found or (None, "")
+        usage = self.usage
+        if usage and not (self._counted and self._finished and exit_code is not None):
+            usage = replace(usage, complete=False)
+        detail = f"{detail} {self.remark}".strip()
+        return Report(self.session, self._response.text(), self._response.total, usage, failure, detail)

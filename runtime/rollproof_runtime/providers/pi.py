@@ -1,0 +1,26 @@
+"""Pi."""
+
+from rollproof_runtime.providers.event_stream import Event, EventStream, flags
+from rollproof_runtime.providers.interface import Failure, Invocation
+
+
+class Adapter(EventStream):
+    def invocation(self) -> Invocation:
+        request = self.request
+        chosen = flags(("--model", request.model), ("--thinking", request.effort), ("--session", request.session))
+        return Invocation((*request.command, "--print", "--mode", "json", *chosen), request.prompt)
+
+    def take(self, event: Event) -> None:
+        match event:
+            case {"type": "session", "id": session}:
+                self.session = session
+            case {"type": "message_end", "message": {"role": "assistant", "stopReason": stop} as message}:
+                # It exits 0 after a model's error, so its last message is all there is to go by.
+                if stop == "stop":
+                    self.succeed()
+                elif stop != "toolUse":
+                    self.fail(Failure.MODEL, message.get("errorMessage", f"The model stopped: {stop}."))
+                if texts := [part["text"] for part in message["content"] if part["type"] == "text"]:
+                    self.say("".join(texts))
+                used = message["usage"]
+                self.spend(used["input"] + used["cacheRead"] + used["cacheWrite"], used["output"], used["cacheRead"])

@@ -1,0 +1,61 @@
+"""The providers that a profile can name."""
+
+from dataclasses import dataclass
+from importlib import import_module
+
+from rollproof_runtime.providers.interface import Provider, Request
+
+# What any program that calls a model needs, to get through a proxy and to find its own settings.
+NETWORK_VARIABLES = (
+    *(case(name) for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY") for case in (str.upper, str.lower)),
+    "NODE_EXTRA_CA_CERTS",
+    "SSL_CERT_",
+    "XDG_",
+)
+
+
+@dataclass(frozen=True)
+class Program:
+    adapter: str
+    command: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    """Prefixes of what it is passed. One that serves many vendors gets their keys by `passEnv` only."""
+    credentials: tuple[str, ...] = ()
+    """Files under HOME whose change makes earlier turns say nothing about the next."""
+
+
+PROGRAMS = {
+    "command": Program("command"),
+    "claude": Program(
+        "claude",
+        ("claude",),
+        ("ANTHROPIC_", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_USE_", "CLAUDE_CODE_DISABLE_"),
+        (".claude/.credentials.json", ".claude/settings.json"),
+    ),
+    "codex": Program(
+        "codex", ("codex",), ("OPENAI_", "CODEX_HOME", "CODEX_API_KEY"), (".codex/auth.json", ".codex/config.toml")
+    ),
+    "gemini": Program(
+        "gemini",
+        ("gemini",),
+        ("GEMINI_", "GOOGLE_API_KEY", "GOOGLE_GEMINI_", "GOOGLE_GENAI_", "GOOGLE_CLOUD_"),
+        (".gemini/oauth_creds.json", ".gemini/settings.json"),
+    ),
+    "pi": Program("pi", ("pi",), ("PI_",), (".pi/agent/auth.json", ".pi/agent/models.json")),
+    "opencode": Program(
+        "acp",
+        ("opencode", "acp"),
+        ("OPENCODE_",),
+        (".local/share/opencode/auth.json", ".config/opencode/opencode.json"),
+    ),
+    "cursor": Program("acp", ("cursor-agent", "acp"), ("CURSOR_",)),
+    "copilot": Program("acp", ("copilot", "--acp"), ("COPILOT_",)),
+    "grok": Program("acp", ("grok", "agent", "stdio"), ("GROK_", "XAI_")),
+    "acp": Program("acp"),
+}
+
+
+def adapter_for(request: Request) -> Provider:
+    """Only the one is imported, as a supervisor's start is waited for."""
+    adapter: Provider = import_module(f"{__package__}.{PROGRAMS[request.provider].adapter}").Adapter(request)
+    return adapter

@@ -1,0 +1,222 @@
+"""The real agent programs as workers, against the scripted model."""
+
+import json
+import os
+import sys
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rollproof_playbooks.scripted import model
+from rollproof_playbooks.scripted.script import INPUT_TOKENS, OUTPUT_TOKENS, Reject, Say, Use
+from rollproof_runtime import client
+from rollproof_runtime.providers import programs
+from rollproof_runtime.providers.interface import Request
+from tests.support.processes import ROLLPROOF, Sleeper
+from tests.support.programs import WORKERS, search_path, shell, wired, write_profile
+from tests.support.servers import Workspace, serving
+
+SECRETS = {"GH_TOKEN": "forge-secret", "ANTHROPIC_AUTH_TOKEN": "claude-secret", "OPENAI_API_KEY": "codex-secret"}
+
+
+class Worker:
+    """A program with a profile, whose model gives the replies that it is handed. The last one repeats."""
+
+    def __init__(self, stack, folder, repo, program, **settings):
+        self.program, self.replies = program, []
+        self.model = stack.enter_context(
+            model.serving(lambda _: self.replies.pop(0) if self.replies[1:] else self.replies[0])
+        )
+        write_profile(folder / "s", program, **settings)
+        session = stack.enter_context(
+            serving(folder / "s", folder, variables=wired(program, self.model, folder / "h") | SECRETS)
+        )
+        self.workspace = stack.enter_context(Workspace(session, repo.path))
+
+    def start(self, *replies):
+        self.replies[:] = [shell(self.program, reply) if isinstance(reply, str) else reply for reply in replies]
+        return self.workspace.start("The first task.", "worker", writePaths=["src"])
+
+    def run(self, *replies):
+        return self.workspace.finish(self.start(*replies))
+
+    def resume(self, status, *replies):
+        self.replies[:] = replies
+        return self.workspace.resume(status["agentId"], "The second task.")
+
+    def readiness(self):
+        return self.workspace.call("agent_preflight", profile="worker")["readiness"]["dispatchState"]
+
+    def served(self):
+        count = len(self.model.answered)
+        return {
+            "inputTokens": count * INPUT_TOKENS,
+            "outputTokens": count * OUTPUT_TOKENS,
+            "cachedInputTokens": 0,
+            "complete": True,
+        }
+
+
+@pytest.fixture
+def hire(tmp_path, repo):
+    with ExitStack() as stack:
+        yield lambda program, **settings: Worker(stack, tmp_path, repo, program, **settings)
+
+
+@pytest.mark.parametrize("program", WORKERS)
+def test_an_allowed_edit_and_a_continuation_of_the_same_session(hire, repo, program):
+    worker = hire(program)
+    assert worker.readiness() == "UNKNOWN"
+    first = worker.run("env > src/env", Say("Edited."))
+    assert (first["terminalReason"], first["scopeState"], first["changedPaths"]) == (
+        "completed",
+        "WITHIN_SCOPE",
+        ["src/env"],
+    )
+    assert (first["latestResponse"], first["usage"], worker.readiness()) == ("Edited.", worker.served(), "READY")
+    assert not [secret for secret in SECRETS.values() if secret in repo.read("src/env") and program not in secret]
+
+    second = worker.resume(first, shell(program, "echo > src/two"), Say("Again."))
+    assert (second["terminalReason"], second["changedPaths"]) == ("completed", ["src/env", "src/two"])
+    assert (second["latestResponse"], second["usage"]) == ("Again.", worker.served())
+    assert second["providerSessionId"] == first["providerSessionId"]
+    heard = "\n".join(worker.model.answered[-1].prompts)
+    assert [heard.count(text) for text in ("The brief.", "The first task.", "The second task.")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("program", WORKERS)
+def test_a_violation_stops_it_with_no_shell_left(hire, program):
+    sleeper = Sleeper()
+    status = hire(program).run(f"{sleeper} & sleep 0.2; echo x >> README.md; wait", Say("Never said."))
+    assert (status["terminalReason"], status["changedPaths"], sleeper.alive()) == ("scope_violation", ["README.md"], [])
+
+
+@pytest.mark.parametrize("program", WORKERS)
+def test_a_cancel_ends_its_shell_and_the_session_goes_on(hire, program):
+    worker, sleeper = hire(program), Sleeper()
+    agent = worker.start(f"true; {sleeper}; true")
+    sleeper.running()
+    worker.workspace.status_when(agent, lambda status: status["activity"] == "active" and status["providerSessionId"])
+    status = worker.workspace.call("agent_cancel", agentId=agent)
+    assert (status["terminalReason"], sleeper.alive()) == ("cancelled", [])
+    resumed = worker.resume(status, Say("Back."))
+    assert (resumed["terminalReason"], resumed["latestResponse"], resumed["usage"]["complete"]) == (
+        "completed",
+        "Back.",
+        False,
+    )
+
+
+@pytest.mark.parametrize("program", WORKERS)
+def test_a_model_error_after_an_edit_is_a_provider_error_with_a_candidate(hire, program):
+    worker = hire(program)
+    status = worker.run("echo x >> src/a.txt", Reject(400))
+    assert (status["terminalReason"], status["failureKind"], "Bad Request" in status["detail"]) == (
+        "provider_error",
+        "model",
+        True,
+    )
+    assert worker.workspace.candidate(status["agentId"])["present"] is True
+
+
+@pytest.mark.parametrize("program", WORKERS)
+def test_a_rejected_key_ends_the_turn_and_the_readiness(hire, program):
+    worker = hire(program)
+    worker.run(Say("Fine."))
+    status = worker.run(Reject(401))
+    # The others give the status in prose only.
+    expected = ("auth", "BLOCKED") if program in ("claude", "gemini") else ("model", "UNKNOWN")
+    assert (status["terminalReason"], status["failureKind"], worker.readiness()) == ("provider_error", *expected)
+    assert worker.run(Say("Fine."))["terminalReason"] == "completed"
+
+
+@pytest.mark.parametrize(
+    ("program", "delegation"),
+    [
+        (
+            "claude",
+            Use(
+                "Agent",
+                {
+                    "description": "x",
+                    "prompt": "Inner.",
+                    "subagent_type": "general-purpose",
+                    "run_in_background": False,
+                },
+            ),
+        ),
+        ("opencode", Use("task", {"description": "x", "prompt": "Inner.", "subagent_type": "general"})),
+    ],
+    ids=["claude", "opencode"],
+)
+def test_usage_has_the_subagents(hire, program, delegation):
+    worker = hire(program)
+    status = worker.run(delegation, Say("Done."))
+    assert (status["usage"], len(worker.model.answered) > 2) == (worker.served(), True)
+
+
+@pytest.mark.parametrize(
+    ("program", "name"),
+    [
+        ("claude", "sonnet"),
+        ("codex", "gpt-5.4"),
+        ("gemini", "gemini-2.5-pro"),
+        ("pi", "scripted/other"),
+        ("opencode", "scripted/other"),
+    ],
+)
+def test_a_profiles_model_is_the_one_asked(hire, program, name):
+    worker = hire(program, model=name, thinking="high", schema="devspace-agent/v1")
+    assert worker.resume(worker.run(Say("Fine.")), Say("Fine."))["terminalReason"] == "completed"
+    assert [name.removeprefix("scripted/") in each.model for each in worker.model.answered] == [True, True]
+
+
+def test_an_acp_write_outside_the_contract_is_refused_before_it_happens(hire, repo):
+    (repo.path / "src/link").symlink_to("../docs")
+    worker = hire("opencode")
+    for target in ("README.md", "src/link/guide.md"):
+        writes = [Use("write", {"filePath": str(repo.path / path), "content": target}) for path in ("src/new", target)]
+        status = worker.run(*writes, Say("Done."))
+        assert (status["scopeState"], status["changedPaths"]) == ("WITHIN_SCOPE", ["src/new"])
+        assert "refused a write outside the contract" in status["detail"]
+    assert (repo.read("README.md"), repo.read("docs/guide.md")) == ("readme\n", "guide\n")
+
+
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [
+        (["opencode", "acp"], "completed"),
+        (["true"], "provider_error"),
+        ([sys.executable, "-c", "print('junk')"], "provider_error"),
+    ],
+    ids=["an agent", "exits at once", "prints junk"],
+)
+def test_any_command_as_an_acp_agent(tmp_path, repo, command, reason):
+    with model.serving(lambda _: Say("Hello.")) as scripted:
+        write_profile(tmp_path / "s", "acp", command=command, env=wired("opencode", scripted, tmp_path / "h"))
+        with serving(tmp_path / "s", tmp_path) as session, Workspace(session, repo.path) as workspace:
+            assert workspace.finish(workspace.start("Hello.", "worker"))["terminalReason"] == reason
+
+
+def test_with_no_config_each_installed_program_has_a_profile(repo):
+    variables = {**os.environ, "PATH": search_path()}
+    with client.connect(
+        client.Endpoint(command=(ROLLPROOF, "serve"), folder=str(repo.path), environment=variables)
+    ) as session:
+        workspace = Workspace(session, repo.path)
+        assert set(WORKERS) <= {agent["name"] for agent in workspace.opened["agents"]}
+        assert workspace.call("agent_preflight", profile="codex")["readiness"]["dispatchState"] == "UNKNOWN"
+
+
+@given(size=st.integers(1, 200_000), junk=st.sampled_from([b"", b"[]\n", b"\xff\n", b'{"type": "result"}\n']))
+def test_events_are_read_however_the_output_is_cut_and_no_result_is_no_success(size, junk):
+    adapter = programs.adapter_for(Request("codex", ("codex",), "", ""))
+    said = json.dumps(
+        {"type": "item.completed", "item": {"type": "agent_message", "text": "é" * 2000}}, ensure_ascii=False
+    )
+    output = junk + said.encode() + b"\n"
+    for start in range(0, len(output), size):
+        adapter.stdout(output[start : start + size])
+    assert (adapter.report(0).response, adapter.report(0).failure) == ("é" * 2000, "program")
