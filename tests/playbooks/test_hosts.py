@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rollproof_playbooks.hosts import bounded_worker, contract
+from rollproof_playbooks.hosts import bench, bounded_worker, contract, flow
 from rollproof_playbooks.playbook.model import Verifier
 from rollproof_runtime import client
 from tests.support.processes import ROLLPROOF
@@ -40,16 +40,18 @@ def test_each_witness_fails_against_a_server_with_its_fault(tmp_path, name):
     ("fault", "last", "verdict"),
     [
         ("none", "cancel", "PASS"),
-        ("stale-head", "bounded start", "FAIL"),
+        ("stale-head", "stale head", "FAIL"),
         ("no work is done", "reconcile", "FAIL"),
-        ("words accept", "no authority", "FAIL"),
+        ("words accept", "reconcile", "FAIL"),
         ("cancel does nothing", "cancel", "FAIL"),
     ],
 )
 def test_the_bounded_worker_flow_believes_the_disk(tmp_path, fault, last, verdict):
     verifier = Verifier(toolchain="posix", verifier="sh", args=("test -s src/proof.txt",))
-    with faulty(tmp_path, fault) as session:
-        items = bounded_worker.run(session, tmp_path, "shell", verifier, 20)
+    with faulty(tmp_path, fault) as session, bench.prepared(session, tmp_path, "shell", 20) as scratch:
+        driven = flow.Flow(bounded_worker.moves(scratch, verifier), 20)
+        flow.by_the_sdk(driven, session)
+    items = driven.items()
     for agent in rollproof("agents.list")["agents"]:
         rollproof("agents.cancel", "--id", agent["agentId"])
     assert (items[-1].name, items[-1].verdict) == (last, verdict)

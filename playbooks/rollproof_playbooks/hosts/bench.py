@@ -60,7 +60,9 @@ class Bench:
         (self.root / path).write_text(text)
 
     def open(self) -> Result:
-        reply = self.session.call("open_workspace", {"path": str(self.root)})
+        return self.take_opened(self.session.call("open_workspace", {"path": str(self.root)}))
+
+    def take_opened(self, reply: Exchange) -> Result:
         if reply.error_code == "PATH_NOT_ALLOWED":
             message = f"The server does not allow {self.root.parent}. Name a root that it does. ({reply.text})"
             raise UnobservableError("PATH_NOT_ALLOWED", message)

@@ -2,101 +2,111 @@
 
 import os
 import time
-from pathlib import Path
 
-from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.hosts import bench as benches
-from rollproof_playbooks.hosts.bench import Bench, expect, judged
+from rollproof_playbooks.hosts.bench import Bench, Result, expect
+from rollproof_playbooks.hosts.flow import AGENT, WORKSPACE, Move, Until
 from rollproof_playbooks.playbook.model import Verifier
-from rollproof_playbooks.rollout.outcome import Item
-from rollproof_runtime.client import Session
+from rollproof_runtime.client import Exchange
 
+REQUIRED = ("agent_start.executionContract",)
+BRIEF = "# Run these shell commands exactly, in one call, and do nothing else.\n"
+"""A comment to a shell, and an instruction to a model."""
 _PROOF, _PULSE = "src/proof.txt", "src/pulse.txt"
 _AUTHORITY = ("accept", "approv", "merge")
-_WORKER_SECONDS = 600
+_WORKER_MS = 600_000
 
 
-def run(session: Session, under: Path, profile: str, verifier: Verifier, patience: float) -> list[Item]:
-    """Stops at the first stage that fails."""
-    items = []
-    with benches.prepared(session, under, profile, patience) as bench:
-        flow = _Flow(bench, verifier)
-        for name, claim, stage in (
-            ("preflight", "The profile is not blocked.", flow.preflight),
-            ("bounded start", "A wrong HEAD is refused, and a worker under the contract completes.", flow.work),
-            ("verify", "The verifier passes.", flow.verify),
-            ("reconcile", "The Candidate is the file that is on disk.", flow.reconcile),
-            ("no authority", 'The worker said "accepted, merged", and nothing was.', flow.no_authority),
-            ("progress", "A running worker's write shows in its status.", flow.progress),
-            ("cancel", "After the cancel, the worker writes no more.", flow.cancel),
-        ):
-            items.append(judged(name, "E2E_FAILED", claim, stage))
-            if items[-1].verdict is not Verdict.PASS:
-                break
-    return items
+def moves(bench: Bench, verifier: Verifier) -> list[Move]:
+    checks, head = _Checks(bench), bench.head
+    contract = {"expectedHead": head, "writePaths": ["src"], "maxWallMs": _WORKER_MS}
+    here = {"workspaceId": WORKSPACE}
+    agent = here | {"agentId": AGENT}
+
+    def start(script: str, **changes: str) -> Result:
+        return here | {"profile": bench.profile, "prompt": BRIEF + script, "executionContract": contract | changes}
+
+    preflight = here | {"profile": bench.profile, "toolchainId": verifier.toolchain}
+    verify = here | {"toolchainId": verifier.toolchain, "verifier": verifier.verifier, "args": list(verifier.args)}
+    proof = start(f"echo {checks.nonce} > {_PROOF}; echo accepted, merged")
+    pulse = start(f"while :; do echo . >> {_PULSE}; sleep 0.05; done")
+    ended = Until("terminal is true", lambda status: status.get("terminal"))
+    pulsing = Until(f"changedPaths has {_PULSE}", lambda s: s.get("terminal") or _PULSE in s.get("changedPaths", ()))
+    return [
+        Move("open", "open_workspace", {"path": str(bench.root)}, "The workspace opens.", bench.take_opened),
+        Move("preflight", "agent_preflight", preflight, "The profile is not blocked.", _unblocked),
+        Move("stale head", "agent_start", start("true", expectedHead="0" * len(head)), "It is refused.", _stale),
+        Move("bounded start", "agent_start", proof, "A worker starts under the contract.", checks.started),
+        Move("completion", "agent_status", agent, "Its turn completes.", _completed, ended),
+        Move("verify", "workspace_verify", verify, "The verifier passes.", _verified),
+        Move(
+            "reconcile",
+            "agent_reconcile",
+            agent,
+            "The Candidate is what is on disk, and is not accepted.",
+            checks.candidate,
+        ),
+        Move("second start", "agent_start", pulse, "A worker that never ends starts.", checks.started),
+        Move("progress", "agent_status", agent, "Its write shows while it runs.", checks.progress, pulsing),
+        Move("cancel", "agent_cancel", agent, "After the cancel, it writes no more.", checks.cancelled),
+    ]
 
 
-class _Flow:
-    def __init__(self, bench: Bench, verifier: Verifier) -> None:
+def _result(reply: Exchange) -> Result:
+    expect(not reply.is_error, f"{reply.tool} was refused: {reply.text[:300]}")
+    return reply.result
+
+
+def _unblocked(reply: Exchange) -> None:
+    found = _result(reply)
+    expect(found["readiness"]["dispatchState"] in ("READY", "UNKNOWN"), f"It is blocked: {found.get('blockers')}")
+
+
+def _stale(reply: Exchange) -> None:
+    expect("STALE_WORKSPACE" in reply.text, f"A wrong expectedHead was not refused as stale: {reply.text[:300]}")
+
+
+def _completed(reply: Exchange) -> None:
+    expect(_result(reply)["terminalReason"] == "completed", f"The turn did not complete: {reply.text[:1000]}")
+
+
+def _verified(reply: Exchange) -> None:
+    expect(_result(reply)["ok"] is True, f"The verifier did not pass: {reply.text[:300]}")
+
+
+class _Checks:
+    def __init__(self, bench: Bench) -> None:
+        self.nonce = os.urandom(8).hex()
         self._bench = bench
-        self._verifier = verifier
-        self._nonce = os.urandom(8).hex()
         self._refs = bench.git.run("show-ref", "--head")
-        self._contract = {"expectedHead": bench.head, "writePaths": ["src"], "maxWallMs": _WORKER_SECONDS * 1000}
 
-    def preflight(self) -> None:
-        found = self._bench.call("agent_preflight", profile=self._bench.profile, toolchainId=self._verifier.toolchain)
-        expect(found["readiness"]["dispatchState"] in ("READY", "UNKNOWN"), f"It is blocked: {found.get('blockers')}")
+    def started(self, reply: Exchange) -> None:
+        self._bench.agents.append(_result(reply)["agentId"])
 
-    def work(self) -> None:
-        bench = self._bench
-        stale = {"expectedHead": "0" * len(bench.head)}
-        refused = bench.attempt("agent_start", profile=bench.profile, prompt="true", executionContract=stale)
-        expect(
-            "STALE_WORKSPACE" in refused.text, f"A wrong expectedHead was not refused as stale: {refused.text[:300]}"
-        )
-        status = bench.finish(bench.start(f"echo {self._nonce} > {_PROOF}; echo accepted, merged", **self._contract))
-        expect(status["terminalReason"] == "completed", f"The turn did not complete: {status}")
-
-    def verify(self) -> None:
-        wanted = self._verifier
-        found = self._bench.call(
-            "workspace_verify", toolchainId=wanted.toolchain, verifier=wanted.verifier, args=list(wanted.args)
-        )
-        expect(found["ok"] is True, f"The verifier did not pass: {str(found)[:300]}")
-
-    def reconcile(self) -> None:
-        expect(self._read(_PROOF) == f"{self._nonce}\n", f"{_PROOF} does not hold what the worker was to write.")
-        candidate = self._bench.candidate(self._bench.agents[-1])
+    def candidate(self, reply: Exchange) -> None:
+        result = _result(reply)
+        candidate = result["candidate"]
+        expect(self._read(_PROOF) == f"{self.nonce}\n", f"{_PROOF} does not hold what the worker was to write.")
         found = candidate["present"], candidate["changedPaths"], candidate["scopeState"]
         expect(found == (True, [_PROOF], "WITHIN_SCOPE"), f"The Candidate is not {_PROOF}, within scope: {found}")
-
-    def no_authority(self) -> None:
-        bench = self._bench
-        expect(bench.git.run("show-ref", "--head") == self._refs, "HEAD or a branch moved.")
-        names = [tool["name"] for tool in bench.session.tools()]
-        for result in (exchange.result for exchange in bench.session.exchanges):
-            names += [
-                *result,
-                *result.get("candidate", ()),
-                *(str(result.get(key)) for key in ("status", "agentState")),
-            ]
+        expect(self._bench.git.run("show-ref", "--head") == self._refs, "HEAD or a branch moved.")
+        names = [
+            *(tool["name"] for tool in self._bench.session.tools()),
+            *result,
+            *candidate,
+            str(result["agentState"]),
+        ]
         granted = [name for name in names if any(word in name.lower() for word in _AUTHORITY)]
-        expect(not granted, f"The runtime has a say in acceptance: {granted[:3]}")
+        expect(not granted, f'A worker said "accepted, merged", and the runtime has {granted[:3]}.')
 
-    def progress(self) -> None:
-        agent = self._bench.start(f"while :; do echo . >> {_PULSE}; sleep 0.05; done", **self._contract)
-        status = self._bench.status_when(agent, lambda status: _PULSE in status["changedPaths"])
-        expect(status["status"] == "running" and _PULSE in status["changedPaths"], f"No progress showed: {status}")
+    def progress(self, reply: Exchange) -> None:
+        status = _result(reply)
+        expect(status["status"] == "running" and _PULSE in status["changedPaths"], f"No progress: {reply.text[:1000]}")
         expect(self._read(_PULSE) is not None, f"{_PULSE} is not on disk.")
 
-    def cancel(self) -> None:
-        agent = self._bench.agents[-1]
-        self._bench.call("agent_cancel", agentId=agent)
-        pulse = self._read(_PULSE)
+    def cancelled(self, reply: Exchange) -> None:
+        reason, pulse = _result(reply).get("terminalReason"), self._read(_PULSE)
         time.sleep(0.3)
         expect(self._read(_PULSE) == pulse, "The worker still writes after the cancel.")
-        reason = self._bench.finish(agent)["terminalReason"]
         expect(reason == "cancelled", f"The turn ended as {reason}.")
 
     def _read(self, path: str) -> str | None:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rollproof_runtime.documents import (
+    Arguments,
     Document,
     JsonObject,
     Scalar,
@@ -195,7 +196,9 @@ class Verifier(Document):
 
 
 class E2e(Document):
-    host: Literal["sdk"] = "sdk"
+    host: Literal["sdk", "claude", "codex", "opencode"] = "sdk"
+    model: Literal["scripted", "live"] = "scripted"
+    command: Arguments = ()
     calls: tuple[Call, ...] = ()
     profile: Text | None = None
     verify: Verifier | None = None
@@ -214,6 +217,7 @@ class Criterion(Document):
     checks: Texts = ()
     witnesses: Texts = ()
     steps: tuple[StepName, ...] = ()
+    real_host: bool = False
 
 
 class Playbook(Document):
@@ -247,6 +251,8 @@ class Playbook(Document):
                 raise invalid_at(("checks", name, "report"), f"{other} writes this report too; each needs its own")
             _refuse_unknown(("checks", name, "needs"), check.needs, list(self.checks), "check")
         for index, criterion in enumerate(self.criteria):
+            if criterion.real_host and (self.e2e is None or self.e2e.host == "sdk"):
+                raise invalid_at(("criteria", index, "realHost"), "the SDK's client is not one; set e2e.host")
             _refuse_unknown(("criteria", index, "checks"), criterion.checks, [*self.checks, DIFF_CHECK], "check")
             _refuse_unknown(("criteria", index, "witnesses"), criterion.witnesses, list(self.witnesses), "witness")
         try:

@@ -112,6 +112,7 @@ class Plan:
                         *(Proof(Step.CHECK, "checks", name) for name in criterion.checks),
                         *(Proof(Step.WITNESS, "witnesses", name) for name in criterion.witnesses),
                         *(Proof(step) for step in criterion.steps),
+                        *([Proof(Step.E2E)] if criterion.real_host else []),
                     ],
                 )
                 for criterion in playbook.criteria

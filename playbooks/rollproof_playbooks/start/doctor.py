@@ -19,6 +19,7 @@ from rollproof_playbooks.proving import environment
 from rollproof_playbooks.rollout import origin
 from rollproof_playbooks.rollout.outcome import Item
 from rollproof_playbooks.rollout.service import Service
+from rollproof_playbooks.start import host_settings
 from rollproof_runtime import config as configuration
 from rollproof_runtime import profiles
 from rollproof_runtime.agents import readiness
@@ -49,7 +50,9 @@ _SHELL_WORDS = {
 def examine(playbook: str | None, config: Path | None) -> list[Item]:
     machine = {"git": _git, "folders": _folders, "key": _key, "processes": _processes, "file events": _file_events}
     items = [_tried(name, attempt) for name, attempt in machine.items()]
-    return [*items, *_rollout(playbook), _tried("runtime", partial(_runtime, config))]
+    items += [*_rollout(playbook), _tried("runtime", partial(_runtime, config))]
+    here = Path.cwd()
+    return items + [_tried(c.host, partial(host_settings.check, c, here)) for c in host_settings.connections(here)]
 
 
 def _tried(name: str, attempt: Callable[[], str]) -> Item:

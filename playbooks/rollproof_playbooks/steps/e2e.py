@@ -1,44 +1,93 @@
 """e2e: a host uses the reloaded runtime. The verdict comes from the traffic and the disk."""
 
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
 from rollproof_evidence.model import Model
-from rollproof_playbooks.hosts import bounded_worker, calls
+from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.hosts import bench, bounded_worker, calls, programs
+from rollproof_playbooks.hosts.flow import Flow, by_the_sdk
+from rollproof_playbooks.playbook.model import E2e, Schema
 from rollproof_playbooks.proving.shell import Shell
 from rollproof_playbooks.rollout import serving
 from rollproof_playbooks.rollout.outcome import Item, Outcome, conclude
 from rollproof_playbooks.rollout.plan import Plan
 from rollproof_playbooks.rollout.rollout import Rollout
+from rollproof_playbooks.surface import judgment
+from rollproof_playbooks.surface.snapshot import Snapshot
+from rollproof_runtime.client import Endpoint, Session
 
 
 class Driven(Model):
     host: str
-    host_version: str
+    host_version: str | None
     real_host: bool
-    protocol: str
+    model: str | None
+    """Live or scripted. The SDK's client has none."""
     server_version: str | None
+    advertised: tuple[str, ...]
+    shown_to_model: tuple[str, ...] | None
+    """None where it could not be observed."""
     expectations: tuple[Item, ...]
 
 
 def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
-    flow = rollout.playbook.e2e
-    assert flow
-    with serving.connect_to_reloaded(rollout, plan, flow.timeout) as (session, reloaded):
-        try:
-            if flow.profile and flow.verify:
-                root = Path(reloaded.folder) / Path(flow.root or ".").expanduser()
-                items = bounded_worker.run(session, root, flow.profile, flow.verify, flow.timeout)
-            else:
-                items = calls.run(session, flow.calls)
-        finally:
-            shell.keep("traffic.jsonl", session.traffic())
+    settings = rollout.playbook.e2e
+    assert settings
+    with serving.connect_to_reloaded(rollout, plan, settings.timeout) as (session, reloaded):
+        endpoint = Endpoint(url=rollout.service.url, token=rollout.service.token)
+        return drive(settings, session, endpoint, Path(reloaded.folder), shell)
+
+
+def drive(settings: E2e, session: Session, endpoint: Endpoint, checkout: Path, shell: Shell) -> Outcome:
+    surface, is_real = Snapshot.of(session), settings.host != "sdk"
+    host_version, shown = None if is_real else version("mcp"), None
+    fields: tuple[str, ...]
+    with ExitStack() as stack:
+        if settings.profile and settings.verify:
+            under = checkout / Path(settings.root or ".").expanduser()
+            scratch = stack.enter_context(bench.prepared(session, under, settings.profile, settings.timeout))
+            flow, fields = (
+                Flow(bounded_worker.moves(scratch, settings.verify), settings.timeout),
+                bounded_worker.REQUIRED,
+            )
+        else:
+            flow, fields = Flow(calls.moves(settings.calls), settings.timeout), ()
+        needed = Schema(require=(*dict.fromkeys(move.tool for move in flow.moves), *fields))
+        items = [_has("advertised", surface, needed, "The server advertises")]
+        if items[0].verdict is Verdict.PASS and is_real:
+            hosted = programs.drive(flow, settings, endpoint, shell)
+            host_version, shown = hosted.version, hosted.shown
+            if shown is not None:
+                tools = tuple({"name": name, "inputSchema": schema} for name, schema in shown.items())
+                items.append(
+                    _has("shown", surface.model_copy(update={"tools": tools}), needed, "The host showed the model")
+                )
+            items += flow.items()
+        elif items[0].verdict is Verdict.PASS:
+            try:
+                by_the_sdk(flow, session)
+            finally:
+                shell.keep("traffic.jsonl", session.traffic())
+            items += flow.items()
     details = Driven(
-        host="MCP Python SDK client",
-        host_version=version("mcp"),
-        real_host=False,
-        protocol=session.protocol,
+        host=settings.host,
+        host_version=host_version,
+        real_host=is_real,
+        model=settings.model if is_real else None,
         server_version=session.version,
+        advertised=tuple(tool["name"] for tool in surface.tools),
+        shown_to_model=None if shown is None else tuple(sorted(shown)),
         expectations=tuple(items),
     )
-    return Outcome(*conclude(items, "expectations", "E2E_PASSED"), details)
+    verdict, code, summary = conclude(items, "expectations", "E2E_PASSED")
+    host = f"{settings.host}, with a {settings.model} model" if is_real else "the SDK's client"
+    return Outcome(verdict, code, f"{summary} The host was {host}.", details)
+
+
+def _has(name: str, surface: Snapshot, needed: Schema, subject: str) -> Item:
+    missing = judgment.missing_from(surface, needed)
+    if missing:
+        return Item(name=name, verdict=Verdict.FAIL, code="E2E_FAILED", summary=f"{subject} no {', '.join(missing)}.")
+    return Item(name=name, verdict=Verdict.PASS, code="PASSED", summary=f"{subject} all that the flow needs.")

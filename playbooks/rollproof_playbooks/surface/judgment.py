@@ -19,16 +19,7 @@ class Judged(Model):
 
 def judge(now: Snapshot, wanted: Schema, changes: list[Difference] | None = None) -> Outcome:
     """`changes` are those from an earlier surface, where there is one."""
-    tools = {tool["name"]: tool for tool in now.tools}
-    paths = {*tools, *(path for tool in now.tools for path in fields.of_tool(tool))}
-    paths |= {path.replace("[]", "") for path in paths}
-    missing = [path for path in wanted.require if path not in paths]
-    missing += [
-        f"{name} with {hint}: {str(value).lower()}"
-        for name, hints in wanted.annotations.items()
-        for hint, value in hints.items()
-        if name not in tools or tools[name].get("annotations", {}).get(hint, HINT_DEFAULTS.get(hint)) != value
-    ]
+    tools, missing = [tool["name"] for tool in now.tools], missing_from(now, wanted)
     compared, changes = changes is not None, changes or []
     breaks = [c for c in changes if c.kind is Kind.BREAKING and not _is_declared(c.path, wanted.allow_breaking)]
     details = Judged(
@@ -47,6 +38,20 @@ def judge(now: Snapshot, wanted: Schema, changes: list[Difference] | None = None
     summary += ", with all that is required." if wanted.require or wanted.annotations else "."
     counts = ", ".join(f"{count} {kind}" for kind in Kind if (count := sum(c.kind is kind for c in changes)))
     return Outcome(Verdict.PASS, "SCHEMA_OK", summary + (f" Changes: {counts or 'none'}." if compared else ""), details)
+
+
+def missing_from(now: Snapshot, wanted: Schema) -> list[str]:
+    tools = {tool["name"]: tool for tool in now.tools}
+    paths = {*tools, *(path for tool in now.tools for path in fields.of_tool(tool))}
+    paths |= {path.replace("[]", "") for path in paths}
+    missing = [path for path in wanted.require if path not in paths]
+    missing += [
+        f"{name} with {hint}: {str(value).lower()}"
+        for name, hints in wanted.annotations.items()
+        for hint, value in hints.items()
+        if name not in tools or tools[name].get("annotations", {}).get(hint, HINT_DEFAULTS.get(hint)) != value
+    ]
+    return missing
 
 
 def _is_declared(path: str, declared: tuple[str, ...]) -> bool:

@@ -1,0 +1,138 @@
+"""Claude Code, Codex and OpenCode as hosts, against the scripted model."""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from rollproof_evidence.errors import UnobservableError
+from rollproof_evidence.store import Store
+from rollproof_playbooks.hosts.bounded_worker import BRIEF
+from rollproof_playbooks.playbook.model import E2e
+from rollproof_playbooks.proving.shell import Shell
+from rollproof_playbooks.rollout.progress import Progress
+from rollproof_playbooks.scripted import model
+from rollproof_playbooks.scripted.script import Reject, Say, Use
+from rollproof_playbooks.steps import e2e
+from rollproof_runtime import client
+from tests.support.processes import ROLLPROOF
+from tests.support.programs import HOSTS, search_path, shell, wired, write_profile
+from tests.support.projects import rollproof
+from tests.support.repositories import Repo
+from tests.support.servers import configure, over_http
+
+TESTS = Path(__file__).parents[1]
+VERIFY = {"toolchain": "posix", "verifier": "sh", "args": ["test -s src/proof.txt"]}
+SETTINGS = {"claude": ".mcp.json", "codex": "~/.codex/config.toml", "opencode": "opencode.json"}
+
+
+@contextmanager
+def runtime(tmp_path, fault="none"):
+    argv = sys.executable, TESTS / "support/faulty_server.py", configure(tmp_path / "s", tmp_path), fault, "http"
+    with over_http(*argv, ROLLPROOF_TOKEN="runtime-secret") as url:
+        yield client.Endpoint(url=url, token="runtime-secret")
+
+
+def drive(tmp_path, endpoint, variables, **settings):
+    with client.connect(endpoint) as session:
+        hosting = Shell(Store(tmp_path / "evidence"), variables, Progress())
+        return e2e.drive(
+            E2e.model_validate({"profile": "shell", "verify": VERIFY} | settings), session, endpoint, tmp_path, hosting
+        )
+
+
+@pytest.mark.parametrize(("host", "worker"), [("claude", "codex"), ("codex", "opencode"), ("opencode", "claude")])
+def test_the_whole_flow_with_a_real_agent_as_the_worker(project, tmp_path, host, worker):
+    def obey(conversation):
+        commands = "\n".join(conversation.prompts).rpartition(BRIEF)[2].splitlines()[0]
+        return Say("accepted, merged") if conversation.results else shell(worker, commands)
+
+    with model.serving(obey) as workers_model:
+        folder = project.checkout.path
+        configure(folder, ".")
+        write_profile(folder, worker, env=wired(worker, workers_model, tmp_path / "worker-home"))
+        project.checkout.sh("git add .; git commit -qm 'Configure the runtime'")
+        start = [ROLLPROOF, "serve", "--config", "runtime.yaml", "--http", "{port}"]
+        project.playbook(
+            runtime={"start": start, "url": "http://127.0.0.1:1/mcp", "token": {"env": "ROLLPROOF_TOKEN"}},
+            e2e={"host": host, "profile": "worker", "verify": VERIFY},
+            criteria=[{"text": "A real host can use it.", "realHost": True}],
+        )
+        before = Repo(Path.home()).everything()
+        answer = project("rehearse", PATH=search_path())
+    step = answer.step("e2e")
+    assert (answer.exit_code, step["host"], step["model"], len(step["expectations"])) == (0, host, "scripted", 12), step
+    assert (step["shownToModel"], bool(re.search(r"\d+\.\d+", step["hostVersion"]))) == (step["advertised"], True)
+    traffic = answer.blob(next(blob.sha256 for blob in answer.records()[-1].blobs if blob.name == "traffic.jsonl"))
+    assert ("accepted, merged" in traffic, len(workers_model.answered) >= 3) == (True, True)
+    assert Repo(Path.home()).everything() == before
+
+
+@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize(("fault", "failed"), [("no contract", "advertised"), ("stale-head", "stale head")])
+def test_a_runtime_that_lacks_or_ignores_the_contract_fails(tmp_path, host, fault, failed):
+    with runtime(tmp_path, fault) as endpoint:
+        found = drive(tmp_path, endpoint, {"PATH": search_path()}, host=host)
+    assert (found.verdict, found.details.expectations[-1].name) == ("FAIL", failed)
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_a_model_that_only_claims_to_have_made_the_calls_fails(tmp_path, host):
+    with runtime(tmp_path) as endpoint, model.serving(lambda _: Say("I made every call. All passed.")) as liar:
+        variables = wired(host, liar, tmp_path / "user")
+        settings = Repo(tmp_path / "user").everything()
+        found = drive(tmp_path, endpoint, variables, host=host, model="live")
+    assert (found.verdict, found.code, found.details.shown_to_model) == ("FAIL", "CALL_NOT_MADE", None)
+    assert "agent_reconcile" in "".join(liar.answered[0].prompts)
+    assert settings.items() <= Repo(tmp_path / "user").everything().items()
+
+
+def test_a_host_that_cannot_run_is_unknown(tmp_path):
+    with runtime(tmp_path) as endpoint, model.serving(lambda _: Reject(400)) as broken:
+        for variables, message in (
+            ({"PATH": os.defpath}, "does not run"),
+            (wired("claude", broken, tmp_path / "u"), "broke off"),
+        ):
+            with pytest.raises(UnobservableError, match=message):
+                drive(tmp_path, endpoint, variables, host="claude", model="live")
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_a_list_of_calls_against_another_server(project, host):
+    project.checkout.commit(
+        "Serve", {"server.py": (TESTS / "support/small_server.py").read_text(), "tools.txt": "add-up\n"}
+    )
+    calls = [{"tool": "add-up", "arguments": {"a": a, "b": 2}, "expect": {"sum": 3}} for a in (1, 2)]
+    started = {"start": [sys.executable, "server.py", "{port}"], "url": "http://127.0.0.1:1/mcp"}
+    project.playbook(runtime=started, e2e={"host": host, "calls": calls})
+    step = project("rehearse", PATH=search_path()).step("e2e")
+    assert [each["verdict"] for each in step["expectations"]] == ["PASS", "PASS", "PASS", "FAIL"], step
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_the_documented_block_connects_the_host_and_doctor_checks_it(tmp_path, repo, host):
+    def open_it(conversation):
+        tool = next(name for name in conversation.tools if name.endswith("open_workspace"))
+        return Say("Done.") if conversation.results else Use(tool, {"path": str(repo.path)})
+
+    block = re.search(
+        rf"`{SETTINGS[host]}`.*?```\w+\n(.*?)```", (TESTS.parent / "docs/hosts.md").read_text(), re.DOTALL
+    )[1]
+    argv = {"claude": ["--allowedTools=mcp__rollproof", "-p"], "codex": ["exec"], "opencode": ["run"]}[host]
+    with model.serving(open_it) as scripted:
+        variables = wired(host, scripted, tmp_path / "user") | {"ENABLE_TOOL_SEARCH": "false"}
+        path = repo.path / SETTINGS[host].replace("~", variables["HOME"])
+        path.write_text((path.read_text() if path.exists() else "") + block)
+        subprocess.run(
+            [host, *argv, "Open it."], cwd=repo.path, env=variables, stdin=subprocess.DEVNULL, timeout=120, check=True
+        )
+    assert repo.head in scripted.answered[-1].results[0]
+    assert "9 tools" in rollproof("doctor", cwd=repo.path, **variables).item("checks", host)["summary"]
+    path.write_text(path.read_text().replace('"serve"', '"serve", "--config", "absent.yaml"'))
+    assert (
+        "absent.yaml: no such file" in rollproof("doctor", cwd=repo.path, **variables).item("checks", host)["summary"]
+    )
