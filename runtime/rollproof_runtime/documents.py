@@ -142,6 +142,8 @@ class _Reader:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             problem = ", ".join(filter(None, (error.context, error.problem)))
+            if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
+                problem += ". The file has a no-break space, which YAML does not take for a space"
             raise self._error(line, f"not valid YAML: {problem}.") from error
         except yaml.reader.ReaderError as error:
             raise self._error(1, f"not UTF-8 text: {error.reason} at position {error.position}.") from error

@@ -100,7 +100,7 @@ def _read(path: Path, within: str | None) -> Profile:
     if within and not path.resolve().is_relative_to(within):
         raise RollproofError(_CODE, f"{path}: a link that leads out of the workspace.")
     try:
-        text = documents.read(path, _CODE).decode("utf-8-sig").replace("\r\n", "\n")
+        text = documents.read(path, _CODE).decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         raise RollproofError(_CODE, f"{path}: not UTF-8 text. Save it as UTF-8.") from error
     if not (parts := _FRONT_MATTER.match(text)):

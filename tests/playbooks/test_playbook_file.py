@@ -1,3 +1,5 @@
+import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -35,7 +37,8 @@ def parse(content):
         (MINIMAL + "checks:\n\ta: x\n", ":6: not valid YAML"),
         (MINIMAL + "witnesses:\n  w: {run: x}\n", ":6: witnesses.w: say how the base must fail"),
         (MINIMAL.replace("name: größe\n", ""), "name: this key is required"),
-        (MINIMAL.replace("größe", "two words"), ":2: name: expected a name that git allows"),
+        (MINIMAL.replace("origin", "origin, branch: two words"), ":3: upstream.branch: expected a name that git"),
+        (MINIMAL.replace("version: ", "version:\xa0"), "no-break space"),
         (MINIMAL.replace("1", "2"), "has format version 2"),
         ("", "the file is empty"),
         ("- a\n", "expected keys with values"),
@@ -60,6 +63,12 @@ def test_a_ref_that_looks_like_something_else_keeps_its_text(text):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_windows_saves_it(encoding):
     assert parse(MINIMAL.replace("\n", " \r\n").encode(encoding)) == parse(MINIMAL)
+
+
+@given(st.text(alphabet="a é./@{-:lock", min_size=1, max_size=12).filter(str.strip))
+def test_any_name_gives_a_branch_that_git_takes(name):
+    branch = parse(MINIMAL.replace("größe", json.dumps(name))).branch
+    assert subprocess.run(["git", "check-ref-format", f"refs/heads/{branch}"], check=False).returncode == 0
 
 
 def test_call_arguments_have_json_types():

@@ -24,6 +24,7 @@ from rollproof_runtime.documents import (
 
 DIFF_CHECK = "git-diff-check"
 PORT_PLACEHOLDER = "{port}"
+_NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|^[-/]|(\.lock|[./])$|\.lock/")
 _SHELL = ("sh", "-c")
 
 
@@ -65,7 +66,7 @@ def _pattern(text: str) -> str:
 
 
 def _ref_name(name: str) -> str:
-    if re.search(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|^[-/]|(\.lock|[./])$|\.lock/", name):
+    if _NOT_IN_A_REF.search(name):
         raise ValueError("expected a name that git allows for a branch: no spaces, '..' or any of ~^:?*[\\")
     return name
 
@@ -222,7 +223,7 @@ class Criterion(Document):
 
 class Playbook(Document):
     version: Annotated[Literal[1], BeforeValidator(whole_number)]
-    name: RefName
+    name: Annotated[Text, Field(max_length=100)]
     upstream: Upstream
     change: Change
     setup: Setups = ()
@@ -237,7 +238,7 @@ class Playbook(Document):
 
     @property
     def branch(self) -> str:
-        return (self.forge and self.forge.branch) or f"rollproof/{self.name}"
+        return (self.forge and self.forge.branch) or f"rollproof/{_NOT_IN_A_REF.sub('-', self.name)}"
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
