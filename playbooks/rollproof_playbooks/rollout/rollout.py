@@ -96,7 +96,8 @@ class Rollout:
 
     def free_worktree(self) -> Checkout:
         """The worktree, rid of a rehearsal's stopped port unless someone has begun to resolve that."""
-        if not attempt.persons_work(self.worktree):
+        latest = attempt.read(self.worktree)
+        if latest and not latest.head and not attempt.persons_work(self.worktree):
             attempt.give_up(self.worktree)
         return self.worktree
 
