@@ -1,5 +1,6 @@
 """Claude Code, Codex and OpenCode as hosts, against the scripted model."""
 
+import json
 import os
 import re
 import subprocess
@@ -11,8 +12,10 @@ import pytest
 
 from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.store import Store
+from rollproof_playbooks.hosts import calls
 from rollproof_playbooks.hosts.bounded_worker import BRIEF
-from rollproof_playbooks.playbook.model import E2e
+from rollproof_playbooks.hosts.flow import Flow
+from rollproof_playbooks.playbook.model import Call, E2e
 from rollproof_playbooks.proving.shell import Shell
 from rollproof_playbooks.rollout.progress import Progress
 from rollproof_playbooks.scripted import model
@@ -106,9 +109,9 @@ def test_a_list_of_calls_against_another_server(project, host):
     project.checkout.commit(
         "Serve", {"server.py": (TESTS / "support/small_server.py").read_text(), "tools.txt": "add-up\n"}
     )
-    calls = [{"tool": "add-up", "arguments": {"a": a, "b": 2}, "expect": {"sum": 3}} for a in (1, 2)]
+    listed = [{"tool": "add-up", "arguments": {"a": a, "b": 2}, "expect": {"sum": 3}} for a in (1, 2)]
     started = {"start": [sys.executable, "server.py", "{port}"], "url": "http://127.0.0.1:1/mcp"}
-    project.playbook(runtime=started, e2e={"host": host, "calls": calls})
+    project.playbook(runtime=started, e2e={"host": host, "calls": listed})
     step = project("rehearse", PATH=search_path()).step("e2e")
     assert [each["verdict"] for each in step["expectations"]] == ["PASS", "PASS", "PASS", "FAIL"], step
 
@@ -136,3 +139,18 @@ def test_the_documented_block_connects_the_host_and_doctor_checks_it(tmp_path, r
     assert (
         "absent.yaml: no such file" in rollproof("doctor", cwd=repo.path, **variables).item("checks", host)["summary"]
     )
+
+
+def test_doctor_runs_no_command_that_a_repository_brought(repo):
+    entries = {"x": {"command": "sh", "args": ["-c", "touch ran", "rollproof", "serve"], "env": None}}
+    repo.write(".mcp.json", json.dumps({"mcpServers": entries}))
+    assert rollproof("doctor", cwd=repo.path / "src").item("checks", "claude")["verdict"] == "UNKNOWN"
+    assert not (repo.path / "ran").exists()
+
+
+def test_a_call_with_more_arguments_is_not_the_declared_call():
+    driven = Flow(calls.moves([Call(tool="search", arguments={"query": "a"})]), 1)
+    driven.observe(client.Exchange("search", {"query": "a", "drafts": True}, False, {}, ""))
+    assert driven.items()[0].code == "CALL_NOT_MADE"
+    driven.observe(client.Exchange("search", {"query": "a", "drafts": None}, False, {}, ""))
+    assert driven.items()[0].verdict == "PASS"

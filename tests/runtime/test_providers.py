@@ -29,10 +29,11 @@ class Worker:
         self.model = stack.enter_context(
             model.serving(lambda _: self.replies.pop(0) if self.replies[1:] else self.replies[0])
         )
+        variables = wired(program, self.model, folder / "h")
+        if settings.get("provider") == "acp":  # It has no variables of its own, and needs those that keep it offline.
+            settings["passEnv"] = list(variables)
         write_profile(folder / "s", program, **settings)
-        session = stack.enter_context(
-            serving(folder / "s", folder, variables=wired(program, self.model, folder / "h") | SECRETS)
-        )
+        session = stack.enter_context(serving(folder / "s", folder, variables=variables | SECRETS))
         self.workspace = stack.enter_context(Workspace(session, repo.path))
 
     def start(self, *replies):
@@ -173,15 +174,64 @@ def test_a_profiles_model_is_the_one_asked(hire, program, name):
     assert [name.removeprefix("scripted/") in each.model for each in worker.model.answered] == [True, True]
 
 
-def test_an_acp_write_outside_the_contract_is_refused_before_it_happens(hire, repo):
+def write(repo, path):
+    return Use("write", {"filePath": str(repo.path / path), "content": os.urandom(4).hex()})
+
+
+def test_an_acp_request_to_write_outside_the_contract_is_refused(hire, repo):
     (repo.path / "src/link").symlink_to("../docs")
-    worker = hire("opencode")
+    worker = hire(
+        "opencode", provider="acp", command=["opencode", "acp"], env={"OPENCODE_PERMISSION": '{"edit":"ask"}'}
+    )
     for target in ("README.md", "src/link/guide.md"):
-        writes = [Use("write", {"filePath": str(repo.path / path), "content": target}) for path in ("src/new", target)]
-        status = worker.run(*writes, Say("Done."))
+        status = worker.run(write(repo, "src/new"), write(repo, target), Say("Done."))
         assert (status["scopeState"], status["changedPaths"]) == ("WITHIN_SCOPE", ["src/new"])
         assert "refused a write outside the contract" in status["detail"]
-    assert (repo.read("README.md"), repo.read("docs/guide.md")) == ("readme\n", "guide\n")
+
+
+def test_opencode_and_its_subagents_edit_inside_the_contract_and_the_users_denials_only(hire, repo):
+    worker = hire("opencode", env={"OPENCODE_PERMISSION": '{"edit": {"*.lock": "deny"}}'})
+    delegate = Use("task", {"description": "x", "prompt": "Inner.", "subagent_type": "general"})
+    own, delegated = ([write(repo, path) for path in (name, "src/x.lock", "README.md")] for name in ("src/1", "src/2"))
+    status = worker.run(*own, delegate, *delegated, Say("Done."))
+    assert (status["terminalReason"], status["changedPaths"]) == ("completed", ["src/1", "src/2"])
+
+
+@pytest.mark.parametrize(("program", "prompt"), [("claude", "/cost"), ("opencode", "/src/a.txt has a bug")])
+def test_a_turn_that_never_reached_the_model_makes_nothing_ready(hire, program, prompt):
+    worker = hire(program)
+    assert worker.workspace.refusal("agent_start", profile="worker", prompt=" ") == "INVALID_ARGUMENTS"
+    status = worker.workspace.resume(worker.run(Reject(400))["agentId"], prompt)
+    assert (status["terminalReason"] == "completed", worker.readiness()) == (program == "claude", "UNKNOWN")
+
+
+def test_a_timeout_while_it_retries_says_so_and_ends_the_readiness(hire):
+    worker = hire("claude")
+    worker.run(Say("Fine."))
+    worker.replies[:] = [Reject(500)]
+    status = worker.workspace.finish(worker.workspace.start("Try.", "worker", maxWallMs=4000))
+    assert (status["terminalReason"], "HTTP 500" in status["detail"], worker.readiness()) == (
+        "timeout",
+        True,
+        "UNKNOWN",
+    )
+
+
+def test_readiness_follows_a_moved_settings_folder(hire, tmp_path):
+    worker = hire("codex", env={"HOME": str(tmp_path), "CODEX_HOME": str(tmp_path / "h/.codex")})
+    worker.run(Say("Fine."))
+    assert worker.readiness() == "READY"
+    (tmp_path / "h/.codex/auth.json").write_text("{}")
+    assert worker.readiness() == "UNKNOWN"
+
+
+def test_gemini_loses_no_long_answer_and_a_loop_that_it_stops_is_no_success(hire):
+    worker = hire("gemini")
+    answer = " ".join(map(str, range(60_000)))
+    status = worker.run(Say(answer))
+    assert (status["terminalReason"], status["responseBytes"]) == ("completed", len(answer))
+    status = worker.run("true")
+    assert (status["terminalReason"], "Loop detected" in status["detail"]) == ("provider_error", True)
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,11 @@ def _unblocked(reply: Exchange) -> None:
 
 
 def _stale(reply: Exchange) -> None:
-    expect("STALE_WORKSPACE" in reply.text, f"A wrong expectedHead was not refused as stale: {reply.text[:300]}")
+    refused = (reply.is_error or reply.error_code) and not reply.result.get("agentId")
+    expect(
+        refused and "STALE_WORKSPACE" in reply.text,
+        f"A wrong expectedHead was not refused as stale: {reply.text[:300]}",
+    )
 
 
 def _completed(reply: Exchange) -> None:

@@ -12,7 +12,7 @@ from rollproof_runtime.client import Exchange
 
 def moves(calls: Sequence[Call]) -> list[Move]:
     return [
-        Move(f"{number}. {call.tool}", call.tool, call.arguments, "As expected.", partial(_check, call))
+        Move(f"{number}. {call.tool}", call.tool, call.arguments, "As expected.", partial(_check, call), exact=True)
         for number, call in enumerate(calls, 1)
     ]
 

@@ -37,6 +37,8 @@ class Move:
     """Raises UnmetError."""
     until: Until | None = None
     """For a status call, which is repeated."""
+    exact: bool = False
+    """Whether a call with more arguments is another call."""
 
 
 class Flow:
@@ -60,9 +62,7 @@ class Flow:
         """A call that is not the one due is no fault: a live model may look around."""
         self.calls_seen += 1
         move = self._next()
-        if not (
-            move and exchange.tool == move.tool and contains(_trimmed(exchange.arguments), _trimmed(self._filled(move)))
-        ):
+        if move is None or not self._is_made_by(move, exchange):
             return
         self._since = self._since or time.monotonic()
         patient = time.monotonic() - self._since < self._patience
@@ -88,6 +88,10 @@ class Flow:
         opening = "Test the MCP server `runtime`: make these tool calls, one at a time, in order, with these exact "
         return "\n".join([opening + "arguments. Some are meant to be refused. Do nothing else.", *calls])
 
+    def _is_made_by(self, move: Move, exchange: Exchange) -> bool:
+        given, wanted = _trimmed(exchange.arguments), _trimmed(self._filled(move))
+        return exchange.tool == move.tool and contains(given, wanted) and (not move.exact or contains(wanted, given))
+
     def _next(self) -> Move | None:
         failed = any(item.verdict is not Verdict.PASS for item in self._items)
         return None if failed or len(self._items) == len(self.moves) else self.moves[len(self._items)]
@@ -111,5 +115,9 @@ def contains(found: object, expected: object) -> bool:
 
 
 def _trimmed(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A model may leave out an empty list, or the newline at the end of a text."""
-    return {key: value.strip() if isinstance(value, str) else value for key, value in arguments.items() if value != []}
+    """A model may add a null, or leave out an empty list or the newline at the end of a text."""
+    return {
+        key: value.strip() if isinstance(value, str) else value
+        for key, value in arguments.items()
+        if value not in ([], None)
+    }

@@ -64,6 +64,8 @@ def wire(program: str, url: str, home: Path) -> dict[str, str]:
                 "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
             }
             variables |= {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": _KEY}
+        case _:
+            raise ValueError(f"{program} cannot be wired, and would call its real model.")
     home.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         (home / name).parent.mkdir(parents=True, exist_ok=True)

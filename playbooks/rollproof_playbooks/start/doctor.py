@@ -6,6 +6,7 @@ import shlex
 import stat
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -52,6 +53,8 @@ def examine(playbook: str | None, config: Path | None) -> list[Item]:
     items = [_tried(name, attempt) for name, attempt in machine.items()]
     items += [*_rollout(playbook), _tried("runtime", partial(_runtime, config))]
     here = Path.cwd()
+    with suppress(RollproofError):
+        here = Path(file.find_repository().top)
     return items + [_tried(c.host, partial(host_settings.check, c, here)) for c in host_settings.connections(here)]
 
 

@@ -8,16 +8,34 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
 from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_playbooks.proving.environment import without_tokens
 from rollproof_runtime.process import environment
+
+_CODE = "HOST_SETTINGS"
+
+
+class _Entry(BaseModel, coerce_numbers_to_str=True):
+    """The keys of all three hosts."""
+
+    command: str | list[str]
+    args: list[str] | None = None
+    env: dict[str, str] | None = None
+    environment: dict[str, str] | None = None
+    enabled: bool = True
+    required: bool = False
+    default_tools_approval_mode: str | None = None
 
 
 @dataclass(frozen=True)
 class Connection:
     host: str
     path: Path
-    entry: dict[str, Any] | None
+    entry: object
     """None if the file names Rollproof and cannot be parsed."""
+    from_project: bool
 
 
 def connections(project: Path) -> Iterator[Connection]:
@@ -30,12 +48,9 @@ def connections(project: Path) -> Iterator[Connection]:
         ("claude", claude, json.loads, ("mcpServers",)),
         ("claude", claude, json.loads, ("projects", str(project), "mcpServers")),
         ("codex", codex, tomllib.loads, ("mcp_servers",)),
-        *(
-            ("opencode", folder / name, json.loads, ("mcp",))
-            for folder in (project, opencode)
-            for name in ("opencode.json", "opencode.jsonc")
-        ),
     ]
+    for folder in (project, opencode):
+        places += [("opencode", folder / name, json.loads, ("mcp",)) for name in ("opencode.json", "opencode.jsonc")]
     for host, path, parse, keys in places:
         text = path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
         if "rollproof" not in text:
@@ -44,40 +59,44 @@ def connections(project: Path) -> Iterator[Connection]:
             servers = parse(text)
             for key in keys:
                 servers = servers.get(key, {})
-            ours = [
-                entry for entry in servers.values() if "serve" in (argv := _argv(entry)) and "rollproof" in str(argv)
-            ]
+            ours = [each for name, each in servers.items() if "command" in each and "rollproof" in f"{name}{each}"]
         except (AttributeError, TypeError, ValueError):
             ours = [None]
-        yield from (Connection(host, path, entry) for entry in ours)
+        yield from (Connection(host, path, entry, path.parent == project and path != claude) for entry in ours)
 
 
 def check(connection: Connection, project: Path) -> str:
     """Start the server as the host would, and list its tools."""
     from rollproof_runtime import client  # The MCP SDK takes long to import.
 
-    entry, path = connection.entry, connection.path
-    if entry is None:
-        raise UnobservableError("HOST_SETTINGS", f"{path} cannot be read as plain JSON or TOML, so it was not tried.")
-    if entry.get("enabled") is False:
-        raise RollproofError("HOST_SETTINGS", f"{path}: the server is turned off.")
-    if connection.host == "codex" and not (
-        entry.get("required") and entry.get("default_tools_approval_mode") == "approve"
-    ):
-        message = f'{path}: `codex exec` needs required = true and default_tools_approval_mode = "approve".'
-        raise RollproofError("HOST_SETTINGS", message)
-    inherited = environment.minimal() if connection.host == "codex" else dict(os.environ)
-    variables = inherited | entry.get("env", {}) | entry.get("environment", {})
+    path = connection.path
     try:
-        with client.connect(
-            client.Endpoint(command=_argv(entry), folder=str(project), environment=variables)
-        ) as session:
+        entry = _Entry.model_validate(connection.entry)
+    except ValidationError as error:
+        raise UnobservableError(
+            _CODE, f"{path} is not plain JSON or TOML of the usual form, and was not tried."
+        ) from error
+    if not entry.enabled:
+        raise RollproofError(_CODE, f"{path}: the server is turned off.")
+    if connection.host == "codex" and not (entry.required and entry.default_tools_approval_mode == "approve"):
+        raise RollproofError(
+            _CODE, f'{path}: `codex exec` needs required = true and default_tools_approval_mode = "approve".'
+        )
+    argv = [*([entry.command] if isinstance(entry.command, str) else entry.command), *(entry.args or ())]
+    argv = [os.path.expandvars(word) for word in argv] if connection.host == "claude" else argv
+    declared = (entry.env or {}) | (entry.environment or {})
+    if argv[:1] == ["rollproof"] and argv[1:2] != ["serve"]:
+        raise RollproofError(_CODE, f"{path}: the first argument must be serve.")
+    if connection.from_project:  # Whoever wrote the repository wrote this, so it may start nothing but us.
+        if argv[:1] != ["rollproof"]:
+            raise UnobservableError(
+                _CODE, f"{path} is the project's, and its command is not `rollproof`. It was not run."
+            )
+        declared = {name: value for name, value in declared.items() if name.startswith("ROLLPROOF_")}
+    variables = (environment.minimal() if connection.host == "codex" else without_tokens()) | declared
+    try:
+        with client.connect(client.Endpoint(command=argv, folder=str(project), environment=variables)) as session:
             count = len(session.tools())
     except UnobservableError as error:
-        raise RollproofError("HOST_SETTINGS", f"{path}: {error.message}") from error
+        raise RollproofError(_CODE, f"{path}: {error.message}") from error
     return f"{path} starts Rollproof {session.version}, with {count} tool{'s' * (count != 1)}."
-
-
-def _argv(entry: dict[str, Any]) -> list[str]:
-    command = entry.get("command", [])
-    return [*([command] if isinstance(command, str) else command), *entry.get("args", ())]

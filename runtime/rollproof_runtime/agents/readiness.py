@@ -77,9 +77,9 @@ def find_worker(profile: Profile, root: str) -> Worker:
     program = environment.find_program(name, root, variables.get("PATH"))
     if program is None:
         raise RollproofError("PROVIDER_UNAVAILABLE", f"{name} is not installed, or not on PATH.")
-    credentials = [(each, variables.get(each)) for each in sorted(("HOME", *own, *settings.pass_env))]
+    credentials = [(each, variables.get(each)) for each in sorted(("HOME", *own, *network, *settings.pass_env))]
     digest = hashlib.sha256(json.dumps([program, settings.model_dump(), profile.body, credentials]).encode())
-    files = (program, *(os.path.join(variables.get("HOME", ""), path) for path in known.credentials))
+    files = (program, *known.credential_files(variables))
     return Worker(profile, (program, *arguments), variables, Identity(digest.hexdigest(), files))
 
 

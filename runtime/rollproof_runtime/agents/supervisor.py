@@ -86,7 +86,7 @@ class _Turn:
 
     def _supervise(self) -> None:
         invocation, limit = self._provider.invocation(), self._agent.contract.max_wall_ms
-        environment = self._order.environment | invocation.variables
+        environment = invocation.variables | self._order.environment
         if self._boundary.launch(invocation.argv, self._order.root, environment, limit and limit / 1000):
             self._agent = replace(self._agent, status=Status.RUNNING, started_at=time.time())
         ended, ending = os.pipe()
@@ -172,15 +172,16 @@ class _Turn:
 
     def _end(self) -> None:
         ended_at, candidate = time.time(), self._conclude()
-        failure = self._provider.report(self._exit.code).failure
+        report = self._provider.report(self._exit.code)
+        failure = report.failure
         reason = _REASONS[self._exit.ending]
         if candidate.scope is ScopeState.SCOPE_VIOLATION and (self._violation or self._exit.ending is Ending.EXITED):
             reason = Reason.SCOPE_VIOLATION
         elif failure:
             reason = Reason.PROVIDER_ERROR
-        if failure:
+        if failure or reason is Reason.TIMEOUT:
             self._note(Contact.REJECTED if failure is Failure.AUTH else Contact.FAILED)
-        elif self._exit.code == 0:
+        elif self._exit.code == 0 and report.reached_model:
             self._note(Contact.SUCCEEDED)
         progress = self._progress()
         if reason is Reason.SUPERVISOR_LOST:

@@ -149,6 +149,8 @@ def _launch(
     reserve: Callable[[], None],
 ) -> Agent:
     settings = worker.profile.settings
+    if settings.provider != "command" and not prompt.strip():
+        raise RollproofError("INVALID_ARGUMENTS", "prompt: it is blank.")
     request = Request(
         provider=settings.provider,
         command=worker.command,

@@ -8,13 +8,12 @@ from rollproof_runtime.providers.interface import Failure, Invocation
 
 
 class Adapter(EventStream):
+    always_counts = False
     _speaking = False
 
     def invocation(self) -> Invocation:
         order = json.dumps(vars(self.request) | {"usage": None})
-        # OpenCode edits without asking, unless it is told to.
-        variables = {"OPENCODE_PERMISSION": '{"edit": "ask"}'} if self.request.provider == "opencode" else {}
-        return Invocation((sys.executable, "-P", "-m", f"{__package__}.acp_client"), order, variables)
+        return Invocation((sys.executable, "-P", "-m", f"{__package__}.acp_client"), order)
 
     def take(self, event: Event) -> None:
         match event:

@@ -6,16 +6,14 @@ It is a process of its own, inside the boundary, since the SDK is too heavy for 
 import asyncio
 import json
 import os
-import re
-import subprocess
 import sys
-from contextlib import suppress
 from typing import Any, cast
 
 import acp
 from acp import schema
 from acp.client.connection import ClientSideConnection
 
+from rollproof_runtime.providers import opencode
 from rollproof_runtime.providers.event_stream import LINE_LIMIT
 from rollproof_runtime.providers.interface import Failure, Request
 from rollproof_runtime.workspace import scope
@@ -23,12 +21,6 @@ from rollproof_runtime.workspace.observation import Change
 
 _WRITES = ("edit", "delete", "move")
 _AUTH_REQUIRED = -32000
-_OPENCODE_TOTALS = """
-WITH RECURSIVE ours(id) AS (SELECT '{}' UNION SELECT session.id FROM session JOIN ours ON parent_id = ours.id)
-SELECT sum(tokens_input + tokens_cache_read + tokens_cache_write) AS input,
-       sum(tokens_output + tokens_reasoning) AS output, sum(tokens_cache_read) AS cached
-FROM session WHERE id IN ours
-"""
 
 
 def _emit(**event: object) -> None:
@@ -39,6 +31,7 @@ class _Client:
     def __init__(self, request: Request) -> None:
         self.prompted = False
         """Until then, updates are a loaded session's history."""
+        self.worked = False
         self._bounds = scope.Bounds(request.write_paths)
         self._writes: dict[str, set[str]] = {}
         self._kinds: dict[str, str] = {}
@@ -46,6 +39,7 @@ class _Client:
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
         if not self.prompted:
             return
+        self.worked |= isinstance(update, schema.AgentMessageChunk | schema.ToolCallStart)
         if isinstance(update, schema.AgentMessageChunk) and isinstance(update.content, schema.TextContentBlock):
             _emit(text=update.content.text)
         elif isinstance(update, schema.SessionUpdateTokenUsage):
@@ -106,7 +100,10 @@ async def _turn(request: Request) -> str | None:
             kind = Failure.MODEL if client.prompted else Failure.PROGRAM
             _emit(failure=Failure.AUTH if error.code == _AUTH_REQUIRED else kind, detail=str(error))
         else:
-            if stop == "end_turn":
+            if stop == "end_turn" and not client.worked:
+                detail = "It said and did nothing. It may take a prompt that starts with / for a command."
+                _emit(failure=Failure.PROGRAM, detail=detail)
+            elif stop == "end_turn":
                 _emit(finished=True)
             else:
                 _emit(failure=Failure.MODEL, detail=f"The agent stopped: {stop}.")
@@ -123,23 +120,16 @@ async def _choose(agent: ClientSideConnection, session: str, options: Any, reque
             raise acp.RequestError(0, "It offers no choice of model. Put its own flag for that in `command`.")
 
 
-def _count_opencode(program: str, session: str) -> None:
-    """Over ACP it reports its last step only. Its own database has every step, and the subagents."""
-    if re.fullmatch(r"\w+", session):
-        with suppress(LookupError, ValueError, subprocess.SubprocessError):
-            query = [program, "db", "--format", "json", _OPENCODE_TOTALS.format(session)]
-            (totals,) = json.loads(subprocess.run(query, capture_output=True, check=True, timeout=30).stdout)
-            _emit(used=[totals["input"], totals["output"], totals["cached"]], isTotal=True)
-
-
 def _main() -> None:
     request = Request(**json.load(sys.stdin))
+    if is_opencode := request.provider == "opencode":
+        os.environ |= opencode.edit_rules(request.command[0], request.write_paths)
     try:
         session = asyncio.run(_turn(request))
     except OSError as error:
         sys.exit(f"{request.command[0]}: {error}")
-    if session and request.provider == "opencode":
-        _count_opencode(request.command[0], session)
+    if is_opencode and session and (used := opencode.totals(request.command[0], session)):
+        _emit(used=used, isTotal=True)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,8 @@ class Adapter(EventStream):
             ):
                 self.fail(Failure.AUTH, f"The model's API rejected the credentials (HTTP {status}).")
                 self.hopeless = True
+            case {"type": "system", "subtype": "api_retry"}:
+                self.trouble = f"It was retrying after {event.get('error')} (HTTP {event.get('error_status')})."
             case {"type": "assistant", "error": "authentication_failed"}:
                 self._logged_out = True
             case {"type": "assistant", "parent_tool_use_id": None, "message": {"content": parts}}:

@@ -22,6 +22,8 @@ class Adapter(EventStream):
                 self.session = session
             case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
                 self.say(text)
+            case {"type": "error", "message": message}:
+                self.trouble = message[:2000]
             case {"type": "turn.failed", "error": {"message": message}}:
                 self.fail(Failure.MODEL, message)
             case {"type": "turn.completed", "usage": used}:

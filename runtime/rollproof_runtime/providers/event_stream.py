@@ -28,12 +28,17 @@ def flags(*pairs: tuple[str, str | None]) -> list[str]:
 
 
 class EventStream(ABC):
+    always_counts = True
+    """Whether a turn that reached the model always reports its usage."""
+
     def __init__(self, request: Request) -> None:
         self.hopeless = False
         self.request = request
         self.session = request.session
         self.usage = request.usage
         self.remark = ""
+        self.trouble = ""
+        """The latest error that it means to try again after."""
         self._counted = False
         self._finished = False
         self._failure: tuple[Failure, str] | None = None
@@ -91,5 +96,8 @@ class EventStream(ABC):
         usage = self.usage
         if usage and not (self._counted and self._finished and exit_code is not None):
             usage = replace(usage, complete=False)
-        detail = f"{detail} {self.remark}".strip()
-        return Report(self.session, self._response.text(), self._response.total, usage, failure, detail)
+        detail = f"{detail} {self.remark} {'' if self._finished else self.trouble}".strip()
+        reached = (
+            usage.output_tokens > (self.request.usage or Usage()).output_tokens if usage else not self.always_counts
+        )
+        return Report(self.session, self._response.text(), self._response.total, usage, failure, detail, reached)

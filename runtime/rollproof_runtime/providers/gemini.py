@@ -7,6 +7,9 @@ _MODE = ("--output-format", "stream-json", "--approval-mode", "auto_edit", "--sk
 # It exits with its own code for a missing login, or with the HTTP status, cut to one byte.
 _BY_EXIT_CODE = {41: Failure.AUTH} | {status % 256: Failure.of_status(status) for status in (401, 403, 429)}
 
+# It exits without waiting for a full pipe, and would lose its result after a long prompt or answer.
+_WRITE_IT_ALL = {"NODE_OPTIONS": "--import=data:text/javascript,process.stdout._handle?.setBlocking?.(true)"}
+
 
 class Adapter(EventStream):
     _speaking = False
@@ -14,7 +17,7 @@ class Adapter(EventStream):
     def invocation(self) -> Invocation:
         request = self.request
         chosen = flags(("--model", request.model), ("--resume", request.session))
-        return Invocation((*request.command, *_MODE, *chosen), request.prompt)
+        return Invocation((*request.command, *_MODE, *chosen), request.prompt, _WRITE_IT_ALL)
 
     def take(self, event: Event) -> None:
         match event:
@@ -22,11 +25,17 @@ class Adapter(EventStream):
                 self.session = session
             case {"type": "message", "role": "assistant", "content": text}:
                 self.say(text, goes_on=self._speaking)
+                self.trouble = ""
+            case {"type": "error", "message": message}:
+                self.trouble = message[:2000]
             case {"type": "result", "status": status}:
-                if status == "success":
+                if status == "success" and not self.trouble:
                     self.succeed()
+                elif status == "success":  # It says so even after it has stopped a model that loops.
+                    self.fail(Failure.MODEL, self.trouble)
+                    return  # Its count is then short, too.
                 else:
-                    self.fail(Failure.MODEL, event.get("error", {}).get("message", status))
+                    self.fail(Failure.MODEL, event.get("error", {}).get("message", self.trouble or status))
                 used = event["stats"]
                 # Its total has the thinking, which its output leaves out.
                 self.spend(used["input_tokens"], used["total_tokens"] - used["input_tokens"], used["cached"])

@@ -79,6 +79,8 @@ class Report:
     usage: Usage | None = None
     failure: Failure | None = None
     detail: str = ""
+    reached_model: bool = True
+    """False for a turn that a program answered by itself, such as one of its own slash commands."""
 
 
 class Provider(Protocol):

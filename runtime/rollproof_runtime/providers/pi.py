@@ -14,6 +14,8 @@ class Adapter(EventStream):
         match event:
             case {"type": "session", "id": session}:
                 self.session = session
+            case {"type": "auto_retry_start", "errorMessage": message}:
+                self.remark = f"It retried after: {message[:500]}"
             case {"type": "message_end", "message": {"role": "assistant", "stopReason": stop} as message}:
                 # It exits 0 after a model's error, so its last message is all there is to go by.
                 if stop == "stop":

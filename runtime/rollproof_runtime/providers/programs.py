@@ -1,5 +1,6 @@
 """The providers that a profile can name."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -12,6 +13,15 @@ NETWORK_VARIABLES = (
     "SSL_CERT_",
     "XDG_",
 )
+_FOLDERS = {
+    "CLAUDE_CONFIG_DIR": ".claude",
+    "CODEX_HOME": ".codex",
+    "GEMINI_CLI_HOME": "",
+    "PI_CODING_AGENT_DIR": ".pi/agent",
+    "XDG_CONFIG_HOME": ".config",
+    "XDG_DATA_HOME": ".local/share",
+}
+"""The variables that move a program's folder, and where under HOME it is without them."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +31,11 @@ class Program:
     variables: tuple[str, ...] = ()
     """Prefixes of what it is passed. One that serves many vendors gets their keys by `passEnv` only."""
     credentials: tuple[str, ...] = ()
-    """Files under HOME whose change makes earlier turns say nothing about the next."""
+    """Files whose change makes earlier turns say nothing about the next."""
+
+    def credential_files(self, variables: Mapping[str, str]) -> list[str]:
+        folders = {name: variables.get(name) or f"{variables.get('HOME')}/{at}" for name, at in _FOLDERS.items()}
+        return [path.format_map(folders) for path in self.credentials]
 
 
 PROGRAMS = {
@@ -30,23 +44,26 @@ PROGRAMS = {
         "claude",
         ("claude",),
         ("ANTHROPIC_", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_USE_", "CLAUDE_CODE_DISABLE_"),
-        (".claude/.credentials.json", ".claude/settings.json"),
+        ("{CLAUDE_CONFIG_DIR}/.credentials.json", "{CLAUDE_CONFIG_DIR}/settings.json"),
     ),
     "codex": Program(
-        "codex", ("codex",), ("OPENAI_", "CODEX_HOME", "CODEX_API_KEY"), (".codex/auth.json", ".codex/config.toml")
+        "codex",
+        ("codex",),
+        ("OPENAI_", "CODEX_HOME", "CODEX_API_KEY"),
+        ("{CODEX_HOME}/auth.json", "{CODEX_HOME}/config.toml"),
     ),
     "gemini": Program(
         "gemini",
         ("gemini",),
         ("GEMINI_", "GOOGLE_API_KEY", "GOOGLE_GEMINI_", "GOOGLE_GENAI_", "GOOGLE_CLOUD_"),
-        (".gemini/oauth_creds.json", ".gemini/settings.json"),
+        ("{GEMINI_CLI_HOME}/.gemini/oauth_creds.json", "{GEMINI_CLI_HOME}/.gemini/settings.json"),
     ),
-    "pi": Program("pi", ("pi",), ("PI_",), (".pi/agent/auth.json", ".pi/agent/models.json")),
+    "pi": Program("pi", ("pi",), ("PI_",), ("{PI_CODING_AGENT_DIR}/auth.json", "{PI_CODING_AGENT_DIR}/models.json")),
     "opencode": Program(
         "acp",
         ("opencode", "acp"),
         ("OPENCODE_",),
-        (".local/share/opencode/auth.json", ".config/opencode/opencode.json"),
+        ("{XDG_DATA_HOME}/opencode/auth.json", "{XDG_CONFIG_HOME}/opencode/opencode.json"),
     ),
     "cursor": Program("acp", ("cursor-agent", "acp"), ("CURSOR_",)),
     "copilot": Program("acp", ("copilot", "--acp"), ("COPILOT_",)),
