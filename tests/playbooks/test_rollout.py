@@ -121,6 +121,22 @@ def test_a_merge_of_an_older_head_is_noticed_by_any_step_and_says_what_it_lacks(
     assert "is not merged" in answer.step("merge")["summary"]
 
 
+def test_a_pr_that_failed_last_does_not_outlive_the_merge(project):
+    head = project("run")["head"]
+    theirs = project.maintainer.commit("Theirs", {"theirs": "x"})
+    project.maintainer.git("push", "--force", project.upstream.path, f"{theirs}:refs/heads/rollproof/feature")
+    assert project("pr").outcome == (1, "BRANCH_MOVED")
+    for branch in ("rollproof/feature", "main"):
+        project.upstream.git("update-ref", f"refs/heads/{branch}", head)
+    assert project("run").exit_code == 0
+
+
+def test_a_branch_that_is_reset_to_upstream_is_no_merge(project):
+    project("run")
+    project.upstream.git("update-ref", "refs/heads/rollproof/feature", "main")
+    assert project("run").states["merge"] == "NOT_RUN"
+
+
 def test_a_criterion_still_counts_after_the_merge(project):
     project.roll_out()
     project.playbook(**LOCAL, criteria=[{"text": "A host used it.", "steps": ["e2e"]}])

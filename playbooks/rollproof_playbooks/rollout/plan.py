@@ -143,6 +143,7 @@ def work_out(playbook: Playbook, records: Sequence[Record], source: str | None, 
     if merged:
         pushed, earlier = last_pushed(counted), Step.MERGE.earlier()
         counted = [record for record in counted if record.step not in earlier or record.subject == pushed]
+        counted = [record for record in counted if record.step != Step.PR or record.verdict is Verdict.PASS]
     port = _newest(counted, Step.PORT)
     head = port.subject if port and port.verdict is Verdict.PASS else None
     outdated = _why_port_is_stale(playbook, port, merge, source) if port and not merged else None

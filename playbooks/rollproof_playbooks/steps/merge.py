@@ -21,10 +21,15 @@ class Merged(Model):
 
 def has_happened(rollout: Rollout, plan: Plan) -> bool:
     """By a maintainer, or by a run of ours that was killed before it could record it."""
-    if plan.merged or not last_pushed(rollout.records) or Step.MERGE not in plan.standings:
+    pushed = last_pushed(rollout.records)
+    if plan.merged or pushed is None or Step.MERGE not in plan.standings:
         return False
     pull = rollout.forge.pull()
-    return bool(pull and pull.merged)
+    if pull is None or pull.merged is None:
+        return False
+    # A branch that someone has pointed at upstream's own history is in upstream too, without our change.
+    rollout.forge.fetch_target()
+    return rollout.clone.git.is_ancestor(str(pushed.commit), pull.head)
 
 
 def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
