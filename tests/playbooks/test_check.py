@@ -209,3 +209,13 @@ def test_cases_outside_any_suite_count():
         b"<testsuites><testcase name='a'><failure/></testcase><testsuite><testcase name='b'/></testsuite></testsuites>"
     )
     assert reports.parse(nodes).counts() == {"failed": 1, "passed": 1}
+
+
+def test_a_check_that_removes_dot_git_never_leads_us_into_a_repository_above(project, tmp_path):
+    above = Repo.empty(tmp_path)
+    above.commit("Dotfiles", {"notes": "committed\n", ".gitignore": "/*\n"})
+    above.write("notes", "uncommitted\n")
+    above.write(".git/index.lock", "")
+    before = Repo(tmp_path / ".git").everything()
+    assert project.checked(checks={"vandal": "rm .git"}).outcome == (3, "GIT_FAILED")
+    assert (above.read("notes"), Repo(tmp_path / ".git").everything()) == ("uncommitted\n", before)

@@ -38,7 +38,8 @@ class Checkout:
         self, path: Path, repository: Path, *, linked: bool = True, tell: Callable[[str], object] = str
     ) -> None:
         self.path = path
-        self.git = isolated(path)
+        # If a command removes .git, git must fail, and not go on to a repository of the user's above us.
+        self.git = isolated(path).using(GIT_CEILING_DIRECTORIES=str(path.parent))
         self.set_aside = path.with_name(f"{path.name}.set-aside")
         self._repository = repository
         self._linked = linked
