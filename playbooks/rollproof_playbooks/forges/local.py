@@ -17,7 +17,7 @@ from rollproof_playbooks.proving import checks
 from rollproof_playbooks.proving.checkout import Checkout
 from rollproof_playbooks.proving.shell import Shell
 from rollproof_playbooks.rollout import origin
-from rollproof_playbooks.rollout.clone import Clone, isolated
+from rollproof_playbooks.rollout.clone import Clone, as_committer_of, isolated
 from rollproof_playbooks.rollout.outcome import StepFailedError
 from rollproof_playbooks.rollout.stored import Stored
 from rollproof_runtime.git import Git
@@ -137,8 +137,7 @@ class LocalForge:
             reply = git.attempt("merge-tree", "--write-tree", "--no-messages", onto, head)
             if reply.code == 1:
                 raise StepFailedError("UPSTREAM_MOVED", "The head conflicts with upstream now. Port it again.")
-            name, email = git.line("log", "-1", "--format=%cn%x00%ce", head).split("\0")
-            merged = git.configured(("user.name", name), ("user.email", email)).line(
+            merged = as_committer_of(git, head).line(
                 "commit-tree",
                 "-p",
                 onto,

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 from rollproof_playbooks.proving.checkout import Checkout, remove
+from rollproof_playbooks.rollout.clone import as_committer_of
 from rollproof_playbooks.rollout.stored import Stored
 from rollproof_runtime.git import GitError, Reply, terminated
 from rollproof_runtime.workspace.files import Tree
@@ -32,10 +33,8 @@ class Replay:
         self._worktree = worktree
         self._memory = worktree.path.with_name(_MEMORY)
         # The committer is that of the source's tip, and each date the author's, so that a head can be made again.
-        name, email = worktree.git.line("log", "-1", "--format=%cn%x00%ce", tip).split("\0")
-        self._git = worktree.git.configured(("rerere.autoUpdate", "true")).using(
-            GIT_COMMITTER_NAME=name or "unknown", GIT_COMMITTER_EMAIL=email, GIT_EDITOR="true"
-        )
+        git = as_committer_of(worktree.git, tip)
+        self._git = git.configured(("rerere.autoUpdate", "true")).using(GIT_EDITOR="true")
         self.reused: list[str] = []
 
     def is_stopped(self) -> bool:

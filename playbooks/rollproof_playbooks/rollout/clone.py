@@ -21,6 +21,11 @@ def isolated(folder: Path) -> Git:
     )
 
 
+def as_committer_of(git: Git, commit: str) -> Git:
+    name, email = git.line("log", "-1", "--format=%cn%x00%ce", commit).split("\0")
+    return git.configured(("user.name", name or "unknown"), ("user.email", email))
+
+
 class Clone:
     def __init__(self, path: Path, repository: Repository) -> None:
         self.path = path

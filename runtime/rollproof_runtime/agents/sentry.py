@@ -100,11 +100,13 @@ class Sentry:
         return None
 
     def _patience(self, path: str, change: Change) -> float:
-        before, now = self._survey.stamp_before(path), self._survey.stamp_now(path)
-        is_new = change is Change.NEW or (change is Change.PROTECTED and before is None)
+        if change is Change.NEW or (change is Change.PROTECTED and self._survey.stamp_before(path) is None):
+            return SETTLE_SECONDS
+        if self._watch.descriptor is not None:
+            return CONFIRM_SECONDS
         # With no events to say that it is still open, a file that has shrunk may be half written.
-        half_written = self._watch.descriptor is None and before and now and now[1] < before[1]
-        return SETTLE_SECONDS if is_new or half_written else CONFIRM_SECONDS
+        before, now = self._survey.stamp_before(path), self._survey.stamp_now(path)
+        return SETTLE_SECONDS if before and now and now[1] < before[1] else CONFIRM_SECONDS
 
     def _next_scan(self) -> float:
         least, factor = _WITHOUT_EVENTS if self._watch.descriptor is None else _WITH_EVENTS
