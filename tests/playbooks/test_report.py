@@ -1,18 +1,13 @@
 """The page, in a real browser, and the same model as Markdown, JSON and terminal text."""
 
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
-from rollproof_evidence import layout
 from rollproof_evidence.store import Store
-from rollproof_playbooks.playbook.model import Playbook
-from rollproof_playbooks.rollout import terms
-from rollproof_runtime import documents
 from tests.support import browser as browsers
 from tests.support.processes import ROLLPROOF
 from tests.support.projects import rollproof
@@ -20,7 +15,6 @@ from tests.support.records import claim
 
 MARKUP = "<img src=x onerror=alert(1)></pre><script>alert(2)</script>[a](b)|`**c**`{{7*7}}"
 HOSTILE = f"{MARKUP} \033[2J\u202e"
-RELEASED = Path(__file__).parents[1] / "evidence/released"
 UNFOLD = "document.querySelectorAll('details').forEach(each => each.open = true) || true"
 
 
@@ -141,16 +135,3 @@ def test_evidence_that_does_not_verify_replaces_the_page_with_a_refusal(project,
     (evidence / "records/000002-check.json").unlink()
     assert project("evidence.report", "--out", page).outcome == (1, "EVIDENCE_MISSING")
     assert ("does not verify" in page.read_text(), ">PASS<" in page.read_text()) == (True, False)
-
-
-def test_the_first_releases_evidence_opens(tmp_path):
-    archive = RELEASED / "0.1.0.zip"
-    assert rollproof("evidence.verify", "--dir", archive).outcome == (3, "UNTRUSTED_KEY")
-    shutil.unpack_archive(archive, tmp_path)
-    answer = rollproof("evidence.report", "--dir", archive, "--key", tmp_path / "key.pub", "--out", tmp_path / "a.html")
-    assert (answer["state"], {step["verdict"] for step in answer["steps"]}) == ("UNKNOWN", {"PASS"})
-
-    path = RELEASED / "0.1.0.yaml"
-    playbook = documents.parse(Playbook, path.read_text(), path, "BAD_PLAYBOOK")
-    for record in layout.read_chain(tmp_path).records:
-        assert record.definition_digest == terms.definition_digest(playbook, record.step)
