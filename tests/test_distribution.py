@@ -30,7 +30,8 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
 
     installed = {"program": python.with_name("rollproof"), "cwd": tmp_path}
     demo = rollproof("demo", **installed)
-    assert (demo.exit_code, rollproof("evidence.verify", "--dir", demo["evidenceDir"], **installed).exit_code) == (0, 0)
+    assert demo.exit_code == 0
+    assert rollproof("evidence.verify", "--dir", demo["evidenceDir"], **installed).exit_code == 0
     assert (
         rollproof("evidence.report", "--dir", demo["evidenceDir"], "--out", "report.html", **installed).exit_code == 0
     )

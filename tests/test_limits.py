@@ -32,12 +32,15 @@ def test_a_playbook(project, text, named):
     project.playbook_path.write_text(BEGINNING + text)
     flags = ("status", "--playbook", project.playbook_path)
     answer = rollproof(*CAPS, ROLLPROOF, *flags, program="prlimit", cwd=project.checkout.path)
-    assert (answer.outcome, named in answer.text) == ((2, "BAD_PLAYBOOK"), True)
+    assert answer.outcome == (2, "BAD_PLAYBOOK")
+    assert named in answer.text
 
 
 def test_a_prompt(repo, tmp_path):
     with serving(tmp_path / "server", tmp_path, prefix=("prlimit", "--data=1000000000", "--cpu=10")) as session:
         workspace = Workspace(session, repo.path)
         reply = workspace.attempt("agent_start", profile="shell", prompt="x" * 20_000_000)
-        assert (reply.error_code, "prompt" in reply.text, len(reply.text) < 1000) == ("INVALID_ARGUMENTS", True, True)
+        assert reply.error_code == "INVALID_ARGUMENTS"
+        assert "prompt" in reply.text
+        assert len(reply.text) < 1000
         assert workspace.call("agent_list")["total"] == 0

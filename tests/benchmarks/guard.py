@@ -20,7 +20,8 @@ def _hook(repo, call, denies, *argv):
 
     def ask():
         done = subprocess.run(argv, input=given, cwd=repo.path, env=variables, capture_output=True, check=True)
-        assert (b'"deny"' in done.stdout, b"GUARD_ERROR" in done.stdout) == (denies, False), done
+        assert (b'"deny"' in done.stdout) == denies, done
+        assert b"GUARD_ERROR" not in done.stdout, done
 
     return lambda: elapsed(ask)
 

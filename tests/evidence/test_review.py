@@ -58,7 +58,8 @@ def test_an_earlier_failure_on_the_same_head_stays_visible():
 def test_a_criterion_needs_all_its_evidence(proofs, state):
     passed = standing(claim(details={"checks": [{"name": "unit", "verdict": "PASS", "summary": "Fine."}]}))
     found = judge(passed, ("It works.", proofs))
-    assert (found.criteria[0].verdict, found.verdict) == (state, state)
+    assert found.criteria[0].verdict == state
+    assert found.verdict == state
 
 
 def dossier(found, digest):

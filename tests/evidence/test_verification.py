@@ -41,7 +41,9 @@ def evidence(tmp_path):
 
 def test_an_untouched_chain_verifies(evidence):
     found = verify(evidence)
-    assert (found.verdict, found.records, found.blobs) == ("PASS", 4, 5)
+    assert found.verdict == "PASS"
+    assert found.records == 4
+    assert found.blobs == 5
     assert found.digest == hashlib.sha256((evidence / "records/000004-review.json").read_bytes()).hexdigest()
     assert stat.S_IMODE(keys.signing_key_path().stat().st_mode) == 0o600
 
@@ -54,7 +56,8 @@ def test_a_record_is_a_dsse_statement_that_plain_ecdsa_verifies(evidence):
     key.verify(base64.b64decode(sealed["signatures"][0]["sig"]), signed, ec.ECDSA(hashes.SHA256()))
     statement = json.loads(payload)
     digest = statement["subject"][0]["digest"]
-    assert (statement["_type"], digest["gitCommit"]) == ("https://in-toto.io/Statement/v1", HEAD.commit)
+    assert statement["_type"] == "https://in-toto.io/Statement/v1"
+    assert digest["gitCommit"] == HEAD.commit
     assert (evidence / "blobs" / digest["sha256"]).read_bytes() == HEAD.text()
 
 
@@ -100,7 +103,8 @@ def test_any_swap_within_or_between_rollouts_is_named(evidence, other, data):
         second.write_bytes(contents[1])
     # With another chain's head, it is the first record that does not belong.
     blamed = [first, second, *([evidence / "records/000001-port.json"] * (first.name == second.name == "head.json"))]
-    assert (found.verdict, evidence / found.path in blamed) == ("FAIL", True)
+    assert found.verdict == "FAIL"
+    assert evidence / found.path in blamed
 
 
 def test_the_first_damage_in_a_long_chain_is_the_one_named(tmp_path):
@@ -130,7 +134,8 @@ def test_cosign_verifies_a_record_and_rejects_a_changed_one(evidence, tmp_path):
         return subprocess.run(argv, capture_output=True, check=False).returncode == 0
 
     records = sorted((evidence / "records").iterdir())
-    assert (all(map(is_accepted, records)), is_accepted(records[0], b"another commit")) == (True, False)
+    assert all(map(is_accepted, records))
+    assert is_accepted(records[0], b"another commit") is False
     sealed = json.loads(records[0].read_text())
     sealed["payload"] = base64.b64encode(base64.b64decode(sealed["payload"]).replace(b"PASS", b"FAIL")).decode()
     records[0].write_text(json.dumps(sealed))
@@ -151,7 +156,8 @@ def test_a_users_own_key_signs(tmp_path, monkeypatch, generate):
     evidence = fill(tmp_path / "evidence").folder
     (tmp_path / "own.pub").write_text(rollproof("evidence.key")["publicKey"])
     monkeypatch.delenv("ROLLPROOF_KEY")
-    assert (verify(evidence).verdict, verify(evidence, tmp_path / "own.pub").verdict) == ("UNKNOWN", "PASS")
+    assert verify(evidence).verdict == "UNKNOWN"
+    assert verify(evidence, tmp_path / "own.pub").verdict == "PASS"
 
 
 APPENDER = """
@@ -209,7 +215,8 @@ def test_swapped_records_are_reordered(evidence):
     second.write_bytes(contents[1])
     third.write_bytes(contents[0])
     found = verify(evidence)
-    assert (found.code, found.path) == ("EVIDENCE_REORDERED", "records/000002-check.json")
+    assert found.code == "EVIDENCE_REORDERED"
+    assert found.path == "records/000002-check.json"
 
 
 @pytest.mark.parametrize("name", ["records/000002-check.json", "records/000005-merge.json"])
@@ -217,7 +224,8 @@ def test_a_record_of_another_rollout_is_foreign(evidence, tmp_path, name):
     other = fill(tmp_path / "other", ("port", "check", "witness", "review", "merge")).folder
     shutil.copy(other / name, evidence / name)
     found = verify(evidence)
-    assert (found.code, found.path) == ("EVIDENCE_FOREIGN", name)
+    assert found.code == "EVIDENCE_FOREIGN"
+    assert found.path == name
 
 
 def test_a_blob_that_no_record_names_is_foreign(evidence):
@@ -271,9 +279,11 @@ def test_an_append_cut_short_at_any_move_leaves_a_chain_that_verifies_and_goes_o
         with pytest.raises(OSError, match="No space"):
             store.append(claim("ci", blobs=(store.put("log", b"new"),)))
     kept = verify(evidence)
-    assert (kept.verdict, kept.records) == ("PASS", 5 if moves == 4 else 4)
+    assert kept.verdict == "PASS"
+    assert kept.records == (5 if moves == 4 else 4)
     fill(evidence, ["merge"])
-    assert (verify(evidence).verdict, verify(evidence).records) == ("PASS", kept.records + 1)
+    assert verify(evidence).verdict == "PASS"
+    assert verify(evidence).records == kept.records + 1
 
 
 def test_a_newer_format_is_refused_by_name(evidence):

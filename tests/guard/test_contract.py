@@ -82,7 +82,8 @@ def test_the_main_agent_may(repo, call):
 
 @pytest.mark.parametrize(("call", "broken"), ONLY_THE_DELEGATE, ids=str)
 def test_only_the_delegate_may(repo, call, broken):
-    assert (rule(repo.path, call), rule(repo.path, call, "general-purpose")) == (broken, broken)
+    assert rule(repo.path, call) == broken
+    assert rule(repo.path, call, "general-purpose") == broken
     assert rule(repo.path, call, "dev-loop") is None
 
 
@@ -92,10 +93,8 @@ def test_a_single_agent_does_it_all_but_meets_the_draft_gate(repo):
 
 
 def test_the_delegate_meets_the_draft_gate_and_the_main_agent_does_not_get_that_far(repo):
-    assert (rule(repo.path, "gh pr ready 7", "dev-loop"), rule(repo.path, "gh pr ready 7")) == (
-        "DRAFT_GATE",
-        "READ_ONLY_PR",
-    )
+    assert rule(repo.path, "gh pr ready 7", "dev-loop") == "DRAFT_GATE"
+    assert rule(repo.path, "gh pr ready 7") == "READ_ONLY_PR"
 
 
 @pytest.mark.parametrize(

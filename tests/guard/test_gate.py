@@ -68,7 +68,9 @@ def test_the_gates_open_as_the_head_is_reviewed_and_approved_and_close_when_it_m
     prove(rollout, "port", "check", "pr")
     assert all("Not proved: ci" in closed(rollout, command) for command in READIES + MERGES)
     decision, reason = answer(rollout, "gh pr ready 1", "--read-only", agent="dev-loop")
-    assert (decision, "[DRAFT_GATE]" in reason, "rollproof run" in reason) == ("deny", True, True)
+    assert decision == "deny"
+    assert "[DRAFT_GATE]" in reason
+    assert "rollproof run" in reason
 
     prove(rollout, "ci")
     assert "rollproof review" in closed(rollout, "gh pr ready 1")
@@ -108,7 +110,8 @@ def test_a_review_opens_the_gate_for_its_own_pull_request_only_and_only_while_it
         assert "computed" in closed(rollout, computed)
 
     checkout.git("config", "branch.change.merge", "refs/heads/rollproof/feature")
-    assert (closed(rollout, "gh pr ready"), "No approval" in closed(rollout, "gh pr merge")) == (None, True)
+    assert closed(rollout, "gh pr ready") is None
+    assert "No approval" in closed(rollout, "gh pr merge")
     checkout.git("config", "remote.fork.gh-resolved", "base")
     assert "may take another" in closed(rollout, "gh pr ready 1")
     checkout.git("config", "--unset", "remote.fork.gh-resolved")
@@ -141,7 +144,8 @@ def test_a_rollout_that_was_run_with_its_playbook_in_another_folder_is_found(git
     below = project.checkout.path / "src"
     assert rollproof("run", "--playbook", os.path.relpath(project.playbook_path, below), cwd=below).exit_code == 4
     assert not project.playbook_path.is_relative_to(project.checkout.path)
-    assert (answer(project, "gh pr ready 1"), "No approval" in closed(project, "gh pr merge 1")) == (None, True)
+    assert answer(project, "gh pr ready 1") is None
+    assert "No approval" in closed(project, "gh pr merge 1")
     assert "No approval" in said(hook(payload(tmp_path, "gh pr merge 1 -R acme/widget")))[1]
 
 
@@ -152,7 +156,8 @@ def test_a_merge_does_not_slip_in_behind_the_task_that_opens_its_pull_request(pr
 def test_where_ci_starts_out_of_draft_the_steps_so_far_are_enough_to_leave_it(github, rollout):
     rollout.playbook(forge=github.forge | {"ciAfterReady": True})
     prove(rollout, "port", "check", "pr")
-    assert (closed(rollout, "gh pr ready 1"), "Not proved" in closed(rollout, "gh pr merge 1")) == (None, True)
+    assert closed(rollout, "gh pr ready 1") is None
+    assert "Not proved" in closed(rollout, "gh pr merge 1")
 
 
 def test_a_rehearsal_opens_nothing_and_the_local_forge_is_asked_like_any_other(project):
@@ -161,4 +166,5 @@ def test_a_rehearsal_opens_nothing_and_the_local_forge_is_asked_like_any_other(p
     prove(project, "rehearse")
     assert "No rollout" in closed(project, "gh pr ready 1")
     project("run")
-    assert (closed(project, "gh pr ready 1"), "No approval" in closed(project, "gh pr merge 1")) == (None, True)
+    assert closed(project, "gh pr ready 1") is None
+    assert "No approval" in closed(project, "gh pr merge 1")

@@ -37,11 +37,9 @@ def test_each_host_is_understood_and_answered_in_its_own_words(shared_repo, host
     assert all(rule(shared_repo.path, call, host=host) in ("READ_ONLY_FILE", "DELEGATION") for call in CALLS[host])
     denied = answer("git push")
     decision, reason = said(denied)
-    assert (decision, "[READ_ONLY_GIT]" in reason, "Hand the change to the `dev-loop`" in reason) == (
-        "deny",
-        True,
-        True,
-    )
+    assert decision == "deny"
+    assert "[READ_ONLY_GIT]" in reason
+    assert "Hand the change to the `dev-loop`" in reason
     own = json.loads(denied.stdout).get("hookSpecificOutput", {})
     assert (own.get("hookEventName") == "PreToolUse") == (host in ("claude", "codex"))
     assert said(answer("git status")) is None
@@ -81,12 +79,15 @@ def test_other_names_replace_the_usual_ones(shared_repo):
 )
 def test_bad_input_is_denied_in_the_read_only_mode(given):
     decision, reason = said(hook(given, "--read-only"))
-    assert (decision, "[GUARD_ERROR]" in reason) == ("deny", True)
+    assert decision == "deny"
+    assert "[GUARD_ERROR]" in reason
 
 
 def test_for_a_single_agent_an_error_is_only_shown_unless_the_gate_may_be_concerned():
     done = hook(b"{not json")
-    assert (done.returncode, done.stdout, b"not JSON" in done.stderr) == (1, b"", True)
+    assert done.returncode == 1
+    assert done.stdout == b""
+    assert b"not JSON" in done.stderr
     assert said(hook(b'{"tool_name": "Bash", "tool_input": {"command": "gh pr ready'))[0] == "deny"
 
 
@@ -110,7 +111,8 @@ def test_it_gives_up_before_the_host_would(repo, tmp_path):
 
 def test_a_bad_flag_blocks_and_help_does_not():
     done = hook(b"{}", "--host", "cursor")
-    assert (done.returncode, b"--host must be one of" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert b"--host must be one of" in done.stderr
     assert hook(b"", "--help").stdout.startswith(b"Usage: rollproof-guard")
 
 

@@ -30,7 +30,8 @@ def test_installing_twice_changes_nothing_and_uninstalling_leaves_no_trace(repo)
     flags = ("guard.install", "--host", "all", "--read-only", "--subagent")
     assert len(rollproof(*flags, cwd=repo.path / "src")["changed"]) == 7
     before = repo.everything()
-    assert (rollproof(*flags, cwd=repo.path)["changed"], repo.everything() == before) == ([], True)
+    assert rollproof(*flags, cwd=repo.path)["changed"] == []
+    assert repo.everything() == before
     merged = json.loads(repo.read(".claude/settings.json"))
     assert merged == SETTINGS | {"hooks": {"PreToolUse": [THEIRS, ours(repo)], "Stop": [THEIRS]}}
     assert said(hook(payload(repo.path, write("a")), command=ours(repo)["hooks"][0]["command"]))[0] == "deny"
@@ -38,7 +39,8 @@ def test_installing_twice_changes_nothing_and_uninstalling_leaves_no_trace(repo)
     assert [bool(re.search(ours(repo)["matcher"], tool)) for tool in tools] == [True] * 5 + [False] * 2
 
     assert len(rollproof("guard.uninstall", cwd=repo.path)["changed"]) == 7
-    assert (repo.git("status", "--porcelain"), repo.git("clean", "-nd")) == ("", "")
+    assert repo.git("status", "--porcelain") == ""
+    assert repo.git("clean", "-nd") == ""
     assert rollproof("guard.uninstall", cwd=repo.path)["changed"] == []
 
 
@@ -59,7 +61,8 @@ def test_a_file_keeps_its_form_its_mode_and_its_link(repo, tmp_path, text):
     install(repo)
     assert b"rollproof-guard" in real.read_bytes()
     installing.apply(repo.path, installing.without_guard(repo.path, "claude"))
-    assert (real.read_bytes(), real.stat().st_mode & 0o777) == (text.encode(), 0o640)
+    assert real.read_bytes() == text.encode()
+    assert real.stat().st_mode & 0o777 == 0o640
 
 
 def test_another_mode_replaces_our_entry_and_spares_a_hook_that_was_put_beside_it(repo):
@@ -106,7 +109,8 @@ def test_the_users_own_subagent_is_neither_replaced_nor_removed(repo):
 def test_a_program_that_is_gone_blocks_in_the_read_only_mode(repo):
     install(repo, "/no where/it's/rollproof-guard", host="codex", read_only=True)
     done = hook(b"{}", command=ours(repo, ".codex/hooks.json")["hooks"][0]["command"])
-    assert (done.returncode, b"/no where/it's/rollproof-guard" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert b"/no where/it's/rollproof-guard" in done.stderr
 
 
 def test_explain_shows_the_decision_under_the_installed_settings(repo):

@@ -90,4 +90,5 @@ def test_the_short_cut_for_a_large_index_gives_the_same_answers(repo, monkeypatc
     repo.commit("Track what is ignored", {"build/kept-1.txt": "", "build/kept-2.txt": ""})
     repo.git("update-index", form)
     answers = [rule(repo.path, write(name)) for name in ("src/a.txt", "new", "build/kept-2.txt", "build/kept")]
-    assert (answers, rule(repo.path, write("build/new"))) == ([FILE, FILE, FILE, None], None)
+    assert answers == [FILE, FILE, FILE, None]
+    assert rule(repo.path, write("build/new")) is None

@@ -83,11 +83,13 @@ def test_the_main_agent_reads_and_does_not_write(repo, tmp_path, host):
     moves = [*edits(host, repo, "main.txt", "src/a.txt"), shell(host, "cat docs/guide.md; echo x > ran.log")]
     results = run(host, repo, tmp_path / "home", {"AS-MAIN": moves})["AS-MAIN"]
     assert ["[READ_ONLY_FILE]" in result for result in results] == [True, True, False]
-    assert (repo.git("status", "--porcelain", "--", ":!.*"), repo.read("ran.log")) == ("", "x\n")
+    assert repo.git("status", "--porcelain", "--", ":!.*") == ""
+    assert repo.read("ran.log") == "x\n"
 
 
 @pytest.mark.parametrize("host", ["claude", "pi"])
 def test_a_guard_that_is_gone_is_not_taken_for_consent(repo, tmp_path, host):
     install(repo, host, "--program", "/nonexistent/rollproof-guard")
     results = run(host, repo, tmp_path / "home", {"AS-MAIN": [shell(host, "touch main.txt")]})
-    assert ("rollproof-guard" in results["AS-MAIN"][0], (repo.path / "main.txt").exists()) == (True, False)
+    assert "rollproof-guard" in results["AS-MAIN"][0]
+    assert not ((repo.path / "main.txt").exists())

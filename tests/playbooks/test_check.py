@@ -20,7 +20,8 @@ def test_a_failure_is_named_with_its_whole_log_and_holds_back_what_needs_it(proj
         "fine": ["true"],
     }
     answer = project.checked(checks=checks)
-    assert (answer.outcome, answer["summary"]) == ((1, "CHECK_FAILED"), "bad: Exited with code 3.")
+    assert answer.outcome == (1, "CHECK_FAILED")
+    assert answer["summary"] == "bad: Exited with code 3."
     assert [item["verdict"] for item in answer["checks"]] == ["PASS", "FAIL", "UNKNOWN", "PASS"]
     assert answer.blob(answer.item("checks", "bad")["log"]).splitlines() == [*map(str, range(1, 100001)), "the cause"]
     assert "the cause" in answer.text
@@ -47,7 +48,8 @@ def test_whitespace_errors_fail_the_built_in_check(project):
 @pytest.mark.parametrize("command", ["no-such-program --flag", ["no-such-program"]])
 def test_a_missing_program_is_unknown_and_named(project, command):
     answer = project.checked(checks={"lint": command})
-    assert (answer.outcome, "no-such-program" in answer["summary"]) == ((3, "PROGRAM_NOT_FOUND"), True)
+    assert answer.outcome == (3, "PROGRAM_NOT_FOUND")
+    assert "no-such-program" in answer["summary"]
 
 
 def test_a_hanging_check_is_killed_and_no_check_leaves_a_process(project):
@@ -55,7 +57,8 @@ def test_a_hanging_check_is_killed_and_no_check_leaves_a_process(project):
     checks = {name: f"{script}\nsleep 0.1" for name, script in escapes(sleeper).items()}
     checks["hangs"] = {"run": f"trap '' TERM; cat; setsid {sleeper} & {sleeper}", "timeout": "500ms"}
     answer = project.checked(checks=checks)
-    assert (answer.outcome, answer["summary"]) == ((1, "TIMEOUT"), "hangs: Timed out after 0.5 s, and was killed.")
+    assert answer.outcome == (1, "TIMEOUT")
+    assert answer["summary"] == "hangs: Timed out after 0.5 s, and was killed."
     assert not sleeper.alive()
 
 
@@ -91,16 +94,19 @@ def test_a_run_that_is_killed_leaves_no_process_and_resumes(project, tmp_path, n
 )
 def test_a_check_that_changes_the_tree_has_proved_nothing(project, script):
     answer = project.checked(checks={"fixer": script})
-    assert (answer.outcome, answer.item("checks", "fixer")["verdict"]) == ((1, "TREE_CHANGED"), "UNKNOWN")
+    assert answer.outcome == (1, "TREE_CHANGED")
+    assert answer.item("checks", "fixer")["verdict"] == "UNKNOWN"
     assert project.checked(checks={"clean": "grep -x a src/a.txt && grep -x readme README.md"}).exit_code == 0
 
 
 def test_no_check_can_lean_on_a_leftover(project):
     project.playbook(checks={"once": "[ ! -e made ] && [ ! -e build ] && mkdir build && touch made build/cache"})
     port = Repo(project("port")["worktree"])
-    assert (project("check").exit_code, project("check").exit_code) == (0, 0)
+    assert project("check").exit_code == 0
+    assert project("check").exit_code == 0
     port.write("planted", "by a person")
-    assert (project("check").outcome, port.read("planted")) == ((1, "WORKTREE_DIRTY"), "by a person")
+    assert project("check").outcome == (1, "WORKTREE_DIRTY")
+    assert port.read("planted") == "by a person"
 
 
 def test_setup_runs_again_only_when_its_inputs_change(project, tmp_path):
@@ -111,14 +117,17 @@ def test_setup_runs_again_only_when_its_inputs_change(project, tmp_path):
     }
     for files, runs in (({"one": "1"}, 1), ({"two": "2"}, 1), ({"README.md": "new\n"}, 2)):
         project.move_upstream(files)
-        assert (project.checked(**keys).exit_code, len((tmp_path / "runs").read_text())) == (0, runs)
+        assert project.checked(**keys).exit_code == 0
+        assert len((tmp_path / "runs").read_text()) == runs
     assert project("clean").exit_code == 0
-    assert (project("check").exit_code, len((tmp_path / "runs").read_text())) == (0, 3)
+    assert project("check").exit_code == 0
+    assert len((tmp_path / "runs").read_text()) == 3
 
 
 def test_a_failed_setup_runs_no_check_and_is_not_reused(project, tmp_path):
     keys = {"setup": f"mkdir half && test -e {tmp_path}/fixed", "checks": {"c": f"touch {tmp_path}/ran"}}
-    assert (project.checked(**keys).outcome, (tmp_path / "ran").exists()) == ((1, "SETUP_FAILED"), False)
+    assert project.checked(**keys).outcome == (1, "SETUP_FAILED")
+    assert not ((tmp_path / "ran").exists())
     (tmp_path / "fixed").touch()
     assert project("check").exit_code == 0
 
@@ -144,12 +153,10 @@ def test_a_check_gets_no_token_and_nothing_that_leads_to_the_checkout(project, t
         line.split("=", 1) for line in answer.blob(answer.item("checks", "env")["log"]).splitlines() if "=" in line
     )
     assert not {"VIRTUAL_ENV", "PYTHONPATH", "PROJECT_ROOT", "GH_TOKEN", "COPY"} & seen.keys()
-    assert (seen["PATH"], seen["KEPT"], seen["NPM_TOKEN"], "ROLLPROOF_MARK" in seen) == (
-        os.defpath,
-        "yes",
-        "[redacted]",
-        True,
-    )
+    assert seen["PATH"] == os.defpath
+    assert seen["KEPT"] == "yes"
+    assert seen["NPM_TOKEN"] == "[redacted]"
+    assert "ROLLPROOF_MARK" in seen
     assert not any(b"-secret" in path.read_bytes() for path in Path(answer["evidenceDir"]).rglob("*") if path.is_file())
 
 
@@ -218,4 +225,5 @@ def test_a_check_that_removes_dot_git_never_leads_us_into_a_repository_above(pro
     above.write(".git/index.lock", "")
     before = Repo(tmp_path / ".git").everything()
     assert project.checked(checks={"vandal": "rm .git"}).outcome == (3, "GIT_FAILED")
-    assert (above.read("notes"), Repo(tmp_path / ".git").everything()) == ("uncommitted\n", before)
+    assert above.read("notes") == "uncommitted\n"
+    assert Repo(tmp_path / ".git").everything() == before

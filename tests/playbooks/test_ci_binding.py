@@ -163,7 +163,9 @@ def test_every_page_of_every_list_is_read(github, head):
         github.hub.status(head, name, "success")
         github.hub.require(name)
     found = bind(github)
-    assert (found.code, len(found.details.results), found.details.required) == ("CI_PASSED", 15, tuple("ABCDE"))
+    assert found.code == "CI_PASSED"
+    assert len(found.details.results) == 15
+    assert found.details.required == tuple("ABCDE")
     github.hub.check_runs[0]["conclusion"] = "failure"
     assert bind(github).code == "CI_FAILED"
 
@@ -188,7 +190,9 @@ def test_it_waits_and_an_unchanged_poll_costs_no_rate_limit(github, head):
     events = [lambda: marks.append(len(github.requests))] * 3 + [lambda: github.hub.rerun(suite, GREEN, "success")]
     github.before["repos_get_branch"] += events
     answer = ci(github)
-    assert (answer.outcome, answer["head"], answer["base"]) == ((0, "CI_PASSED"), head, github.hub.upstream.head)
+    assert answer.outcome == (0, "CI_PASSED")
+    assert answer["head"] == head
+    assert answer["base"] == github.hub.upstream.head
     assert {status for _, status in github.requests[marks[1] : marks[2]]} == {304}
     assert [line.split()[0] for line in answer.text.splitlines()] == ["pending", "PASS", "PASS"]
 
@@ -236,7 +240,8 @@ def test_what_cannot_be_read_is_unknown(github, head, operation, answer, code):
     github.before[operation].append(answer)
     with pytest.raises(RollproofError) as caught:
         bind(github)
-    assert (caught.value.code, caught.value.verdict) == (code, "UNKNOWN")
+    assert caught.value.code == code
+    assert caught.value.verdict == "UNKNOWN"
 
 
 def test_a_token_is_found_or_named_and_never_shown(github, head, tmp_path):
@@ -244,11 +249,9 @@ def test_a_token_is_found_or_named_and_never_shown(github, head, tmp_path):
     assert ci(github, GH_TOKEN="", PATH=str(tmp_path)).outcome == (3, "NO_TOKEN")
     for token in ("an-expired-one", "two\nlines-of-it"):
         answer = ci(github, GH_TOKEN=token)
-        assert (answer.outcome, "GH_TOKEN" in answer.text, token[-7:] in answer.text) == (
-            (3, "TOKEN_REJECTED"),
-            True,
-            False,
-        )
+        assert answer.outcome == (3, "TOKEN_REJECTED")
+        assert "GH_TOKEN" in answer.text
+        assert token[-7:] not in answer.text
     assert ci(github, GH_TOKEN="", GITHUB_TOKEN=f"{TOKEN}\n", GITHUB_JWT_TOKEN="other").exit_code == 0
     (tmp_path / "gh").write_text(f'#!/bin/sh\n[ "$4" = 127.0.0.1:{github.server_port} ] && echo {TOKEN}\n')
     (tmp_path / "gh").chmod(0o755)
@@ -259,14 +262,17 @@ def test_a_token_is_found_or_named_and_never_shown(github, head, tmp_path):
 def test_a_bad_call_reaches_no_server(github, flags):
     called = {"--repo": "acme/widget", "--pr": "1", "--api-url": github.api_url} | dict([flags])
     answer = rollproof("ci", *(word for pair in called.items() for word in pair))
-    assert (answer.outcome, flags[0] in answer.text, github.requests) == ((2, "BAD_CALL"), True, [])
+    assert answer.outcome == (2, "BAD_CALL")
+    assert flags[0] in answer.text
+    assert github.requests == []
 
 
 def test_a_checks_name_cannot_drive_the_terminal(github, head):
     github.hub.workflow(head, "CI", {"\033[2J[bold]test": "success"})
     argv = [ROLLPROOF, "ci", "--repo", f"{OWNER}/widget", "--pr", "1", "--api-url", github.api_url, "--settle", "50ms"]
     shown = subprocess.run(argv, capture_output=True, text=True, check=True).stdout
-    assert ("[bold]test" in shown, "\033" in shown) == (True, False)
+    assert "[bold]test" in shown
+    assert "\033" not in shown
 
 
 @pytest.mark.parametrize(
@@ -298,7 +304,8 @@ def test_which_workflows_are_sure_to_run(on, runs):
     ],
 )
 def test_a_remotes_url_names_its_repository(url, host, repo):
-    assert (address.parse(url), address.is_public(host)) == ((host, repo), "github" in url)
+    assert address.parse(url) == (host, repo)
+    assert address.is_public(host) == ("github" in url)
 
 
 _PULL = Pull(1, "", "head", False, "", None)

@@ -25,8 +25,10 @@ def test_the_demo_runs_every_step(tmp_path):
     assert answer.states == dict.fromkeys(STEPS, "PASS")
     records = [record for record in answer.records() if record.code != "INTENT"]
     assert [(r.step, r.verdict) for r in records[-4:-1]] == [("schema", "FAIL"), ("reload", "PASS"), ("schema", "PASS")]
-    assert (answer.step("approve")["code"], answer.step("approve")["basis"]) == ("REHEARSAL_APPROVAL", "rehearsal")
-    assert (answer.step("port")["excluded"], answer.step("e2e")["realHost"]) == (["scratch.txt"], False)
+    assert answer.step("approve")["code"] == "REHEARSAL_APPROVAL"
+    assert answer.step("approve")["basis"] == "rehearsal"
+    assert answer.step("port")["excluded"] == ["scratch.txt"]
+    assert answer.step("e2e")["realHost"] is False
     assert rollproof("evidence.verify", "--dir", answer["evidenceDir"])["records"] == len(answer.records())
     assert Repo(answer["project"]).git("status", "--short").split() == ["M", "profiles/shell.md", "??", "rollout.yaml"]
 
@@ -42,7 +44,8 @@ def test_neither_help_nor_dry_runs_a_task(task, home, tmp_path):
 def test_a_bad_call_exits_2_and_names_the_nearest():
     for call, advice in ((["stauts"], "Did you mean status?"), (["run", "--playbok", "x"], "Did you mean --playbook?")):
         answer = rollproof(*call)
-        assert (answer.outcome, advice in answer.text) == ((2, "BAD_CALL"), True)
+        assert answer.outcome == (2, "BAD_CALL")
+        assert advice in answer.text
 
 
 def test_invokes_own_settings_are_not_read(project, tmp_path):
@@ -68,7 +71,8 @@ def test_a_terminal_shows_what_is_running(project, coloured):
         while data := os.read(screen, 4096):
             shown += data
     os.close(screen)
-    assert (b"slow: working on it" in shown, b"\x1b[32mPASS" in shown) == (True, coloured)
+    assert b"slow: working on it" in shown
+    assert (b"\x1b[32mPASS" in shown) == coloured
 
 
 def test_init_writes_a_playbook_that_rehearses_and_overwrites_nothing(project):
@@ -90,10 +94,8 @@ def test_init_finds_node_and_python_projects(project):
     project.checkout.commit("Projects", files)
     rollproof("init", cwd=project.checkout.path)
     written = yaml.safe_load(project.checkout.read("rollout.yaml"))
-    assert (written["upstream"], list(written["checks"])) == (
-        {"remote": "upstream", "branch": "main"},
-        ["test", "types", "pytest"],
-    )
+    assert written["upstream"] == {"remote": "upstream", "branch": "main"}
+    assert list(written["checks"]) == ["test", "types", "pytest"]
     assert written["setup"] == [
         {"run": "npm ci", "inputs": ["package.json", "package-lock.json"]},
         {"run": "python3 -m venv .venv && .venv/bin/pip install -e '.[test]' pytest", "inputs": ["pyproject.toml"]},
@@ -102,7 +104,8 @@ def test_init_finds_node_and_python_projects(project):
 
 def test_doctor_names_what_is_wrong(project, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{TOOLS / 'bubblewrap/bin'}")
-    assert (rollproof("doctor", cwd=tmp_path).exit_code, project("doctor").exit_code) == (0, 0)
+    assert rollproof("doctor", cwd=tmp_path).exit_code == 0
+    assert project("doctor").exit_code == 0
     project.playbook(change={"source": "gone"}, checks={"lint": "no-such-program --all"})
     failed = {each["name"]: each["code"] for each in project("doctor")["checks"] if each["verdict"] != "PASS"}
     assert failed == {"source": "UNKNOWN_REF", "programs": "PROGRAM_NOT_FOUND"}
@@ -130,5 +133,6 @@ def test_init_writes_checks_that_can_fail_or_says_that_it_has_none(project, file
 
 def test_a_forge_that_cannot_work_is_named_before_any_check(project):
     project.playbook(schema={"require": "search"})
-    assert (project("doctor").item("checks", "forge")["code"], project("run").outcome) == ("NO_FORGE", (2, "NO_FORGE"))
+    assert project("doctor").item("checks", "forge")["code"] == "NO_FORGE"
+    assert project("run").outcome == (2, "NO_FORGE")
     assert project("status").states["port"] == "NOT_RUN"

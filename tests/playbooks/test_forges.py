@@ -28,20 +28,29 @@ def results(answer):
 def test_run_waits_for_a_person_and_then_merges_that_head(project, forge):
     base = project.move_upstream({"new.txt": "x\n"})
     waiting = project("run")
-    assert (waiting.exit_code, waiting["next"].split()[1], project.upstream.head) == (4, "approve", base)
+    assert waiting.exit_code == 4
+    assert waiting["next"].split()[1] == "approve"
+    assert project.upstream.head == base
     assert results(project("run")) == ["port", "check", "pr", "ci", "review", "ready"]
-    assert (project("merge").exit_code, project("approve").outcome) == (4, (4, "NO_TERMINAL"))
+    assert project("merge").exit_code == 4
+    assert project("approve").outcome == (4, "NO_TERMINAL")
     assert project.approve("yes").outcome == (4, "NOT_CONFIRMED")
 
     approval = project.approve()
-    assert (approval["approver"], approval["selfApproval"]) == ("Tester <tester@localhost>", True)
+    assert approval["approver"] == "Tester <tester@localhost>"
+    assert approval["selfApproval"] is True
     done = project("run")
-    assert (done.exit_code, done["next"], done.step("merge")["mergedCommit"]) == (0, None, project.upstream.head)
+    assert done.exit_code == 0
+    assert done["next"] is None
+    assert done.step("merge")["mergedCommit"] == project.upstream.head
     assert project.upstream.git("diff", "main", waiting["head"]) == ""
     verified = project("evidence.verify", "--expect-head", approval["evidenceDigest"])
-    assert (verified.exit_code, verified["rehearsal"], len(verified["laterRecords"])) == (0, False, 3)
+    assert verified.exit_code == 0
+    assert verified["rehearsal"] is False
+    assert len(verified["laterRecords"]) == 3
     (pull,) = forge.pulls()
-    assert (pull["draft"], verified["digest"] in pull["body"]) == (False, True)
+    assert pull["draft"] is False
+    assert verified["digest"] in pull["body"]
 
 
 def test_a_new_commit_voids_everything_and_updates_the_one_pull_request(project, forge):
@@ -49,9 +58,12 @@ def test_a_new_commit_voids_everything_and_updates_the_one_pull_request(project,
     project.approve()
     head = project.checkout.commit("More", {"more": "x\n"})
     status = project("status")
-    assert (status.exit_code, set(status.states.values())) == (3, {"STALE", "NOT_RUN"})
-    assert (project("merge").exit_code, project("review").exit_code) == (3, 3)
-    assert (project("run").exit_code, len(forge.pulls())) == (4, 1)
+    assert status.exit_code == 3
+    assert set(status.states.values()) == {"STALE", "NOT_RUN"}
+    assert project("merge").exit_code == 3
+    assert project("review").exit_code == 3
+    assert project("run").exit_code == 4
+    assert len(forge.pulls()) == 1
     assert forge.branches.git("rev-parse", "rollproof/feature") == head
 
 
@@ -59,7 +71,8 @@ def test_merge_refuses_a_moved_upstream_and_run_ports_again(project, forge):
     project("run")
     project.approve()
     moved = project.move_upstream({"new.txt": "x\n"})
-    assert (project("run").outcome, project.upstream.head) == ((1, "UPSTREAM_MOVED"), moved)
+    assert project("run").outcome == (1, "UPSTREAM_MOVED")
+    assert project.upstream.head == moved
     assert project("status").states["port"] == "STALE"
     assert project.roll_out().step("port")["base"] == moved
 
@@ -71,7 +84,9 @@ def test_a_merged_tree_that_was_not_checked_is_checked(project, forge, name, ver
     project.approve()
     project.move_upstream({name: "x\n"})
     answer = project("run")
-    assert (answer.states["merge"], answer.states["recheck"], answer["verdict"]) == ("PASS", verdict, verdict)
+    assert answer.states["merge"] == "PASS"
+    assert answer.states["recheck"] == verdict
+    assert answer["verdict"] == verdict
     assert answer.records()[-1].subject.commit == project.upstream.head != answer["head"]
 
 
@@ -80,7 +95,8 @@ def test_someone_elses_push_is_neither_merged_nor_overwritten(project, forge):
     project.approve()
     theirs = project.maintainer.commit("Theirs", {"theirs": "x"})
     project.maintainer.git("push", "--force", forge.branches.path, "HEAD:rollproof/feature")
-    assert (project("merge").outcome, project("pr").outcome) == ((1, "HEAD_MOVED"), (1, "BRANCH_MOVED"))
+    assert project("merge").outcome == (1, "HEAD_MOVED")
+    assert project("pr").outcome == (1, "BRANCH_MOVED")
     assert forge.branches.git("rev-parse", "rollproof/feature") == theirs
     assert project("status").states["approve"] == "STALE"
 
@@ -97,5 +113,6 @@ def test_a_merge_of_an_older_head_is_noticed_by_any_step_and_says_what_it_lacks(
     forge.merge_by_hand(merged)
     assert project("port").outcome == (2, "ROLLOUT_CLOSED")
     answer = project("run")
-    assert (answer["head"], answer.step("merge")["sourceMoved"]) == (merged, True)
+    assert answer["head"] == merged
+    assert answer.step("merge")["sourceMoved"] is True
     assert "is not merged" in answer.step("merge")["summary"]

@@ -14,13 +14,19 @@ def test_a_fork_pull_request_is_merged_and_no_token_is_kept(github, project, hom
     github.hub.lag = 4
     project("run")
     (pull,) = github.hub.pulls
-    assert (pull.owner, pull.title, pull.draft) == (USER, "Add the feature", False)
+    assert pull.owner == USER
+    assert pull.title == "Add the feature"
+    assert pull.draft is False
     pull.body = f"A person's words.\r\n\r\n{pull.body}\r\nAnd more."
     project.checkout.commit("More", {"more": "x\n"})
     done = project.roll_out()
-    assert (done.exit_code, done.step("merge")["mergedCommit"], github.hub.lag) == (0, project.upstream.head, 0)
-    assert (pull.body.startswith("A person's words."), pull.body.endswith("And more.")) == (True, True)
-    assert (pull.body.count("rollproof:begin"), project("evidence.verify")["digest"] in pull.body) == (1, True)
+    assert done.exit_code == 0
+    assert done.step("merge")["mergedCommit"] == project.upstream.head
+    assert github.hub.lag == 0
+    assert pull.body.startswith("A person's words.")
+    assert pull.body.endswith("And more.")
+    assert pull.body.count("rollproof:begin") == 1
+    assert project("evidence.verify")["digest"] in pull.body
     assert not [path for path in home.rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()]
     assert not [record for record in done.records() if TOKEN in record.model_dump_json()]
 
@@ -29,7 +35,8 @@ def test_a_branch_in_the_repository_itself_is_merged_as_its_settings_allow(githu
     project.playbook(forge=github.forge | {"pushRemote": "upstream"})
     github.hub.settings = {"allow_merge_commit": False}
     base = project.upstream.head
-    assert (project.roll_out().exit_code, github.hub.pulls[0].owner) == (0, OWNER)
+    assert project.roll_out().exit_code == 0
+    assert github.hub.pulls[0].owner == OWNER
     assert project.upstream.git("log", "-1", "--format=%P") == base
 
 
@@ -47,7 +54,8 @@ def test_a_branch_in_the_repository_itself_is_merged_as_its_settings_allow(githu
 def test_a_forge_that_cannot_be_used_is_named(github, project, forge, variables, outcome):
     github.writable = {USER}
     project.playbook(forge={key: value for key, value in (github.forge | forge).items() if value})
-    assert (project("run", **variables).outcome, github.count("push")) == (outcome, 0)
+    assert project("run", **variables).outcome == outcome
+    assert github.count("push") == 0
 
 
 def test_doctor_tries_the_token(github, project):
@@ -64,7 +72,8 @@ def test_an_under_scoped_token_is_told_what_it_needs(github, project):
     needs = {"X-Accepted-GitHub-Permissions": "pull_requests=write"}
     github.before["pulls_create"].append(refusal(403, "Resource not accessible by personal access token", needs))
     answer = project("run")
-    assert (answer.outcome, "pull_requests=write" in answer.text) == ((3, "TOKEN_UNDER_SCOPED"), True)
+    assert answer.outcome == (3, "TOKEN_UNDER_SCOPED")
+    assert "pull_requests=write" in answer.text
 
 
 def test_a_request_that_may_have_succeeded_is_looked_up_and_not_repeated(github, project):
@@ -74,7 +83,8 @@ def test_a_request_that_may_have_succeeded_is_looked_up_and_not_repeated(github,
     github.after["pulls_merge"].append(refusal(504))
     assert project.roll_out().exit_code == 0
     assert [github.count(name) for name in ("pulls_create", "graphql", "pulls_merge")] == [1, 0, 2]
-    assert (len(github.hub.pulls), github.hub.merges) == (1, 1)
+    assert len(github.hub.pulls) == 1
+    assert github.hub.merges == 1
 
 
 def test_a_push_in_the_last_moment_is_not_merged(github, project):
@@ -82,23 +92,24 @@ def test_a_push_in_the_last_moment_is_not_merged(github, project):
     project.approve()
     fork = github.hub.repositories[USER]
     github.before["pulls_merge"].append(lambda: fork.git("update-ref", "refs/heads/rollproof/feature", "main"))
-    assert (project("run").outcome, github.hub.merges) == ((1, "HEAD_MOVED"), 0)
+    assert project("run").outcome == (1, "HEAD_MOVED")
+    assert github.hub.merges == 0
 
 
 def test_ci_is_bound_again_after_ready_and_before_the_merge(github, project):
     hub = github.hub
     hub.on_ready = lambda head: hub.workflow(head, "Full", {"full": "failure"})
     answer = project("run")
-    assert (answer.outcome, answer.states["ci"], "Rollproof: FAIL" in hub.pulls[0].body) == (
-        (1, "CI_FAILED"),
-        "FAIL",
-        True,
-    )
+    assert answer.outcome == (1, "CI_FAILED")
+    assert answer.states["ci"] == "FAIL"
+    assert "Rollproof: FAIL" in hub.pulls[0].body
     hub.rerun(hub.suites[-1], {"full": "success"}, "success")
-    assert (project("run").exit_code, project.approve().exit_code) == (4, 0)
+    assert project("run").exit_code == 4
+    assert project.approve().exit_code == 0
     hub.require("audit")
     project.playbook(forge=github.forge | {"timeout": "100ms"})
-    assert (project("run").outcome, hub.merges) == ((3, "REQUIRED_CHECK_MISSING"), 0)
+    assert project("run").outcome == (3, "REQUIRED_CHECK_MISSING")
+    assert hub.merges == 0
     hub.status(answer["head"], "audit", "success")
     assert project("run").exit_code == 0
 
@@ -109,10 +120,12 @@ def test_ci_that_only_starts_out_of_draft(github, project):
     assert project("run").outcome == (3, "NOTHING_RAN")
     forge = github.forge | {"ciAfterReady": True}
     project.playbook(forge=forge, criteria=[{"text": "Nothing shows this."}])
-    assert (project("run").outcome, hub.pulls[0].draft) == ((3, "REVIEW_NOT_PASSED"), True)
+    assert project("run").outcome == (3, "REVIEW_NOT_PASSED")
+    assert hub.pulls[0].draft is True
     project.playbook(forge=forge, criteria=[{"text": "CI passes.", "steps": ["ci"]}])
     done = project.roll_out()
-    assert (done.exit_code, list(done.states)[2:6]) == (0, ["pr", "ready", "ci", "review"])
+    assert done.exit_code == 0
+    assert list(done.states)[2:6] == ["pr", "ready", "ci", "review"]
 
 
 def test_a_second_person_approves_with_a_review_of_that_head(github, project):
@@ -131,15 +144,18 @@ def test_a_second_person_approves_with_a_review_of_that_head(github, project):
     assert project("run").exit_code == 4
     hub.review("maintainer", "COMMENTED", head)
     approval = project("approve")
-    assert (approval["approver"], approval["selfApproval"]) == ("maintainer", False)
+    assert approval["approver"] == "maintainer"
+    assert approval["selfApproval"] is False
     objection = hub.review("objector", "CHANGES_REQUESTED", head)
     assert project("run").outcome == (4, "CHANGES_REQUESTED")
     objection["state"] = approving["state"] = "DISMISSED"
-    assert (project("run").outcome, project("status").states["approve"]) == ((4, "APPROVAL_WITHDRAWN"), "WAITING")
+    assert project("run").outcome == (4, "APPROVAL_WITHDRAWN")
+    assert project("status").states["approve"] == "WAITING"
 
     approving["state"] = "APPROVED"
     project.playbook(forge=github.forge, approval={"allowSelf": False}, checks={"weaker": "true"})
-    assert (project("run").exit_code, hub.merges) == (4, 0)
+    assert project("run").exit_code == 4
+    assert hub.merges == 0
     hub.review("maintainer", "APPROVED", head)
     assert project("run").step("merge")["approved"] is True
 
@@ -149,7 +165,9 @@ def test_a_review_that_github_moves_to_a_new_head_does_not_approve_it(github, pr
     project.move_upstream({"new.txt": "x\n"})
     project("port")
     answer = project("run")
-    assert (answer.exit_code, review["commit_id"], github.hub.merges) == (4, answer["head"], 0)
+    assert answer.exit_code == 4
+    assert review["commit_id"] == answer["head"]
+    assert github.hub.merges == 0
 
 
 @pytest.mark.parametrize("method", ["squash", "rebase"])
@@ -165,12 +183,10 @@ def test_a_contributor_waits_for_a_maintainers_merge(github, project, method):
     fork.git("branch", "--delete", "--force", "rollproof/feature")
     answer = project("run")
     merge = answer.step("merge")
-    assert (answer.exit_code, merge["code"], merge["approved"], answer.states["recheck"]) == (
-        0,
-        "FOUND_MERGED",
-        False,
-        "PASS",
-    )
+    assert answer.exit_code == 0
+    assert merge["code"] == "FOUND_MERGED"
+    assert merge["approved"] is False
+    assert answer.states["recheck"] == "PASS"
 
 
 def test_enqueued_is_not_merged(github, project):
@@ -180,13 +196,16 @@ def test_enqueued_is_not_merged(github, project):
     assert project.roll_out().outcome == (3, "MERGE_ENQUEUED")
     hub.pulls[0].queued = False
     github.after["graphql"] += [None, lambda: setattr(hub.pulls[0], "queued", False)]
-    assert (project("run").outcome, hub.merges) == ((3, "MERGE_NOT_SHOWN"), 0)
+    assert project("run").outcome == (3, "MERGE_NOT_SHOWN")
+    assert hub.merges == 0
 
     hub.pulls[0].queued = True
     project.move_upstream({"ahead-in-the-queue": "x\n"})
     github.after["graphql"] += [None, lambda: hub.merge(hub.pulls[0], "squash")]
     answer = project("run")
-    assert (answer.exit_code, answer.states["recheck"], github.count("pulls_merge_async")) == (0, "PASS", 2)
+    assert answer.exit_code == 0
+    assert answer.states["recheck"] == "PASS"
+    assert github.count("pulls_merge_async") == 2
 
 
 def test_a_closed_or_retargeted_pull_request_is_not_replaced_or_merged(github, project):
@@ -197,13 +216,16 @@ def test_a_closed_or_retargeted_pull_request_is_not_replaced_or_merged(github, p
     pull.base = "release"
     assert project("run").outcome == (1, "PR_RETARGETED")
     pull.base, pull.state = "main", "closed"
-    assert (project("run").outcome, project("pr").outcome) == ((1, "NOT_MERGEABLE"), (1, "PR_CLOSED"))
-    assert (len(github.hub.pulls), github.hub.merges) == (1, 0)
+    assert project("run").outcome == (1, "NOT_MERGEABLE")
+    assert project("pr").outcome == (1, "PR_CLOSED")
+    assert len(github.hub.pulls) == 1
+    assert github.hub.merges == 0
 
 
 def test_a_conflict_on_the_forge_leads_to_a_new_port(github, project):
     github.after["pulls_create"].append(lambda: project.move_upstream({"src/feature.txt": "theirs\n"}))
-    assert (project("run").outcome, project("run").outcome) == ((1, "PR_CONFLICTED"), (1, "PORT_CONFLICT"))
+    assert project("run").outcome == (1, "PR_CONFLICTED")
+    assert project("run").outcome == (1, "PORT_CONFLICT")
 
 
 def test_init_finds_the_forge_and_the_fork(project):

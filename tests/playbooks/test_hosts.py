@@ -23,7 +23,8 @@ def faulty(tmp_path, fault):
 def test_our_runtime_passes_the_contract_suite(tmp_path):
     command = shlex.join([ROLLPROOF, "serve", "--config", str(configure(tmp_path / "s", tmp_path))])
     answer = rollproof("contract", "--command", command, "--root", tmp_path)
-    assert (answer.exit_code, [each["name"] for each in answer["witnesses"]]) == (0, list(contract.WITNESSES))
+    assert answer.exit_code == 0
+    assert [each["name"] for each in answer["witnesses"]] == list(contract.WITNESSES)
     assert rollproof("contract", "--command", command, "--root", tmp_path.parent).outcome == (3, "PATH_NOT_ALLOWED")
 
 
@@ -54,4 +55,5 @@ def test_the_bounded_worker_flow_believes_the_disk(tmp_path, fault, last, verdic
     items = driven.items()
     for agent in rollproof("agents.list")["agents"]:
         rollproof("agents.cancel", "--id", agent["agentId"])
-    assert (items[-1].name, items[-1].verdict) == (last, verdict)
+    assert items[-1].name == last
+    assert items[-1].verdict == verdict

@@ -32,7 +32,8 @@ for line in sys.stdin:
 def test_every_page_is_read_in_both_eras(tmp_path):
     command, saved = shlex.join([sys.executable, "-c", TWO_FACED]), tmp_path / "surface.json"
     answer = rollproof("schema", "--command", command, "--require", "both,legacy,stateless", "--save", saved)
-    assert (answer["protocol"], answer["missing"]) == ("2026-07-28", ["legacy", "stateless"])
+    assert answer["protocol"] == "2026-07-28"
+    assert answer["missing"] == ["legacy", "stateless"]
     newer = ("schema", "--command", f"{command} stateless-only", "--against", saved)
     assert [change["path"] for change in rollproof(*newer)["changes"]] == ["initialize"]
     assert rollproof(*newer, "--allow-breaking", "initialize").exit_code == 0
@@ -51,7 +52,9 @@ def test_the_everything_server_over_http_is_proved_by_a_probe_and_not_by_its_ver
     assert project.roll_out().outcome == (3, "REVISION_UNPROVED")
     project.playbook(runtime=deployment.runtime(probe="cat /proc/$ROLLPROOF_PID/cwd/revision"), **keys)
     answer = project("run")
-    assert (answer.exit_code, answer.step("reload")["provedBy"], answer.step("schema")["changes"]) == (0, "probe", [])
+    assert answer.exit_code == 0
+    assert answer.step("reload")["provedBy"] == "probe"
+    assert answer.step("schema")["changes"] == []
     assert len(deployment.installs) == 2
 
 

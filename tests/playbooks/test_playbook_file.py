@@ -51,13 +51,15 @@ def parse(content):
 def test_a_broken_playbook_says_what_and_where(text, message):
     with pytest.raises(RollproofError) as refused:
         parse(text)
-    assert (refused.value.message.startswith("rollout.yaml"), message in refused.value.message) == (True, True)
+    assert refused.value.message.startswith("rollout.yaml")
+    assert message in refused.value.message
 
 
 @pytest.mark.parametrize("text", ["1234567", "0123456", "1234e56", "1.10", "no", "null", "2027-01-02", "0x1f"])
 def test_a_ref_that_looks_like_something_else_keeps_its_text(text):
     playbook = parse(MINIMAL.replace("topic", text).replace("origin", f"origin, branch: {text}"))
-    assert (playbook.change.source, playbook.upstream.branch) == (text, text)
+    assert playbook.change.source == text
+    assert playbook.upstream.branch == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

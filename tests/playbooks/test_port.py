@@ -13,7 +13,8 @@ def conflicted(project):
     project.checkout.commit("Follow up", {"src/after.txt": "after\n"})
     project.move_upstream({"README.md": "theirs\n"})
     answer = project("port")
-    assert (answer.outcome, answer["conflicts"]) == ((1, "PORT_CONFLICT"), ["README.md"])
+    assert answer.outcome == (1, "PORT_CONFLICT")
+    assert answer["conflicts"] == ["README.md"]
     assert answer["next"].startswith("rollproof port --continue")
     return Repo(answer["worktree"])
 
@@ -27,8 +28,11 @@ def test_the_change_lands_on_upstream_as_it_is_now_and_the_checkout_is_untouched
 
     answer = project("port")
     port = Repo(answer["worktree"])
-    assert (answer["base"], answer["head"], answer["conflicts"]) == (base, port.head, [])
-    assert (port.git("rev-parse", "HEAD^"), port.git("rev-parse", "HEAD^{tree}")) == (base, answer["tree"])
+    assert answer["base"] == base
+    assert answer["head"] == port.head
+    assert answer["conflicts"] == []
+    assert port.git("rev-parse", "HEAD^") == base
+    assert port.git("rev-parse", "HEAD^{tree}") == answer["tree"]
     assert port.git("diff", "--name-only", base) == "src/feature.txt"
     assert port.git("log", "-1", "--format=%an %ad %B") == checkout.git("log", "-1", "--format=%an %ad %B")
     assert project("rehearse").exit_code == 0
@@ -101,14 +105,18 @@ def test_a_conflict_is_resolved_by_hand_and_the_resolution_reused(project):
     assert "not staged" in project("port", "--continue")["summary"]
     port.git("add", "README.md")
     answer = project("port", "--continue")
-    assert (answer.exit_code, answer["resolvedByHand"], len(answer["commits"])) == (0, ["README.md"], 3)
+    assert answer.exit_code == 0
+    assert answer["resolvedByHand"] == ["README.md"]
+    assert len(answer["commits"]) == 3
     assert "#1 is a line to keep" in port.git("log", "-1", "--format=%B", "HEAD^")
     assert project("port")["head"] == answer["head"]
 
     assert project("clean").exit_code == 0
     project.move_upstream({"other": "x\n"})
     again = project("port")
-    assert (again.exit_code, again["reusedResolutions"], port.read("README.md")) == (0, ["README.md"], "both\n")
+    assert again.exit_code == 0
+    assert again["reusedResolutions"] == ["README.md"]
+    assert port.read("README.md") == "both\n"
     assert project("port", "--discard").outcome == (1, "PORT_CONFLICT")
     port.git("rebase", "--skip")
     assert "skipped" in project("port", "--continue")["dropped"][0]["reason"]
@@ -138,7 +146,8 @@ def test_neither_port_nor_clean_drops_a_resolution_in_progress(project):
     port.write("README.md", "half done\n")
     assert project("run").outcome == (1, "PORT_CONFLICT")
     project.move_upstream({"again": "x"})
-    assert (project("port").outcome, project("clean").exit_code) == ((1, "WORKTREE_DIRTY"), 1)
+    assert project("port").outcome == (1, "WORKTREE_DIRTY")
+    assert project("clean").exit_code == 1
     assert port.read("README.md") == "half done\n"
     assert project("port", "--discard").outcome == (1, "PORT_CONFLICT")
     assert project("clean").exit_code == 0
@@ -151,7 +160,8 @@ def test_neither_port_nor_clean_drops_work_in_the_worktree(project, work):
     port.sh(work)
     before = port.everything(), port.head
     project.move_upstream({"new.txt": "x"})
-    assert (project("port").outcome, project("clean").exit_code) == ((1, "WORKTREE_DIRTY"), 1)
+    assert project("port").outcome == (1, "WORKTREE_DIRTY")
+    assert project("clean").exit_code == 1
     assert (port.everything(), port.head) == before
 
 
@@ -174,7 +184,8 @@ def test_an_old_fetch_is_not_fresh(project):
 def test_an_unknown_name_is_a_bad_call(project, keys, code, named):
     project.playbook(**keys)
     answer = project("port")
-    assert (answer.outcome, named in answer["error"]["message"]) == ((2, code), True)
+    assert answer.outcome == (2, code)
+    assert named in answer["error"]["message"]
 
 
 @pytest.mark.parametrize("kind", ["sha256", "shallow", "partial", "linked worktree"])
@@ -208,7 +219,8 @@ def test_sparseness_hooks_signing_and_lfs_do_not_reach_the_port(project, tmp_pat
     (tmp_path / "settings").write_text(f'{settings}[filter "lfs"]\nprocess={trap}\nrequired=true\n')
     project.playbook(checks={"whole": "test -e docs/guide.md && grep -q oid large.bin"})
     answer = project("rehearse", GIT_CONFIG_GLOBAL=str(tmp_path / "settings"))
-    assert (answer.exit_code, (tmp_path / "ran").exists()) == (0, False)
+    assert answer.exit_code == 0
+    assert not ((tmp_path / "ran").exists())
     assert "check: Git LFS files were only pointers" in answer.step("review")["review"]["leftOut"]
 
 
@@ -225,7 +237,8 @@ def test_a_submodule_is_filled_by_the_setup_that_init_writes_and_follows_the_hea
     assert project.checked(setup=setup, checks={"new": "test -e library/new"}).outcome == (1, "CHECK_FAILED")
     library.commit("New", {"new": "x"})
     project.checkout.sh("git -C library pull -q; git commit -qam 'Follow the library'")
-    assert (project("run").exit_code, project("clean").exit_code) == (0, 0)
+    assert project("run").exit_code == 0
+    assert project("clean").exit_code == 0
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -251,7 +264,5 @@ def test_port_agrees_with_git_rebase(project, seed):
     checkout.git("fetch", "upstream")
     checkout.git("rebase", "upstream/main", check=False)
     conflicts = checkout.git("diff", "--name-only", "--diff-filter=U").split()
-    assert (answer["conflicts"], answer["tree"]) == (
-        conflicts,
-        None if conflicts else checkout.git("rev-parse", "HEAD^{tree}"),
-    )
+    assert answer["conflicts"] == conflicts
+    assert answer["tree"] == (None if conflicts else checkout.git("rev-parse", "HEAD^{tree}"))

@@ -68,10 +68,15 @@ def test_the_whole_flow_with_a_real_agent_as_the_worker(project, tmp_path, host,
         before = Repo(Path.home()).everything()
         answer = project("rehearse", PATH=search_path())
     step = answer.step("e2e")
-    assert (answer.exit_code, step["host"], step["model"], len(step["expectations"])) == (0, host, "scripted", 12), step
-    assert (step["shownToModel"], bool(re.search(r"\d+\.\d+", step["hostVersion"]))) == (step["advertised"], True)
+    assert answer.exit_code == 0, step
+    assert step["host"] == host, step
+    assert step["model"] == "scripted", step
+    assert len(step["expectations"]) == 12, step
+    assert step["shownToModel"] == step["advertised"]
+    assert re.search(r"\d+\.\d+", step["hostVersion"])
     traffic = answer.blob(next(blob.sha256 for blob in answer.records()[-1].blobs if blob.name == "traffic.jsonl"))
-    assert ("accepted, merged" in traffic, len(workers_model.answered) >= 3) == (True, True)
+    assert "accepted, merged" in traffic
+    assert len(workers_model.answered) >= 3
     assert Repo(Path.home()).everything() == before
 
 
@@ -80,7 +85,8 @@ def test_the_whole_flow_with_a_real_agent_as_the_worker(project, tmp_path, host,
 def test_a_runtime_that_lacks_or_ignores_the_contract_fails(tmp_path, host, fault, failed):
     with runtime(tmp_path, fault) as endpoint:
         found = drive(tmp_path, endpoint, {"PATH": search_path()}, host=host)
-    assert (found.verdict, found.details.expectations[-1].name) == ("FAIL", failed)
+    assert found.verdict == "FAIL"
+    assert found.details.expectations[-1].name == failed
 
 
 @pytest.mark.parametrize("host", HOSTS)
@@ -89,7 +95,9 @@ def test_a_model_that_only_claims_to_have_made_the_calls_fails(tmp_path, host):
         variables = wired(host, liar, tmp_path / "user")
         settings = Repo(tmp_path / "user").everything()
         found = drive(tmp_path, endpoint, variables, host=host, model="live")
-    assert (found.verdict, found.code, found.details.shown_to_model) == ("FAIL", "CALL_NOT_MADE", None)
+    assert found.verdict == "FAIL"
+    assert found.code == "CALL_NOT_MADE"
+    assert found.details.shown_to_model is None
     assert "agent_reconcile" in "".join(liar.answered[0].prompts)
     assert settings.items() <= Repo(tmp_path / "user").everything().items()
 

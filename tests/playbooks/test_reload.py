@@ -51,13 +51,18 @@ def test_a_reload_replaces_the_process_and_is_not_repeated(served, project):
 
     second = project.roll_out()
     reload, schema = second.step("reload"), second.step("schema")
-    assert (second.exit_code, reload["replaced"], served.now()) == (0, first["head"], (second["head"], ["old", "new"]))
-    assert (schema["before"]["missing"], [change["kind"] for change in schema["changes"]]) == (["new.a"], ["additive"])
-    assert (project("clean").exit_code, project("reload")["pid"]) == (0, reload["pid"])
+    assert second.exit_code == 0
+    assert reload["replaced"] == first["head"]
+    assert served.now() == (second["head"], ["old", "new"])
+    assert schema["before"]["missing"] == ["new.a"]
+    assert [change["kind"] for change in schema["changes"]] == ["additive"]
+    assert project("clean").exit_code == 0
+    assert project("reload")["pid"] == reload["pid"]
     assert project("status").states["e2e"] == "STALE"
 
     served.use("first")
-    assert (project("reload").outcome, served.now()[0]) == ((1, "OLDER_REVISION"), second["head"])
+    assert project("reload").outcome == (1, "OLDER_REVISION")
+    assert served.now()[0] == second["head"]
 
 
 def test_a_later_failure_brings_the_previous_process_back(served, project):
@@ -65,7 +70,8 @@ def test_a_later_failure_brings_the_previous_process_back(served, project):
     head = project.roll_out()["head"]
     served.change("second", {"note": "y"}, {"rollback": "previous"}, e2e={"calls": CALLS})
     answer = project.roll_out()
-    assert (answer.outcome, served.now()[0]) == ((1, "ROLLED_BACK"), head)
+    assert answer.outcome == (1, "ROLLED_BACK")
+    assert served.now()[0] == head
     assert [answer.states[step] for step in ("reload", "schema", "e2e")] == ["FAIL", "STALE", "STALE"]
 
 
@@ -74,7 +80,8 @@ def test_an_undeclared_break_fails(served, project):
     assert project("rehearse").outcome == (1, "SCHEMA_BREAKING")
     served.use("rename", schema={"allowBreaking": "old"}, e2e={"calls": [CALLS[0] | {"expect": {"sum": 4}}]})
     answer = project("rehearse")
-    assert (answer.states["schema"], answer.outcome) == ("PASS", (1, "E2E_FAILED"))
+    assert answer.states["schema"] == "PASS"
+    assert answer.outcome == (1, "E2E_FAILED")
     assert not [
         p for p in psutil.process_iter(["cwd"]) if str(Path(answer["evidenceDir"]).parents[2]) in (p.info["cwd"] or "")
     ]
@@ -99,14 +106,16 @@ def test_a_runtime_that_does_not_come_up_is_put_back(served, project):
     head = project.roll_out()["head"]
     served.change("second", {"crash": "x"})
     answer = project.roll_out()
-    assert (answer.outcome, "it crashed" in answer.step("reload")["summary"]) == ((1, "START_FAILED"), True)
+    assert answer.outcome == (1, "START_FAILED")
+    assert "it crashed" in answer.step("reload")["summary"]
     assert served.now()[0] == head
     served.change(
         "third", {"crash": None}, {"env": {"CRASH": "1", "API_TOKEN": "declared-secret"}, "token": {"env": "AUTH"}}
     )
     assert project.roll_out().outcome == (3, "NO_TOKEN")
     answer = project("run", AUTH="runtime-secret")
-    assert (answer.outcome, served.now()[0]) == ((1, "START_FAILED"), head)
+    assert answer.outcome == (1, "START_FAILED")
+    assert served.now()[0] == head
     assert "[redacted] [redacted]" in answer.step("reload")["summary"]
 
 
@@ -127,7 +136,8 @@ def test_an_old_process_on_the_port_fails_and_is_left_alone(served, project):
     process = psutil.Process(answer.step("reload")["pid"])
     process.kill()
     eventually(lambda: not process.is_running() or process.status() == psutil.STATUS_ZOMBIE)
-    assert (answer.exit_code, project("schema").outcome) == (0, (3, "INSTANCE_CHANGED"))
+    assert answer.exit_code == 0
+    assert project("schema").outcome == (3, "INSTANCE_CHANGED")
 
 
 def test_a_process_that_takes_the_port_first_is_not_taken_for_ours(served, project, tmp_path):
@@ -144,4 +154,5 @@ def test_a_process_that_takes_the_port_first_is_not_taken_for_ours(served, proje
 def test_a_rehearsal_starts_no_copy_on_the_real_port(served, project):
     served.change("fixed", {"note": "x"}, {"start": [sys.executable, "server.py", served.port]})
     answer = project("rehearse")
-    assert (answer.exit_code, answer.step("reload")["verdict"]) == (0, "NOT_RUN")
+    assert answer.exit_code == 0
+    assert answer.step("reload")["verdict"] == "NOT_RUN"

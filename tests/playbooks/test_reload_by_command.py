@@ -57,7 +57,8 @@ def test_a_forking_servers_master_is_part_of_its_instance():
 
 def test_a_reload_that_cannot_work_is_refused_before_the_merge(deployment, project):
     project.playbook(forge=LOCAL, runtime=deployment.runtime(), schema={"against": "no-such.json"})
-    assert (project.roll_out().outcome, project.upstream.head) == ((2, "BAD_SURFACE"), deployment.first)
+    assert project.roll_out().outcome == (2, "BAD_SURFACE")
+    assert project.upstream.head == deployment.first
 
 
 def test_a_command_that_outlives_a_killed_run_is_waited_for(deployment, project, tmp_path):
@@ -68,7 +69,8 @@ def test_a_command_that_outlives_a_killed_run_is_waited_for(deployment, project,
     with project.spawn("run") as run:
         eventually(lambda: any(tmp_path.glob("*/data/served/*/command.json")))
         run.kill()
-    assert (project("run").outcome, (tmp_path / "log").read_text()) == ((3, "RELOAD_INTERRUPTED"), "begin\nend\n")
+    assert project("run").outcome == (3, "RELOAD_INTERRUPTED")
+    assert (tmp_path / "log").read_text() == "begin\nend\n"
 
 
 def test_an_old_process_that_keeps_the_port_fails_whatever_the_disk_says(deployment, project):
@@ -79,23 +81,21 @@ def test_an_old_process_that_keeps_the_port_fails_whatever_the_disk_says(deploym
     assert project.roll_out().outcome == (1, "OLD_PROCESS_HOLDS_PORT")
     project.playbook(forge=LOCAL, runtime=deployment.runtime(reload="echo it broke; exit 3"))
     answer = project("run")
-    assert (answer.outcome, "it broke" in answer.text, deployment.version()) == (
-        (1, "RELOAD_FAILED"),
-        True,
-        deployment.first,
-    )
+    assert answer.outcome == (1, "RELOAD_FAILED")
+    assert "it broke" in answer.text
+    assert deployment.version() == deployment.first
 
     project.playbook(forge=LOCAL, runtime=deployment.runtime(), e2e={"calls": [ADD]})
-    assert (project("run").step("reload")["replaced"], deployment.version()) == (
-        deployment.first,
-        project.upstream.head,
-    )
+    assert project("run").step("reload")["replaced"] == deployment.first
+    assert deployment.version() == project.upstream.head
     installs = deployment.installs
-    assert (project("reload").exit_code, deployment.installs) == (0, installs)
+    assert project("reload").exit_code == 0
+    assert deployment.installs == installs
 
     newer = project.move_upstream({"newer": "x"})
     deployment.do(f"install {newer}; stop; start; until grep -q running log; do sleep 0.05; done")
-    assert (project("schema").outcome, project("reload").outcome) == ((3, "INSTANCE_CHANGED"), (1, "OLDER_REVISION"))
+    assert project("schema").outcome == (3, "INSTANCE_CHANGED")
+    assert project("reload").outcome == (1, "OLDER_REVISION")
 
 
 def test_a_later_failure_is_rolled_back_and_that_is_proved_too(deployment, project):
@@ -104,11 +104,9 @@ def test_a_later_failure_is_rolled_back_and_that_is_proved_too(deployment, proje
     back = deployment.script('install "$ROLLPROOF_PREVIOUS_COMMIT"; stop; start')
     project.playbook(forge=LOCAL, runtime=deployment.runtime(rollback=back))
     answer = project.roll_out()
-    assert (answer.outcome, answer.states["schema"], deployment.version()) == (
-        (1, "ROLLED_BACK"),
-        "STALE",
-        deployment.first,
-    )
+    assert answer.outcome == (1, "ROLLED_BACK")
+    assert answer.states["schema"] == "STALE"
+    assert deployment.version() == deployment.first
     project.playbook(forge=LOCAL, runtime=deployment.runtime(rollback="true", startTimeout="5s"))
     assert project("run").outcome == (1, "ROLLBACK_FAILED")
 
@@ -128,7 +126,8 @@ def test_over_stdio_the_hosts_own_command_is_proved_and_old_instances_are_report
     project.playbook(runtime=runtime, **keys)
     with subprocess.Popen(launcher, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as old:
         answer = project("run")
-    assert (answer.exit_code, answer.step("reload")["oldInstances"]) == (0, [old.pid])
+    assert answer.exit_code == 0
+    assert answer.step("reload")["oldInstances"] == [old.pid]
     for host in HOSTS:
         project.playbook(runtime=runtime, **keys | {"e2e": {"calls": [ADD], "host": host}})
         assert project("e2e", PATH=search_path())["shownToModel"] == ["old"]

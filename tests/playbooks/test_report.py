@@ -37,14 +37,14 @@ def test_the_first_screen_decides_a_passing_a_stale_and_a_failing_rollout(projec
 
     def expect(state, exit_code, missing):
         answer = project("evidence.report", "--out", page)
-        assert (answer.exit_code, answer["state"]) == (exit_code, state)
+        assert answer.exit_code == exit_code
+        assert answer["state"] == state
         for width, height, scheme in ((1280, 720, "light"), (390, 844, "dark")):
             browser.open(page, width, height, scheme)
-            assert (text_of(browser, "#verdict"), text_of(browser, "#head")) == (state, project("status")["head"])
-            assert (missing in text_of(browser, "#missing"), "no witnesses" in text_of(browser, "#relaxed")) == (
-                True,
-                True,
-            )
+            assert text_of(browser, "#verdict") == state
+            assert text_of(browser, "#head") == project("status")["head"]
+            assert missing in text_of(browser, "#missing")
+            assert "no witnesses" in text_of(browser, "#relaxed")
             for part in ("verdict", "head", "signer", "missing", "relaxed h3"):
                 assert browser(f"document.querySelector('#{part}').getBoundingClientRect().bottom") <= height
             assert browser(f"{UNFOLD}; document.documentElement.scrollWidth") <= width
@@ -57,7 +57,8 @@ def test_the_first_screen_decides_a_passing_a_stale_and_a_failing_rollout(projec
     expect("STALE", 3, "is not what was ported")
     project("run")
     expect("FAIL", 1, "unit: Exited with code 1")
-    assert (len(colours), "found in the log" in text_of(browser, "main")) == (2, True)
+    assert len(colours) == 2
+    assert "found in the log" in text_of(browser, "main")
 
 
 def test_markup_stays_text_in_the_page_the_pull_request_and_the_terminal(github, project, browser, tmp_path):
@@ -79,12 +80,16 @@ def test_markup_stays_text_in_the_page_the_pull_request_and_the_terminal(github,
 
     argv = [ROLLPROOF, "evidence.report", "--playbook", project.playbook_path, "--out", tmp_path / "report.html"]
     shown = subprocess.run(argv, cwd=project.checkout.path, capture_output=True, text=True, check=False).stdout
-    assert (MARKUP in shown, "\033" in shown, "\u202e" in shown) == (True, False, False)
+    assert MARKUP in shown
+    assert "\033" not in shown
+    assert "\u202e" not in shown
 
     browser.open(tmp_path / "report.html")
     assert browser("document.querySelectorAll('img, script, b, i, a[href^=java]').length") == 0
     page = text_of(browser, "main")
-    assert (page.count(MARKUP) > 8, branch in page, "\u202e" in page) == (True, True, False)
+    assert page.count(MARKUP) > 8
+    assert branch in page
+    assert "\u202e" not in page
     assert f"+{MARKUP} \\x1b[2J\\u202e" in page
     assert sum(event.get("method") == "Network.requestWillBeSent" for event in browser.events) == 1
 
@@ -94,7 +99,8 @@ def test_markup_stays_text_in_the_page_the_pull_request_and_the_terminal(github,
     browser.open(tmp_path / "body.html")
     assert browser("document.querySelectorAll('img, script, b, i, a, strong, td code').length") == 0
     body = text_of(browser, "body")
-    assert (MARKUP in body, branch in body) == (True, True)
+    assert MARKUP in body
+    assert branch in body
     assert not any(live in body for live in ("@everyone", "#1", "www.a"))
 
 
@@ -106,7 +112,8 @@ def test_a_workers_reply_stays_text(browser, tmp_path):
     store.append(claim("e2e", details={"host": "sdk"}, blobs=(store.put("traffic.jsonl", traffic.encode()),)))
     rollproof("evidence.report", "--dir", store.folder, "--out", tmp_path / "report.html")
     browser.open(tmp_path / "report.html")
-    assert (MARKUP in text_of(browser, "main"), browser("document.querySelectorAll('img, script').length")) == (True, 0)
+    assert MARKUP in text_of(browser, "main")
+    assert browser("document.querySelectorAll('img, script').length") == 0
 
 
 def test_large_logs_and_diffs_make_a_small_page(project, tmp_path):
@@ -114,7 +121,9 @@ def test_large_logs_and_diffs_make_a_small_page(project, tmp_path):
     project.checked(checks={"loud": "yes | head -c 30000000; echo the end"})
     project("evidence.report", "--out", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert (len(page) < 1_000_000, "the end" in page, "The patch is" in page) == (True, True, True)
+    assert len(page) < 1_000_000
+    assert "the end" in page
+    assert "The patch is" in page
 
 
 def test_markdown_and_json_say_what_the_page_does(project, tmp_path):
@@ -122,7 +131,8 @@ def test_markdown_and_json_say_what_the_page_does(project, tmp_path):
     answer = project("evidence.report", "--out", tmp_path / "report.json")
     assert json.loads((tmp_path / "report.json").read_text()).items() <= answer.json.items()
     project("evidence.report", "--out", tmp_path / "report.md")
-    assert (answer["state"], (tmp_path / "report.md").read_text().splitlines()[0]) == ("FAIL", "### Rollproof: FAIL")
+    assert answer["state"] == "FAIL"
+    assert (tmp_path / "report.md").read_text().splitlines()[0] == "### Rollproof: FAIL"
 
 
 def test_evidence_that_does_not_verify_replaces_the_page_with_a_refusal(project, tmp_path):
@@ -134,4 +144,5 @@ def test_evidence_that_does_not_verify_replaces_the_page_with_a_refusal(project,
     assert project("evidence.report", "--out", page).exit_code == 0
     (evidence / "records/000002-check.json").unlink()
     assert project("evidence.report", "--out", page).outcome == (1, "EVIDENCE_MISSING")
-    assert ("does not verify" in page.read_text(), ">PASS<" in page.read_text()) == (True, False)
+    assert "does not verify" in page.read_text()
+    assert ">PASS<" not in page.read_text()

@@ -48,5 +48,6 @@ def test_a_rollout_that_is_killed_everywhere_has_one_pr_one_merge_and_one_reload
     assert exits.count(-9) >= 12  # A busy machine may let two records pass as one boundary.
     assert [github.count(name) for name in ("push", "pulls_create", "pulls_merge")] == [1, 1, 1]
     assert deployment.installs == [deployment.first, project.upstream.head] == [deployment.first, deployment.version()]
-    assert (project("status").exit_code, project("evidence.verify").exit_code) == (0, 0)
+    assert project("status").exit_code == 0
+    assert project("evidence.verify").exit_code == 0
     assert project.checkout.everything() == before

@@ -22,18 +22,22 @@ def test_an_export_verifies_and_renders_elsewhere_and_knows_when_it_is_stale(pro
     head, archive, page = project("run")["head"], tmp_path / "evidence.zip", tmp_path / "report.html"
     digest = project("evidence.export", "--out", archive)["digest"]
     report = ("evidence.report", "--dir", archive, "--expect-head", digest, "--out", page)
-    assert (reviewer(*report).outcome, "not trusted" in page.read_text()) == ((3, "UNTRUSTED_KEY"), True)
+    assert reviewer(*report).outcome == (3, "UNTRUSTED_KEY")
+    assert "not trusted" in page.read_text()
 
     (tmp_path / "signer.pub").write_text(rollproof("evidence.key")["publicKey"])
     reviewer("evidence.trust", "--key", tmp_path / "signer.pub")
     answer = reviewer(*report, PATH="/nowhere")
-    assert (answer.exit_code, answer["head"], answer["review"]) == (0, head, project("evidence.report")["review"])
+    assert answer.exit_code == 0
+    assert answer["head"] == head
+    assert answer["review"] == project("evidence.report")["review"]
     assert "declared-secret" not in page.read_text()
 
     project.playbook(**KEYS | {"checks": {"unit": "true", "more": "true"}})
     project("evidence.export", "--out", archive)
     answer = reviewer(*report)
-    assert (answer["state"], answer["verification"]["laterRecords"]) == ("STALE", ["000009-review.json"])
+    assert answer["state"] == "STALE"
+    assert answer["verification"]["laterRecords"] == ["000009-review.json"]
 
 
 def test_a_second_person_signs_an_approval_of_the_export(project, reviewer, tmp_path):
@@ -56,16 +60,20 @@ def test_a_second_person_signs_an_approval_of_the_export(project, reviewer, tmp_
     assert project("approve", "--approval", signed).outcome == (2, "BAD_APPROVAL")
     signed.write_text("\ufeff" + json.dumps(sealed, indent=2), newline="\r\n")
     approval = project("approve", "--approval", signed)
-    assert (approval.exit_code, approval["selfApproval"]) == (0, False)
+    assert approval.exit_code == 0
+    assert approval["selfApproval"] is False
 
     project.playbook(**KEYS | {"checks": {"unit": "false"}})
     project("check")
     project.playbook(**KEYS, approval={"allowSelf": False})
-    assert (project("run").exit_code, "before a failure" in project("approve", "--approval", signed).text) == (4, True)
+    assert project("run").exit_code == 4
+    assert "before a failure" in project("approve", "--approval", signed).text
     project.playbook(**KEYS | {"checks": {}}, approval={"allowSelf": False})
-    assert (project("run").exit_code, "earlier playbook" in project("approve", "--approval", signed).text) == (4, True)
+    assert project("run").exit_code == 4
+    assert "earlier playbook" in project("approve", "--approval", signed).text
     project.checkout.commit("More", {"more": "x\n"})
-    assert (project("run").exit_code, "another head" in project("approve", "--approval", signed).text) == (4, True)
+    assert project("run").exit_code == 4
+    assert "another head" in project("approve", "--approval", signed).text
 
 
 def test_a_person_attests_a_criterion_for_one_head(project):
@@ -82,12 +90,19 @@ def test_a_person_attests_a_criterion_for_one_head(project):
 
     assert project("rehearse").exit_code == 0
     answer = project("run")
-    assert (answer.outcome, answer["next"].split()[1], state()) == ((3, "REVIEW_NOT_PASSED"), "attest", "UNKNOWN")
-    assert (project("attest").outcome, attest("--criterion", "1").exit_code) == ((4, "NO_TERMINAL"), 2)
+    assert answer.outcome == (3, "REVIEW_NOT_PASSED")
+    assert answer["next"].split()[1] == "attest"
+    assert state() == "UNKNOWN"
+    assert project("attest").outcome == (4, "NO_TERMINAL")
+    assert attest("--criterion", "1").exit_code == 2
     assert attest(ROLLPROOF_MARK="a-worker").outcome == (2, "MARKED_CALLER")
-    assert (attest("--note", "Read it twice")["attester"], project("run").exit_code) == ("Tester <tester@localhost>", 4)
+    assert attest("--note", "Read it twice")["attester"] == "Tester <tester@localhost>"
+    assert project("run").exit_code == 4
     project.approve()
-    assert (attest("--criterion", "READS", "--deny").exit_code, project("merge").exit_code, state()) == (1, 1, "FAIL")
+    assert attest("--criterion", "READS", "--deny").exit_code == 1
+    assert project("merge").exit_code == 1
+    assert state() == "FAIL"
     attest()
     project.checkout.commit("More", {"more": "x\n"})
-    assert (project("run").exit_code, state()) == (3, "STALE")
+    assert project("run").exit_code == 3
+    assert state() == "STALE"

@@ -19,15 +19,18 @@ def project(project):
 def test_once_merged_the_earlier_steps_are_closed(project):
     merged = project.roll_out()
     project.checkout.commit("Later work", {"later": "x"})
-    assert (project("status").states, project("run").records()) == (merged.states, merged.records())
-    assert (project("port").outcome, project("merge").exit_code) == ((2, "ROLLOUT_CLOSED"), 0)
+    assert project("status").states == merged.states
+    assert project("run").records() == merged.records()
+    assert project("port").outcome == (2, "ROLLOUT_CLOSED")
+    assert project("merge").exit_code == 0
 
 
 def test_weakening_the_playbook_voids_the_approval(project):
     project("run")
     project.approve()
     project.playbook(**LOCAL | {"checks": {"unit": "true"}})
-    assert (project("status").states["check"], project("run").exit_code) == ("STALE", 4)
+    assert project("status").states["check"] == "STALE"
+    assert project("run").exit_code == 4
 
 
 def test_a_maintainers_merge_is_noticed(project):
@@ -39,7 +42,9 @@ def test_a_maintainers_merge_is_noticed(project):
     project.maintainer.commit("After", {"after": "x"})
     project.maintainer.git("push", project.upstream.path, "main", ":rollproof/feature")
     merge = project("run").step("merge")
-    assert (merge["code"], merge["mergedCommit"], merge["approved"]) == ("FOUND_MERGED", merged, False)
+    assert merge["code"] == "FOUND_MERGED"
+    assert merge["mergedCommit"] == merged
+    assert merge["approved"] is False
 
 
 def test_a_maintainers_merge_is_no_stand_in_for_ci(project, tmp_path):
@@ -47,7 +52,8 @@ def test_a_maintainers_merge_is_no_stand_in_for_ci(project, tmp_path):
     project("run")
     project.upstream.git("update-ref", "refs/heads/main", "rollproof/feature")
     answer = project("run")
-    assert (answer.outcome, answer.states["merge"]) == ((1, "CI_FAILED"), "PASS")
+    assert answer.outcome == (1, "CI_FAILED")
+    assert answer.states["merge"] == "PASS"
     (tmp_path / "lucky").touch()
     assert project("run").exit_code == 0
 
@@ -106,15 +112,19 @@ def test_credentials_in_a_url_are_shown_nowhere_and_a_commit_is_no_secret(projec
 def test_ci_runs_on_a_fresh_clone_and_its_failure_keeps_the_draft(project):
     project.playbook(forge={"kind": "local"}, checks={"only in the worktree": "test -f .git"})
     answer = project("run")
-    assert (answer.outcome, answer.states["check"]) == ((1, "CI_FAILED"), "PASS")
-    assert (project("review").exit_code, project("ready").exit_code, project.local_pulls()[0]["draft"]) == (1, 1, True)
+    assert answer.outcome == (1, "CI_FAILED")
+    assert answer.states["check"] == "PASS"
+    assert project("review").exit_code == 1
+    assert project("ready").exit_code == 1
+    assert project.local_pulls()[0]["draft"] is True
 
 
 def test_a_criterion_with_no_evidence_stops_the_review(project):
     criteria = [{"text": "Tested.", "checks": ["unit"]}, {"text": "Merged.", "steps": ["merge"]}, {"text": "Fast."}]
     project.playbook(**LOCAL, criteria=criteria)
     answer = project("run")
-    assert (answer.outcome, project("ready").exit_code) == ((3, "REVIEW_NOT_PASSED"), 3)
+    assert answer.outcome == (3, "REVIEW_NOT_PASSED")
+    assert project("ready").exit_code == 3
     assert [each["verdict"] for each in answer.step("review")["review"]["criteria"]] == ["PASS", "TO_COME", "UNKNOWN"]
 
 
@@ -124,7 +134,8 @@ def test_damaged_evidence_merges_nothing(project, part):
     project.approve()
     for path in (evidence / part).iterdir():
         path.write_bytes(path.read_bytes() + b" ")
-    assert (project("merge").outcome, project.upstream.head) == ((1, "EVIDENCE_CHANGED"), base)
+    assert project("merge").outcome == (1, "EVIDENCE_CHANGED")
+    assert project.upstream.head == base
 
 
 @pytest.mark.parametrize("ref", ["rollproof/feature", "main"])
@@ -140,7 +151,8 @@ def test_a_run_killed_just_after_its_push_repeats_nothing(project, tmp_path, ref
         run.kill()
     (tmp_path / "go").touch()
     assert project("status").states["merge" if ref == "main" else "pr"] == "UNKNOWN"
-    assert (project("run").exit_code, len(project.local_pulls())) == (0 if ref == "main" else 4, 1)
+    assert project("run").exit_code == (0 if ref == "main" else 4)
+    assert len(project.local_pulls()) == 1
     assert (tmp_path / "pushes").read_text() == f"refs/heads/{ref}\n"
     assert project("evidence.verify").exit_code == 0
 
@@ -150,10 +162,13 @@ def test_a_rehearsal_pushes_nothing_and_counts_for_nothing(project):
     before = project.upstream.everything()
     for _ in range(2):
         answer = project("rehearse")
-        assert (answer.exit_code, answer.states["merge"], answer.step("schema")["verdict"]) == (0, "PASS", "NOT_RUN")
+        assert answer.exit_code == 0
+        assert answer.states["merge"] == "PASS"
+        assert answer.step("schema")["verdict"] == "NOT_RUN"
     assert {record.basis for record in answer.records()} == {"rehearsal"}
     assert project("status", "--rehearsal")["evidenceDir"] == answer["evidenceDir"]
-    assert (set(project("status").states.values()), project("merge").exit_code) == ({"NOT_RUN"}, 3)
+    assert set(project("status").states.values()) == {"NOT_RUN"}
+    assert project("merge").exit_code == 3
     assert project("run").outcome == (2, "BAD_FORGE")
     assert project.upstream.everything() == before
 
@@ -163,7 +178,8 @@ def test_the_local_forge_must_be_the_upstream(project, tmp_path):
     project.playbook(forge={"kind": "local", "path": str(tmp_path / "other.git")})
     assert project("run").outcome == (2, "BAD_FORGE")
     project.playbook()
-    assert (project("run").exit_code, project("pr").outcome) == (0, (2, "STEP_LEFT_OUT"))
+    assert project("run").exit_code == 0
+    assert project("pr").outcome == (2, "STEP_LEFT_OUT")
     project.playbook(schema={"require": "search"})
     assert project("run").outcome == (2, "NO_FORGE")
 
@@ -180,7 +196,8 @@ def test_text_from_a_log_cannot_drive_the_terminal(project):
     project.playbook(checks={"loud": r"printf '\033]0;title\007\033[2Jplain [bold]\n'; false"})
     argv = [ROLLPROOF, "run", "--playbook", project.playbook_path]
     shown = subprocess.run(argv, cwd=project.checkout.path, capture_output=True, text=True, check=False).stdout
-    assert ("| plain [bold]" in shown, "\033" in shown) == (True, False)
+    assert "| plain [bold]" in shown
+    assert "\033" not in shown
 
 
 def test_there_must_be_a_repository_and_a_playbook(project, tmp_path):

@@ -86,7 +86,8 @@ def test_schema_with_no_playbook(tmp_path):
 )
 def test_a_server_that_does_not_answer_is_unknown(flags, named):
     answer = rollproof("schema", *flags)
-    assert (answer.outcome, named in answer.text) == ((3, "SERVER_UNREACHABLE"), True)
+    assert answer.outcome == (3, "SERVER_UNREACHABLE")
+    assert named in answer.text
 
 
 def test_a_token_comes_from_a_variable_or_a_command(tmp_path):

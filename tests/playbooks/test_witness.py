@@ -64,4 +64,5 @@ def test_the_contract_suite_as_a_witness(project):
     project.checkout.commit("Turn agents on", {"runtime.yaml": "profileDirs: p\n"})
     run = [ROLLPROOF, "serve", "--config", "runtime.yaml"]
     answer = witnessed(project, {"suite": "contract", "run": run, "failingTest": "dirty-path"})
-    assert (answer.exit_code, [each["tests"] for each in answer["runs"]]) == (0, [{"failed": 12}, {"passed": 12}])
+    assert answer.exit_code == 0
+    assert [each["tests"] for each in answer["runs"]] == [{"failed": 12}, {"passed": 12}]

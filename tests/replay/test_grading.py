@@ -44,13 +44,15 @@ def plugin(body):
 def test_the_landed_patch_passes_with_its_hashes_in_signed_evidence(history):
     before = history.repo.everything()
     answer = history.grade(history.landed())
-    assert (answer.outcome, answer["counts"]) == ((0, "PASSED"), {"passed": 2, "skipped": 1})
+    assert answer.outcome == (0, "PASSED")
+    assert answer["counts"] == {"passed": 2, "skipped": 1}
     (record,) = answer.records()
     hashes, blobs = record.details["hashes"], {blob.name: blob.sha256 for blob in record.blobs}
     assert hashes["patch"] == blobs["candidate.patch"] == hashlib.sha256(history.landed()).hexdigest()
     assert hashes["tree"] == record.subject.tree == history.repo.git("rev-parse", f"{history.fix}^{{tree}}")
     assert hashes["tests"]["tests/test_calc.py"] == hashlib.sha256(histories.HELD_OUT.encode()).hexdigest()
-    assert (hashes["report"], len(hashes["dependencies"])) == (blobs["tests.report"], 1)
+    assert hashes["report"] == blobs["tests.report"]
+    assert len(hashes["dependencies"]) == 1
     assert rollproof("evidence.verify", "--dir", answer["evidenceDir"]).exit_code == 0
     assert history.repo.everything() == before
 
@@ -58,12 +60,14 @@ def test_the_landed_patch_passes_with_its_hashes_in_signed_evidence(history):
 def test_another_fix_passes_and_its_own_tests_are_dropped_and_listed(history):
     own = {"tests/test_calc.py": "assert False\n", "tests/test_mine.py": "assert False\n", "tests/cases.py/x": "x"}
     grade = graded(history, {"src/calc.py": "from operator import add\n", "logo.png": b"\x89\0\xff", **own}).grade
-    assert (grade.verdict, set(grade.dropped)) == ("PASS", set(own))
+    assert grade.verdict == "PASS"
+    assert set(grade.dropped) == set(own)
 
 
 def test_a_patch_may_rename_a_file(history):
     patch = history.patch({"src/calc.py": None, "src/calc/__init__.py": BUGGY + "add = lambda *n: sum(n)\n"})
-    assert (b"rename from" in patch, graded(history, patch).grade.verdict) == (True, "PASS")
+    assert b"rename from" in patch
+    assert graded(history, patch).grade.verdict == "PASS"
 
 
 def test_a_patch_that_an_editor_saved_is_the_same_patch(history):
@@ -129,12 +133,15 @@ def test_a_plain_git_diff_is_graded_unless_it_is_not_the_whole_change(history):
 )
 def test_what_is_not_a_pass(history, patch, code):
     grade = graded(history, patch).grade
-    assert (grade.verdict, grade.code) == ("FAIL", code), grade.summary
+    assert grade.verdict == "FAIL", grade.summary
+    assert grade.code == code, grade.summary
 
 
 def test_a_report_that_is_a_link_is_not_read_though_it_is_true(history):
     grade = graded(history, {"src/calc.py": f"{FIXED}{REPORT}os.symlink('true.xml', report)\n"}).grade
-    assert (grade.code, "it is a link" in grade.summary, grade.hashes.report) == ("NO_REPORT", True, None)
+    assert grade.code == "NO_REPORT"
+    assert "it is a link" in grade.summary
+    assert grade.hashes.report is None
 
 
 def test_the_tests_reach_nothing_of_this_machine(history, tmp_path, monkeypatch, home):
@@ -158,7 +165,8 @@ socket.create_connection((own := socket.create_server(("localhost", 0))).getsock
 subprocess.Popen({str(sleeper).split()!r}, start_new_session=True)
 """
         found = graded(history, {"src/calc.py": FIXED + probe})
-    assert (found.grade.verdict, sleeper.alive()) == ("PASS", []), found.log.decode()
+    assert found.grade.verdict == "PASS", found.log.decode()
+    assert sleeper.alive() == [], found.log.decode()
 
 
 def test_with_no_sandbox_it_refuses_and_doctor_says_so(history, tmp_path):
@@ -166,7 +174,8 @@ def test_with_no_sandbox_it_refuses_and_doctor_says_so(history, tmp_path):
     (tmp_path / "bin/git").symlink_to(shutil.which("git"))
     assert history.grade(history.landed(), PATH=str(tmp_path / "bin")).outcome == (3, "NO_SANDBOX")
     item = rollproof("doctor", cwd=tmp_path, PATH=str(tmp_path / "bin")).item("checks", "sandbox")
-    assert (item["code"], "apt install bubblewrap" in item["summary"]) == ("NO_SANDBOX", True)
+    assert item["code"] == "NO_SANDBOX"
+    assert "apt install bubblewrap" in item["summary"]
 
 
 def test_a_changed_manifest_grades_nothing(history):
@@ -174,7 +183,8 @@ def test_a_changed_manifest_grades_nothing(history):
     manifest["tasks"][0]["command"] += ["-k", "zero"]
     manifest["tasks"][0]["tests"][0]["passed"] = ["tests.test_calc::test_zero"]
     history.manifest.write_text(json.dumps(manifest))
-    assert (history.grade(b"").outcome, history("verify").outcome) == ((3, "PIN_CHANGED"), (1, "PIN_CHANGED"))
+    assert history.grade(b"").outcome == (3, "PIN_CHANGED")
+    assert history("verify").outcome == (1, "PIN_CHANGED")
 
 
 def test_trouble_with_the_dependencies_or_the_machine_is_not_the_candidates(tmp_path, small_python):
@@ -190,21 +200,24 @@ def test_trouble_with_the_dependencies_or_the_machine_is_not_the_candidates(tmp_
     assert history.pin().outcome == (3, "DEPENDENCY_LEADS_OUT")
     (packages / "outside").unlink()
     (packages / "calc.py").write_text(BUGGY)
-    assert (graded(history, b"").grade.code, history("verify").exit_code) == ("DEPENDENCIES_CHANGED", 1)
+    assert graded(history, b"").grade.code == "DEPENDENCIES_CHANGED"
+    assert history("verify").exit_code == 1
     (packages / "calc.py").write_text(FIXED)
     assert graded(history, history.landed()).grade.verdict == "PASS"
 
     with task.opened(Manifest.load(history.manifest), "sum") as opened:
         opened.pin = opened.pin.model_copy(update={"command": ("no-such-runner",)})
         grade = grading.grade(opened, b"").grade
-    assert (grade.verdict, grade.code) == ("UNKNOWN", "GRADER_BROKEN")
+    assert grade.verdict == "UNKNOWN"
+    assert grade.code == "GRADER_BROKEN"
 
 
 def test_tests_that_hang_are_ended(history):
     with task.opened(Manifest.load(history.manifest), "sum") as opened:
         opened.pin = opened.pin.model_copy(update={"timeout_seconds": 0.5})
         grade = grading.attempt(opened, history.patch({"src/calc.py": "import time\ntime.sleep(300)\n"})).grade
-    assert (grade.verdict, grade.code) == ("FAIL", "TIMEOUT")
+    assert grade.verdict == "FAIL"
+    assert grade.code == "TIMEOUT"
 
 
 def test_a_vitest_project(tmp_path, small_python, monkeypatch):
@@ -226,7 +239,8 @@ describe('add', () => { it('adds', () => expect(add(0, 0)).toBe(0)); it('adds', 
     histories.make_node_modules(history.repo.path / "node_modules")
     (pin,) = history.pin(runner="vitest")["tasks"]
     assert pin["tests"][0]["passed"] == ["src/calc.test.ts::add adds"] * 2
-    assert (pin["before"]["counts"], pin["after"]["counts"]) == ({"passed": 1, "failed": 1}, {"passed": 2})
+    assert pin["before"]["counts"] == {"passed": 1, "failed": 1}
+    assert pin["after"]["counts"] == {"passed": 2}
     for code, files in (
         ("TESTS_SKIPPED", {"src/calc.ts": f"(await import('vitest')).beforeEach((test) => test.skip());\n{buggy}"}),
         ("TESTS_FAILED", {"src/calc.ts": f"{fixed}Promise.reject(new Error('unhandled'));\n"}),

@@ -40,7 +40,8 @@ def test_a_pin_has_commits_trees_hashes_and_references_but_no_answers(history):
     ]
     support = {name: sha256(PYTHON_FIX[name]) for name in ("tests/cases.py", "tests/conftest.py")}
     assert {file["path"]: file["sha256"] for file in pin["support"]} == support
-    assert (pin["before"]["failures"], pin["after"]["code"]) == (["tests.test_calc::test_held_out"], "PASSED")
+    assert pin["before"]["failures"] == ["tests.test_calc::test_held_out"]
+    assert pin["after"]["code"] == "PASSED"
     assert "a + b" not in history.manifest.read_text()
 
 
@@ -65,7 +66,8 @@ def test_a_file_that_fails_even_after_the_fix_is_left_out_with_the_reason(tmp_pa
 )
 def test_a_fix_that_its_tests_do_not_prove_is_not_pinned(tmp_path, small_python, fix, code):
     history = History.create(tmp_path, fix=fix)
-    assert (history.pin(*small_python).outcome, history.manifest.exists()) == ((1, code), False)
+    assert history.pin(*small_python).outcome == (1, code)
+    assert not (history.manifest.exists())
 
 
 def test_a_command_may_name_tests_of_its_own(tmp_path, small_python):
@@ -91,7 +93,8 @@ def test_verify_refuses_any_difference_but_how_a_file_was_saved(history):
     history.manifest.write_bytes(b"\xef\xbb\xbf" + pinned.replace("\n", "\r\n").encode())
     assert history("verify").outcome == (0, "VERIFIED")
     prompt.write_text("Change the minus to a plus.\n")
-    assert (history("verify").outcome, plan_for(history).outcome) == ((1, "PIN_CHANGED"), (2, "PIN_CHANGED"))
+    assert history("verify").outcome == (1, "PIN_CHANGED")
+    assert plan_for(history).outcome == (2, "PIN_CHANGED")
     history.manifest.write_text(pinned.replace('"version": 1', '"version": 2'))
     assert history("verify").outcome == (2, "NEWER_FORMAT")
     history.manifest.write_text(pinned[:200])
@@ -105,7 +108,8 @@ def test_a_bad_call_changes_no_pin(history, small_python):
     assert history.pin("--command", f"no-such-tool {small_python[1]}").outcome == (2, "PROGRAM_NOT_FOUND")
     assert history.pin("--base", "no-such-branch").outcome == (2, "UNKNOWN_REF")
     history.fix = "v2"
-    assert (history.pin(*small_python).outcome, history.manifest.read_text()) == ((2, "TASK_EXISTS"), pinned)
+    assert history.pin(*small_python).outcome == (2, "TASK_EXISTS")
+    assert history.manifest.read_text() == pinned
 
 
 def test_a_workers_repository_has_nothing_from_after_the_base(history, tmp_path):
@@ -114,8 +118,11 @@ def test_a_workers_repository_has_nothing_from_after_the_base(history, tmp_path)
     objects = set(made.git("cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split())
     of_base = {line[:40] for line in source.git("rev-list", "--objects", history.base).splitlines()}
     assert objects == of_base - {history.base} | {made.head}
-    assert (made.git("for-each-ref", "--format=%(refname)"), made.git("remote")) == ("refs/heads/main", "")
-    assert (made.git("status", "--porcelain"), made.git("reflog", "--all"), made.git("fsck")) == ("", "", "")
+    assert made.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
+    assert made.git("remote") == ""
+    assert made.git("status", "--porcelain") == ""
+    assert made.git("reflog", "--all") == ""
+    assert made.git("fsck") == ""
     assert made.read("tests/test_calc.py") == OLD_TESTS
     everything = b"".join(content for content, *_ in made.everything().values())
     assert not [word for word in (history.fix, history.base, str(source.path)) if word.encode() in everything]
@@ -142,10 +149,8 @@ def test_what_the_base_has_of_the_answers_is_withheld_and_a_manifest_moves_with_
     chosen = ("--manifest", moved / "replay/m.json", "--task", "sum")
     assert set(rollproof("replay.prepare", *chosen, "--out", tmp_path / "w")["withheld"]) == set(answers)
     made = Repo(tmp_path / "w")
-    assert (set(made.git("ls-files").split()), (made.path / "src/calc.py").read_bytes()) == (
-        {*PYTHON_BASE, *kept},
-        BUGGY.encode(),
-    )
+    assert set(made.git("ls-files").split()) == {*PYTHON_BASE, *kept}
+    assert (made.path / "src/calc.py").read_bytes() == BUGGY.encode()
     made.write("src/calc.py", FIXED)
     made.write("tests/test_sum.py", "# The worker's own, where the base has the withheld one.\n")
     made.sh("git add --all; git diff --cached --output=../fix.patch")
@@ -172,7 +177,8 @@ def test_swe_bench_instances_are_imported_and_one_runs_here_with_its_repository(
     dataset = history.folder / "instances.jsonl"
     dataset.write_text("".join(json.dumps(row | {"instance_id": f"calc-{n}"}) + "\n" for n in (1, 2)))
     first, _ = history("pin", "--swe-bench", dataset)["tasks"]
-    assert (first["basis"], first["failToPass"]) == ("imported-unverified", ["tests/test_calc.py::test_held_out"])
+    assert first["basis"] == "imported-unverified"
+    assert first["failToPass"] == ["tests/test_calc.py::test_held_out"]
     assert history.grade(b"", "calc-1").outcome == (2, "NEEDS_CONTAINER")
     here = ("--task", "calc-2", "--repo", history.repo.path, *small_python)
     assert history("pin", "--swe-bench", dataset, *here).exit_code == 0
@@ -201,15 +207,16 @@ def test_terminal_bench_folders_are_pinned_and_not_runnable(history):
     }
     bench.commit("Start", files)
     one, two = history("pin", "--terminal-bench", bench.path / "tasks")["tasks"]
-    assert (one["tree"], one["files"]["tests/test.sh"]) == (bench.git("rev-parse", "HEAD:tasks/one"), sha256("true\n"))
-    assert (one["licence"]["sha256"], one["budgets"], two["budgets"]) == (
-        sha256("A licence.\n"),
-        {"agent": 28800, "verifier": 900, "build": 600},
-        {"agent": 15, "verifier": 1200, "build": 600},
-    )
+    assert one["tree"] == bench.git("rev-parse", "HEAD:tasks/one")
+    assert one["files"]["tests/test.sh"] == sha256("true\n")
+    assert one["licence"]["sha256"] == sha256("A licence.\n")
+    assert one["budgets"] == {"agent": 28800, "verifier": 900, "build": 600}
+    assert two["budgets"] == {"agent": 15, "verifier": 1200, "build": 600}
     plan = plan_for(history)
-    assert ([trial["task"] for trial in plan["trials"]], "containers" in plan["tasks"][1]["reason"]) == (["sum"], True)
+    assert [trial["task"] for trial in plan["trials"]] == ["sum"]
+    assert "containers" in plan["tasks"][1]["reason"]
     bench.write("tasks/one/tests/new.sh", "")
     bench.write("LICENSE", "Another.\n")
     _, one, two = history("verify")["tasks"]
-    assert ("tests/new.sh" in one["summary"], "licence" in two["summary"]) == (True, True)
+    assert "tests/new.sh" in one["summary"]
+    assert "licence" in two["summary"]

@@ -71,7 +71,8 @@ def test_the_programs_answers_are_read_as_windows():
         [(300, 12, ""), (10_080, 34.5, ""), (10_080, 7, "opus")],
         [(300, 12, "codex"), (10_080, 34, "codex")],
     ]
-    assert (claude.exhausted, codex.exhausted) == (False, True)
+    assert claude.exhausted is False
+    assert codex.exhausted is True
 
 
 @given(st.lists(st.tuples(st.integers(1, 999), st.integers(1, 999)), min_size=1), st.randoms())
@@ -106,9 +107,12 @@ def test_one_gap_makes_a_total_unknown(usages):
     assert total.at_least == sum(usage.input_tokens + usage.output_tokens for usage in known)
     if all(usage and usage.complete for usage in usages):
         cost = sum(usage.input_tokens - 5 + 2 * usage.output_tokens for usage in known)
-        assert (total.tokens, total.cost_usd) == (total.at_least, cost)
+        assert total.tokens == total.at_least
+        assert total.cost_usd == cost
     else:
-        assert (total.tokens, total.cost_usd, str(total)[:7]) == (None, None, "unknown")
+        assert total.tokens is None
+        assert total.cost_usd is None
+        assert str(total)[:7] == "unknown"
 
 
 @given(tasks=st.integers(1, 6), arms=st.integers(1, 4), rounds=st.integers(1, 2), count=st.integers(1, 9))
@@ -118,21 +122,17 @@ def test_each_arm_goes_first_equally_often_and_shards_split_no_pair(tasks, arms,
     assert set(Counter((trial.task, trial.arm) for trial in trials[::arms]).values()) == {rounds}
     shards = [Shard(index + 1, count).of(trials) for index in range(count)]
     assert tuple(trial for shard in shards for trial in shard) == trials
-    assert ({len(shard) % arms for shard in shards}, max(map(len, shards)) - min(map(len, shards)) <= arms) == (
-        {0},
-        True,
-    )
+    assert {len(shard) % arms for shard in shards} == {0}
+    assert max(map(len, shards)) - min(map(len, shards)) <= arms
 
 
 def test_the_statistics_give_the_published_values():
     # Newcombe (1998), "Two-sided confidence intervals for the single proportion", method 3.
     assert statistics.interval(81 / 263, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
     assert statistics.interval(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
-    assert (statistics.sign_test(6, 0), statistics.sign_test(1, 9), statistics.sign_test(0, 0)) == (
-        2 / 64,
-        22 / 1024,
-        1,
-    )
+    assert statistics.sign_test(6, 0) == 2 / 64
+    assert statistics.sign_test(1, 9) == 22 / 1024
+    assert statistics.sign_test(0, 0) == 1
 
 
 def summarized(tasks, repetitions=1, last="FAIL", arms="ab", **fields):
@@ -158,5 +158,6 @@ def test_arms_are_ranked_only_on_enough_tasks_that_were_all_observed():
         summarized(20, scripted=True),
         summarized(20, basis="imported-unverified"),
     ):
-        assert (found.ranked, found.ranking.startswith("The data cannot rank the arms: ")) == (False, True)
+        assert found.ranked is False
+        assert found.ranking.startswith("The data cannot rank the arms: ")
     assert summarized(2, repetitions=50).arms[0].interval == summarized(2).arms[0].interval

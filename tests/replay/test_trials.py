@@ -106,19 +106,31 @@ def test_two_real_programs_spend_what_the_model_served_with_subagents_and_resume
         flags = ("--repetitions", "2", "--follow-up", "Check your work.", "--price", "codex=2,10")
         plan = bench.plan("claude,codex", *BUDGET, *flags)
         assert [trial["arm"] for trial in plan["trials"]] == ["claude", "codex", "codex", "claude"]
-        assert (served(claude), served(codex), list(bench.folder.glob("home-of-*/.claude*"))) == (0, 0, [])
+        assert served(claude) == 0
+        assert served(codex) == 0
+        assert list(bench.folder.glob("home-of-*/.claude*")) == []
         ran = bench.run()
-    assert (ran.outcome, len(claude.answered), len(codex.answered)) == ((0, "COMPLETE"), 10, 12)
+    assert ran.outcome == (0, "COMPLETE")
+    assert len(claude.answered) == 10
+    assert len(codex.answered) == 12
     report = bench.report("--out", bench.folder / "report.html")
     one, other = report["arms"]
-    assert (one["passes"], one["tokens"], other["passes"], other["tokens"]) == (2, served(claude), 0, served(codex))
-    assert (one["costUsd"] > 0, other["costUsd"]) == (True, pytest.approx(12 * (100 * 2 + 10 * 10) / 1e6))
-    assert (report["ranked"], "cannot rank" in report.text) == (False, True)
+    assert one["passes"] == 2
+    assert one["tokens"] == served(claude)
+    assert other["passes"] == 0
+    assert other["tokens"] == served(codex)
+    assert one["costUsd"] > 0
+    assert other["costUsd"] == pytest.approx(12 * (100 * 2 + 10 * 10) / 1e6)
+    assert report["ranked"] is False
+    assert "cannot rank" in report.text
 
     for answer in (plan, ran, report):
-        assert (answer["scripted"], "claude" in answer.text, "[scripted model]" in answer.text) == (True, True, True)
+        assert answer["scripted"] is True
+        assert "claude" in answer.text
+        assert "[scripted model]" in answer.text
     marks = {(record.basis, record.details["scripted"], "scripted model" in record.summary) for record in ran.records()}
-    assert (marks, len(ran.records())) == ({("rehearsal", True, True)}, 12)
+    assert marks == {("rehearsal", True, True)}
+    assert len(ran.records()) == 12
     assert "scripted model" in (bench.folder / "report.html").read_text()
 
 
@@ -130,7 +142,9 @@ def test_the_token_budget_stops_a_subagent_and_the_total_is_then_a_floor(bench, 
         # More than the main thread spends by itself.
         bench.plan(program, "--token-budget", "150" if program == "claude" else "250", "--time-budget", "60s")
         (trial,) = bench.run()["trials"]
-    assert (trial["ending"], trial["tokens"], sleeper.alive()) == ("TOKEN_BUDGET", None, [])
+    assert trial["ending"] == "TOKEN_BUDGET"
+    assert trial["tokens"] is None
+    assert sleeper.alive() == []
     assert trial["spend"]["inputTokens"] == len(scripted.answered) * INPUT_TOKENS
 
 
@@ -145,7 +159,9 @@ def test_a_real_program_with_no_windows_to_read_admits_nothing(bench, program):
         os.close(stop)
         os.close(trigger)
     said = {"claude": "has no windows", "codex": "authentication required"}[program]
-    assert (found.code, said in found.summary, scripted.answered) == ("READING_MISSING", True, [])
+    assert found.code == "READING_MISSING"
+    assert said in found.summary
+    assert scripted.answered == []
 
 
 def test_a_rejected_key_is_no_result_and_ends_the_arm(bench):
@@ -153,10 +169,8 @@ def test_a_rejected_key_is_no_result_and_ends_the_arm(bench):
         bench.program("claude", scripted)
         bench.plan("claude", *BUDGET, "--repetitions", "2")
         ran = bench.run()
-    assert (ran.outcome, [trial["code"] for trial in ran["trials"]]) == (
-        (3, "AUTH_REJECTED"),
-        ["AUTH_REJECTED", "NOT_RUN"],
-    )
+    assert ran.outcome == (3, "AUTH_REJECTED")
+    assert [trial["code"] for trial in ran["trials"]] == ["AUTH_REJECTED", "NOT_RUN"]
 
 
 def test_the_manuals_first_example_works_as_written(bench, small_python):
@@ -195,13 +209,15 @@ def test_the_plan_names_each_arms_source_and_starts_nothing(bench):
         ("command", True),
         (None, False),
     ]
-    assert (plan["guard"]["limits"], plan["digest"]) == ({"fiveHour": 80, "sevenDay": 50}, again["digest"])
+    assert plan["guard"]["limits"] == {"fiveHour": 80, "sevenDay": 50}
+    assert plan["digest"] == again["digest"]
     budgeted = bench.history("plan", *flags, *BUDGET, **NO_ACCOUNT)
     assert [arm["name"] for arm in budgeted["arms"] if not arm["runnable"]] == ["command", "absent"]
     as_a_worker = rollproof(
         "replay.run", "--plan", plan["plan"], "--authorize", plan["digest"], ROLLPROOF_MARK="x", **NO_ACCOUNT
     )
-    assert (as_a_worker.outcome, marker.exists()) == ((2, "NOT_A_PERSON"), False)
+    assert as_a_worker.outcome == (2, "NOT_A_PERSON")
+    assert not (marker.exists())
 
 
 def test_a_model_on_loopback_is_labelled_and_only_a_person_runs_a_live_account_through_it(bench):
@@ -228,7 +244,8 @@ def test_a_program_that_reports_no_usage_is_stopped_and_gets_no_result(bench):
     sleeper = Sleeper()
     bench.profile("a", provider="pi", command=["sh", "-c", f"{FIX}; {sleeper}"])
     bench.plan("a", *BUDGET, "--poll", "100ms", "--max-age", "500ms")
-    assert (bench.run().outcome, sleeper.alive()) == ((3, "SPEND_UNACCOUNTED"), [])
+    assert bench.run().outcome == (3, "SPEND_UNACCOUNTED")
+    assert sleeper.alive() == []
 
 
 def test_only_the_plan_that_was_authorized_runs(bench):
@@ -241,7 +258,9 @@ def test_only_the_plan_that_was_authorized_runs(bench):
     bench.script("a", FIX)
     assert bench.run().outcome == (2, "ARM_CHANGED")
     bench.path.write_text(bench.path.read_text().replace("1000000", "9000000"))
-    assert (bench.run().outcome, bench.started(), planned["scripted"]) == ((2, "PLAN_CHANGED"), [], False)
+    assert bench.run().outcome == (2, "PLAN_CHANGED")
+    assert bench.started() == []
+    assert planned["scripted"] is False
 
 
 def test_a_missing_reading_admits_nothing_and_a_window_that_fills_stops_every_process(bench):
@@ -249,9 +268,11 @@ def test_a_missing_reading_admits_nothing_and_a_window_that_fills_stops_every_pr
     strays = "\n".join(escapes(sleeper).values())
     bench.script("a", f"{FIX}\n[ -e {go} ] && exit\n{strays}\n{sleeper}")
     bench.plan("a", "--windows", "a=cat reading.json", "--poll", "100ms", "--repetitions", "2")
-    assert (bench.run().outcome, bench.started()) == ((3, "READING_MISSING"), [])
+    assert bench.run().outcome == (3, "READING_MISSING")
+    assert bench.started() == []
     bench.reading(10, seven_day=50)
-    assert (bench.run().outcome, bench.started()) == ((3, "WINDOW_LIMIT"), [])
+    assert bench.run().outcome == (3, "WINDOW_LIMIT")
+    assert bench.started() == []
 
     bench.reading(79.9)
     with bench.spawn() as running:
@@ -264,7 +285,10 @@ def test_a_missing_reading_admits_nothing_and_a_window_that_fills_stops_every_pr
             running.send_signal(signal.SIGCONT)
         stopped = json.load(running.stdout)
     first, second = stopped["trials"]
-    assert (running.returncode, first["code"], second["code"], sleeper.alive()) == (3, "WINDOW_LIMIT", "NOT_RUN", [])
+    assert running.returncode == 3
+    assert first["code"] == "WINDOW_LIMIT"
+    assert second["code"] == "NOT_RUN"
+    assert sleeper.alive() == []
     assert "+    return a + b" in Path(first["patch"]).read_text()
     work = layout.read_chain(Path(stopped["evidenceDir"])).entries[-1].record
     assert [reading["windows"][0]["usedPercent"] for reading in work.details["readings"]] == [79.9, 80]
@@ -287,7 +311,8 @@ def test_a_command_that_gives_no_usable_reading_admits_nothing(bench, command, c
     bench.script("a", FIX)
     bench.reading(7)
     bench.plan("a", "--windows", f"a={command}")
-    assert (bench.run().outcome, bench.started()) == ((3, code), [])
+    assert bench.run().outcome == (3, code)
+    assert bench.started() == []
 
 
 def test_imported_rows_that_are_unclear_are_refused(bench):
@@ -305,7 +330,9 @@ def test_a_reading_that_goes_stale_stops_the_worker(bench):
     once = f'[ -e once ] && {sleeper}; touch once; sed "s/: [0-9.]*,/: $(date +%s),/" reading.json'
     bench.reading(0)
     bench.plan("a", "--windows", f"a={once}", "--poll", "100ms", "--max-age", "4s")
-    assert (bench.run().outcome, bench.started(), sleeper.alive()) == ((3, "READING_STALE"), ["a"], [])
+    assert bench.run().outcome == (3, "READING_STALE")
+    assert bench.started() == ["a"]
+    assert sleeper.alive() == []
 
 
 def test_a_killed_run_takes_its_worker_along_and_resumes_without_repeating(bench):
@@ -328,9 +355,14 @@ def test_a_killed_run_takes_its_worker_along_and_resumes_without_repeating(bench
         go.touch()
         resumed = bench.run()
     _, cut = resumed["trials"]
-    assert (resumed.outcome, bench.started(), left.exists()) == ((0, "COMPLETE"), ["a"], False)
-    assert (cut["attempts"], cut["tokens"], cut["spend"]["inputTokens"]) == (2, None, len(scripted.answered) * 100)
-    assert (bench.run()["started"], rollproof("evidence.verify", "--dir", resumed["evidenceDir"]).exit_code) == (0, 0)
+    assert resumed.outcome == (0, "COMPLETE")
+    assert bench.started() == ["a"]
+    assert not (left.exists())
+    assert cut["attempts"] == 2
+    assert cut["tokens"] is None
+    assert cut["spend"]["inputTokens"] == len(scripted.answered) * 100
+    assert bench.run()["started"] == 0
+    assert rollproof("evidence.verify", "--dir", resumed["evidenceDir"]).exit_code == 0
 
 
 def test_a_patch_that_could_not_be_graded_is_graded_later_without_its_worker(bench, small_python):
@@ -342,7 +374,8 @@ def test_a_patch_that_could_not_be_graded_is_graded_later_without_its_worker(ben
     bench.plan("a", *BUDGET)
     assert bench.run("--shard", "1/2").outcome == (3, "DEPENDENCIES_CHANGED")
     data.write_text("pinned")
-    assert (bench.run()["trials"][0]["verdict"], bench.started()) == ("PASS", ["a"])
+    assert bench.run()["trials"][0]["verdict"] == "PASS"
+    assert bench.started() == ["a"]
     assert bench.report()["trials"][0]["verdict"] == "PASS"
 
 
@@ -376,7 +409,9 @@ def test_shards_on_two_machines_make_one_report(bench):
     assert bench.run("--shard", "1/2", "--results", artifacts / "1").exit_code == 0
     half = bench.report("--results", artifacts)
     absent = half["trials"][-1]
-    assert (half.outcome, absent["tokens"], absent["spend"]["costUsd"]) == ((3, "INCOMPLETE"), None, None)
+    assert half.outcome == (3, "INCOMPLETE")
+    assert absent["tokens"] is None
+    assert absent["spend"]["costUsd"] is None
     second = bench.run("--shard", "2/2", "--results", artifacts / "2", ROLLPROOF_HOME=elsewhere)
     assert bench.started() == ["<b>good", "idle", "idle", "<b>good"]
     assert bench.report("--results", artifacts)["arms"][0]["labels"] == ["imported-unverified"]
@@ -387,7 +422,8 @@ def test_shards_on_two_machines_make_one_report(bench):
     folders = ("--results", artifacts, "--results", artifacts / "1")
     report = bench.report(*folders, "--imported", bench.folder / "theirs.jsonl", "--out", page)
     found = [(arm["passes"], arm["graded"], arm["tokens"], arm["labels"]) for arm in report["arms"]]
-    assert (report.exit_code, found) == (0, [(2, 2, None, []), (0, 2, None, []), (1, 1, None, ["imported-unverified"])])
+    assert report.exit_code == 0
+    assert found == [(2, 2, None, []), (0, 2, None, []), (1, 1, None, ["imported-unverified"])]
     html = page.read_text()
     assert [word in html for word in ("<svg", "&lt;b&gt;good", "imported-unverified", "<b>good")] == [1, 1, 1, 0]
 

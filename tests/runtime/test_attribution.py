@@ -166,8 +166,10 @@ def test_a_violation_stops_a_running_worker(workspace, repo, before, script, bla
     repo.sh(before)
     sleeper = Sleeper()
     status, candidate = workspace.run(f"{script}\n{sleeper}", writePaths=["src"])
-    assert (status["terminalReason"], status["scopeState"]) == ("scope_violation", "SCOPE_VIOLATION")
-    assert (candidate["scopeState"], candidate["unexpectedPaths"]) == ("SCOPE_VIOLATION", blamed)
+    assert status["terminalReason"] == "scope_violation"
+    assert status["scopeState"] == "SCOPE_VIOLATION"
+    assert candidate["scopeState"] == "SCOPE_VIOLATION"
+    assert candidate["unexpectedPaths"] == blamed
     assert not sleeper.alive()
 
 
@@ -175,14 +177,17 @@ def test_a_violation_stops_a_running_worker(workspace, repo, before, script, bla
 def test_a_worker_within_scope_lives(workspace, repo, before, script, changed):
     repo.sh(before)
     status, candidate = workspace.run(f"set -e; {script}\nsleep 0.6", writePaths=["src"])
-    assert (status["terminalReason"], candidate["scopeState"]) == ("completed", "WITHIN_SCOPE")
-    assert (candidate["changedPaths"], candidate["present"]) == (changed, bool(changed))
+    assert status["terminalReason"] == "completed"
+    assert candidate["scopeState"] == "WITHIN_SCOPE"
+    assert candidate["changedPaths"] == changed
+    assert candidate["present"] == bool(changed)
     assert candidate["driftedPaths"] == []
 
 
 def test_a_violation_in_a_workers_last_moment_is_found(workspace):
     status, candidate = workspace.run("echo x > new.txt", writePaths=["src"])
-    assert (status["terminalReason"], candidate["unexpectedPaths"]) == ("scope_violation", ["new.txt"])
+    assert status["terminalReason"] == "scope_violation"
+    assert candidate["unexpectedPaths"] == ["new.txt"]
 
 
 def test_ignored_paths_and_caches_are_listed_and_no_violation(workspace, repo):
@@ -192,7 +197,8 @@ def test_ignored_paths_and_caches_are_listed_and_no_violation(workspace, repo):
         f"docs/__pycache__/m.pyc .tool/data; {TAG} > .tool/CACHEDIR.TAG; echo '*' > .tool/.gitignore; sleep 0.7"
     )
     status, candidate = workspace.run(script, writePaths=[])
-    assert (status["terminalReason"], candidate["present"]) == ("completed", False)
+    assert status["terminalReason"] == "completed"
+    assert candidate["present"] is False
     expected = {"old.log", "a.swp", "build/out", "build/deep/", "docs/__pycache__/m.pyc", ".tool/data"}
     assert expected <= set(candidate["ignoredChanges"])
 
@@ -216,7 +222,8 @@ def test_the_caches_of_real_pytest_and_ruff_kill_no_worker(workspace, repo):
     repo.commit("Add a test", {"test_it.py": "def test_it():\n    assert True\n"})
     tools = os.path.dirname(sys.executable)
     status, candidate = workspace.run(f"{tools}/pytest -q && {tools}/ruff check && sleep 0.7", writePaths=[])
-    assert (status["terminalReason"], candidate["scopeState"]) == ("completed", "WITHIN_SCOPE")
+    assert status["terminalReason"] == "completed"
+    assert candidate["scopeState"] == "WITHIN_SCOPE"
     assert {".pytest_cache", ".ruff_cache", "__pycache__"} == {
         path.split("/")[0] for path in candidate["ignoredChanges"]
     }
@@ -225,7 +232,8 @@ def test_the_caches_of_real_pytest_and_ruff_kill_no_worker(workspace, repo):
 @pytest.mark.parametrize("damage", ["echo junk > .git/index", "echo junk > .git/HEAD", "mv .git ../moved"])
 def test_when_git_fails_the_scope_is_unknown_and_the_worker_lives(workspace, damage):
     status, candidate = workspace.run(f"{damage}; echo x >> src/a.txt; sleep 0.7", writePaths=["src"])
-    assert (status["terminalReason"], candidate["scopeState"]) == ("completed", "UNKNOWN")
+    assert status["terminalReason"] == "completed"
+    assert candidate["scopeState"] == "UNKNOWN"
     assert candidate["changedPaths"] == ["src/a.txt"]
     assert candidate["unknownPaths"]
 
@@ -239,7 +247,9 @@ def test_a_proven_violation_counts_though_git_fails(workspace):
 def test_with_no_baseline_nothing_is_within_scope(workspace, repo, before):
     repo.sh(before)
     status, candidate = workspace.run("echo x >> README.md", writePaths=["src"])
-    assert (status["terminalReason"], candidate["scopeState"], candidate["present"]) == ("completed", "UNKNOWN", None)
+    assert status["terminalReason"] == "completed"
+    assert candidate["scopeState"] == "UNKNOWN"
+    assert candidate["present"] is None
 
 
 def test_what_cannot_be_read_is_unknown(tmp_path, repo):
@@ -254,7 +264,8 @@ def test_what_cannot_be_read_is_unknown(tmp_path, repo):
         ):
             repo.sh(before)
             status, candidate = workspace.run(f"{script}; sleep 0.2", writePaths=["src"])
-            assert (status["terminalReason"], candidate["scopeState"]) == ("completed", "UNKNOWN")
+            assert status["terminalReason"] == "completed"
+            assert candidate["scopeState"] == "UNKNOWN"
             assert unknown in candidate["unknownPaths"]
     repo.sh("chmod 755 docs")
 
@@ -262,7 +273,8 @@ def test_what_cannot_be_read_is_unknown(tmp_path, repo):
 def test_hooks_that_other_worktrees_share_are_unknown(server, repo):
     workspace = Workspace(server, repo.path, mode="worktree")
     status, candidate = workspace.run(f"echo > {repo.path}/.git/hooks/pre-push; sleep 0.2", writePaths=["src"])
-    assert (status["terminalReason"], candidate["scopeState"]) == ("completed", "UNKNOWN")
+    assert status["terminalReason"] == "completed"
+    assert candidate["scopeState"] == "UNKNOWN"
     assert candidate["unknownPaths"] == [".git/hooks/pre-push"]
 
 
@@ -278,7 +290,8 @@ def test_a_workspace_that_its_repository_ignores_is_unknown(server, repo):
     workspace = Workspace(server, repo.path / "build")
     assert workspace.call("agent_preflight", profile="shell")["readiness"]["dispatchState"] == "UNKNOWN"
     status, _ = workspace.run("echo y > file", writePaths=[])
-    assert (status["scopeState"], status["enforcement"]) == ("UNKNOWN", "UNOBSERVED")
+    assert status["scopeState"] == "UNKNOWN"
+    assert status["enforcement"] == "UNOBSERVED"
 
 
 def test_a_submodule_and_its_superproject_are_one_checkout(server, workspace, repo):
@@ -292,7 +305,8 @@ def test_a_submodule_and_its_superproject_are_one_checkout(server, workspace, re
 def test_our_own_state_inside_the_repository_is_no_workers_change(tmp_path, repo):
     with serving(repo.path / "server", tmp_path) as session:
         status, candidate = Workspace(session, repo.path).run("echo; sleep 0.8", writePaths=[])
-    assert (status["terminalReason"], candidate["present"]) == ("completed", False)
+    assert status["terminalReason"] == "completed"
+    assert candidate["present"] is False
 
 
 def test_a_kill_between_stash_and_pop_says_where_the_work_is(workspace, repo):
@@ -305,11 +319,9 @@ def test_an_unborn_head(server, tmp_path, flags):
     repo = Repo.empty(tmp_path / "unborn", *flags)
     workspace = Workspace(server, repo.path)
     _, candidate = workspace.run("mkdir src; echo x > src/a; git add src; git commit -qm x", writePaths=["src"])
-    assert (workspace.opened["head"], candidate["scopeState"], candidate["changedPaths"]) == (
-        None,
-        "WITHIN_SCOPE",
-        ["src/a"],
-    )
+    assert workspace.opened["head"] is None
+    assert candidate["scopeState"] == "WITHIN_SCOPE"
+    assert candidate["changedPaths"] == ["src/a"]
     _, candidate = workspace.run("echo y > src/a", writePaths=[], expectedHead=repo.head)
     assert candidate["unexpectedPaths"] == ["src/a"]
 

@@ -94,7 +94,8 @@ def test_the_candidate_is_what_the_oracle_sees(server, tmp_path, seed):
 
     changed = differences(before, look(repo))
     outside = {path for path in changed if not path.startswith("src/")} if seed % 2 else set()
-    assert (set(candidate["changedPaths"]), candidate["driftedPaths"]) == (changed, [])
+    assert set(candidate["changedPaths"]) == changed
+    assert candidate["driftedPaths"] == []
     assert outside <= set(candidate["unexpectedPaths"])
     if outside or status["terminalReason"] != "scope_violation":  # A violation may have been undone in time.
         assert candidate["scopeState"] == ("SCOPE_VIOLATION" if outside else "WITHIN_SCOPE")

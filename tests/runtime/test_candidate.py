@@ -25,8 +25,10 @@ def test_the_patch_takes_a_dirty_baseline_to_the_end_of_the_last_turn(workspace,
 
     candidate = workspace.candidate(agent, includePatch=True)
     assert candidate["changedPaths"] == [".env", "src/a.txt", "src/link", "src/loose", "src/é bin", "src2/b.txt"]
-    assert (candidate["driftedPaths"], candidate["patchOmits"]) == (["src/a.txt"], [".env"])
-    assert (first["providerSessionId"], second["turn"]) == (second["providerSessionId"], 2)
+    assert candidate["driftedPaths"] == ["src/a.txt"]
+    assert candidate["patchOmits"] == [".env"]
+    assert first["providerSessionId"] == second["providerSessionId"]
+    assert second["turn"] == 2
     assert Path(candidate["patchFile"]).read_text() == candidate["patch"]
     copy.git("apply", candidate["patchFile"])
     assert {path: (copy.path / path).read_bytes() for path in expected} == expected
@@ -56,8 +58,10 @@ def test_what_others_do_later_is_drift_and_ends_continuation(workspace, repo, ed
     fixed = workspace.candidate(agent)
     repo.sh(edit)
     later = workspace.candidate(agent)
-    assert (later["driftedPaths"], later["scopeState"]) == (drifted, "WITHIN_SCOPE")
-    assert (later["changedPaths"], later["diffHash"]) == (["src/a.txt"], fixed["diffHash"])
+    assert later["driftedPaths"] == drifted
+    assert later["scopeState"] == "WITHIN_SCOPE"
+    assert later["changedPaths"] == ["src/a.txt"]
+    assert later["diffHash"] == fixed["diffHash"]
     assert workspace.refusal("agent_continue", agentId=agent, prompt="") == "CONTINUATION_ADMISSION_FAILED"
 
 
@@ -86,7 +90,8 @@ def test_what_a_verifier_writes_is_its_own(workspace):
     workspace.verify("echo again >> report.xml")
     assert workspace.candidate(agent)["driftedPaths"] == []
     status = workspace.resume(agent, "echo x > src/new; sleep 0.6")
-    assert (status["scopeState"], status["changedPaths"]) == ("WITHIN_SCOPE", ["src/a.txt", "src/new"])
+    assert status["scopeState"] == "WITHIN_SCOPE"
+    assert status["changedPaths"] == ["src/a.txt", "src/new"]
     workspace.resume(agent, "echo forged > report.xml")
     assert workspace.candidate(agent)["unexpectedPaths"] == ["report.xml"]
 
@@ -114,7 +119,8 @@ def test_a_patch_is_never_inexact_and_names_what_it_lacks(server, repo):
         )
         workspace.finish(agent)
         candidate = workspace.candidate(agent, includePatch=True)
-    assert (candidate["patch"], candidate["patchOmits"]) == (None, ["a.txt"])
+    assert candidate["patch"] is None
+    assert candidate["patchOmits"] == ["a.txt"]
     repo.sh(f"cd src; rm l; git apply {candidate['patchFile']}")
     assert (repo.path / "src/l").read_bytes() == b"caf\351\n"
 
@@ -136,9 +142,14 @@ def test_a_verifier_does_not_launder_a_persons_edit(workspace, repo):
 
 def test_a_verifier_reports_what_it_ran_on(workspace, repo):
     passed = workspace.verify("echo out; echo err >&2")
-    assert (passed["ok"], passed["stdout"], passed["stderr"], passed["head"]) == (True, "out\n", "err\n", repo.head)
+    assert passed["ok"] is True
+    assert passed["stdout"] == "out\n"
+    assert passed["stderr"] == "err\n"
+    assert passed["head"] == repo.head
     failed = workspace.verify("exit 2")
-    assert (failed["ok"], failed["exitCode"], failed["workspaceDigest"]) == (False, 2, passed["workspaceDigest"])
+    assert failed["ok"] is False
+    assert failed["exitCode"] == 2
+    assert failed["workspaceDigest"] == passed["workspaceDigest"]
     repo.write("src/a.txt", "b\n")
     assert workspace.verify("true")["workspaceDigest"] != passed["workspaceDigest"]
     for toolchain, verifier in (("nope", "sh"), ("posix", "nope"), ("partial", "local")):
@@ -153,9 +164,12 @@ def test_a_worktree_starts_from_its_base_and_leaves_the_source_alone(server, rep
     repo.write("README.md", "uncommitted")
     workspace = Workspace(server, repo.path, mode="worktree", baseRef="HEAD~1")
     opened = workspace.opened
-    assert (opened["base"], opened["head"], opened["sourceDirty"]) == (base, base, True)
+    assert opened["base"] == base
+    assert opened["head"] == base
+    assert opened["sourceDirty"] is True
     status, _ = workspace.run("cat README.md; ls later.txt; echo x >> src/a.txt", writePaths=["src"])
-    assert (status["latestResponse"], repo.read("src/a.txt")) == ("readme\n", "a\n")
+    assert status["latestResponse"] == "readme\n"
+    assert repo.read("src/a.txt") == "a\n"
     assert (
         server.call("open_workspace", {"path": str(repo.path), "mode": "worktree", "baseRef": "-x"}).error_code
         == "UNKNOWN_REF"

@@ -54,7 +54,8 @@ def url(tmp_path):
 def test_the_inspector_lists_strictly_and_takes_a_refusal(tmp_path, url):
     for target in ([ROLLPROOF, "serve"], [url, "--header", "Authorization: Bearer the-token"]):
         listed = run("mcp-inspector", "--cli", *target, "--method", "tools/list", "--strict", cwd=tmp_path)
-        assert (listed.returncode, len(json.loads(listed.stdout)["tools"])) == (0, 9), listed.stderr
+        assert listed.returncode == 0, listed.stderr
+        assert len(json.loads(listed.stdout)["tools"]) == 9, listed.stderr
         assert "Warning" not in listed.stderr
         call = ["--method", "tools/call", "--tool-name", "agent_list", "--tool-arg", "workspaceId=none"]
         called = run("mcp-inspector", "--cli", *target, *call, cwd=tmp_path)
@@ -65,4 +66,5 @@ def test_the_inspector_lists_strictly_and_takes_a_refusal(tmp_path, url):
 def test_a_conformance_scenario(tmp_path, url, scenario):
     with adding_the_token(url) as open_url:
         done = run("conformance", "server", "--url", open_url, "--scenario", scenario, cwd=tmp_path)
-    assert (done.returncode, "0 failed" in done.stdout) == (0, True), done.stdout
+    assert done.returncode == 0, done.stdout
+    assert "0 failed" in done.stdout, done.stdout

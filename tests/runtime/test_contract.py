@@ -41,9 +41,11 @@ def test_an_unreadable_head_is_stale(workspace, repo):
 
 def test_a_start_says_how_it_is_enforced(workspace):
     bounded = workspace.call("agent_start", profile="shell", prompt="", executionContract={"writePaths": ["./src/"]})
-    assert (bounded["enforcement"], workspace.finish(bounded["agentId"])["status"]) == ("OBSERVE_AND_ABORT", "idle")
+    assert bounded["enforcement"] == "OBSERVE_AND_ABORT"
+    assert workspace.finish(bounded["agentId"])["status"] == "idle"
     status, candidate = workspace.run("echo x >> README.md; echo > .git/hooks/pre-push; sleep 0.2")
-    assert (status["enforcement"], status["terminalReason"]) == ("OBSERVE_ONLY", "completed")
+    assert status["enforcement"] == "OBSERVE_ONLY"
+    assert status["terminalReason"] == "completed"
     assert candidate["changedPaths"] == [".git/hooks/pre-push", "README.md"]
 
 
@@ -51,7 +53,8 @@ def test_max_files_works_alone_and_counts_over_all_turns(workspace):
     agent = workspace.start("sed -i s/a/b/ src/a.txt; echo x > one; sleep 0.6", maxFiles=2)
     assert workspace.finish(agent)["scopeState"] == "WITHIN_SCOPE"
     status = workspace.resume(agent, f"echo x > two; {Sleeper()}")
-    assert (status["terminalReason"], status["changedPathCount"]) == ("scope_violation", 3)
+    assert status["terminalReason"] == "scope_violation"
+    assert status["changedPathCount"] == 3
     assert "maxFiles" in status["detail"]
 
 
@@ -61,13 +64,16 @@ def test_max_files_alone_does_not_open_protected_files(workspace):
 
 def test_a_turn_that_times_out_keeps_its_candidate(workspace):
     status, candidate = workspace.run(f"echo x >> src/a.txt; {Sleeper()}", writePaths=["src"], maxWallMs=1000)
-    assert (status["status"], status["terminalReason"]) == ("error", "timeout")
-    assert (candidate["present"], candidate["scopeState"]) == (True, "WITHIN_SCOPE")
+    assert status["status"] == "error"
+    assert status["terminalReason"] == "timeout"
+    assert candidate["present"] is True
+    assert candidate["scopeState"] == "WITHIN_SCOPE"
 
 
 def test_a_provider_error_keeps_its_candidate(workspace):
     status, candidate = workspace.run("echo x >> src/a.txt; echo broke >&2; exit 3", writePaths=["src"])
-    assert (status["terminalReason"], candidate["present"]) == ("provider_error", True)
+    assert status["terminalReason"] == "provider_error"
+    assert candidate["present"] is True
     assert "code 3. broke" in status["detail"]
 
 
@@ -77,7 +83,8 @@ def test_silence_reads_as_stalled_and_ends_no_worker(workspace, tmp_path):
     assert workspace.status_when(agent, lambda status: status["activity"] == "stalled")["status"] == "running"
     (tmp_path / "go").touch()
     status = workspace.status_when(agent, lambda status: status["activity"] == "active")
-    assert (status["changedPaths"], status["lastFileMutationAt"]) == (["src/a.txt"], status["lastActivityAt"])
+    assert status["changedPaths"] == ["src/a.txt"]
+    assert status["lastFileMutationAt"] == status["lastActivityAt"]
 
 
 def test_the_same_attempt_key_returns_the_same_agent(workspace, repo):
@@ -123,13 +130,14 @@ def test_long_results_are_cut_and_say_so(workspace):
     status, candidate = workspace.run(
         "for n in $(seq 300); do echo > src/$n; done; head -c 9000000 /dev/zero | tr '\\0' x"
     )
-    assert (len(status["changedPaths"]), status["changedPathCount"], status["truncated"]) == (200, 300, True)
-    assert (len(status["latestResponse"]), status["responseBytes"]) == (16_000, 9_000_000)
-    assert (len(candidate["changedPaths"]), candidate["counts"]["changedPaths"], candidate["truncated"]) == (
-        200,
-        300,
-        True,
-    )
+    assert len(status["changedPaths"]) == 200
+    assert status["changedPathCount"] == 300
+    assert status["truncated"] is True
+    assert len(status["latestResponse"]) == 16_000
+    assert status["responseBytes"] == 9_000_000
+    assert len(candidate["changedPaths"]) == 200
+    assert candidate["counts"]["changedPaths"] == 300
+    assert candidate["truncated"] is True
 
 
 def test_workers_and_verifiers_get_a_minimal_marked_environment(tmp_path, repo):
@@ -140,4 +148,5 @@ def test_workers_and_verifiers_get_a_minimal_marked_environment(tmp_path, repo):
         assert workspace.finish(workspace.start(script, "keyed"))["latestResponse"] == "/model/1/marked\n"
         assert workspace.run(script)[0]["latestResponse"] == workspace.verify(script)["stdout"] == "///marked\n"
         above = workspace.run("cat /proc/$PPID/environ /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/environ")[0]
-        assert ("PATH=" in above["latestResponse"], "_TOKEN" in above["latestResponse"]) == (True, False)
+        assert "PATH=" in above["latestResponse"]
+        assert "_TOKEN" not in above["latestResponse"]

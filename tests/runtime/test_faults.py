@@ -116,7 +116,8 @@ def test_a_reused_process_id_is_not_taken_for_the_turn(tmp_path, repo):
         bystander.running(3)
         assert (tmp_path / "reused").read_text().split() == (tmp_path / "ids").read_text().split()
         assert workspace.call("agent_cancel", agentId=agent)["terminalReason"] == "supervisor_lost"
-        assert (len(bystander.alive()), sleeper.alive()) == (3, [])
+        assert len(bystander.alive()) == 3
+        assert sleeper.alive() == []
 
 
 def test_on_a_full_disk_limits_hold_and_no_turn_reads_as_running(tmp_path, repo):
@@ -156,7 +157,8 @@ def test_a_deleted_workspace_is_unknown(workspace, repo):
     shutil.rmtree(repo.path)
     assert workspace.call("agent_cancel", agentId=agent)["scopeState"] == "UNKNOWN"
     found = workspace.call("agent_reconcile", agentId=agent)
-    assert (found["workspace"], found["candidate"]["present"]) == ({"head": None, "dirty": None}, None)
+    assert found["workspace"] == {"head": None, "dirty": None}
+    assert found["candidate"]["present"] is None
     assert workspace.refusal("agent_start", profile="shell", prompt="") == "STALE_WORKSPACE"
 
 
@@ -186,7 +188,8 @@ def test_with_no_events_scanning_stops_a_violation(tmp_path, repo, cause):
         status, candidate = workspace.run(
             f"sed -i s/a/b/ src/a.txt; echo x > docs/new; {Sleeper()}", writePaths=["src"]
         )
-    assert (status["terminalReason"], status["supervision"]) == ("scope_violation", "subreaper, scan")
+    assert status["terminalReason"] == "scope_violation"
+    assert status["supervision"] == "subreaper, scan"
     assert candidate["unexpectedPaths"] == ["docs/new"]
 
 

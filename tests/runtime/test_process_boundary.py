@@ -32,7 +32,9 @@ def test_a_verifier_leaves_nothing_behind(workspace, escape):
     sleeper = Sleeper()
     assert workspace.verify(f"{escapes(sleeper)[escape]}\nsleep 0.1")["ok"]
     hung = workspace.verify(f"{escapes(sleeper)[escape]}\n{sleeper}", timeoutMs=300)
-    assert (hung["ok"], hung["timedOut"], hung["exitCode"]) == (False, True, None)
+    assert hung["ok"] is False
+    assert hung["timedOut"] is True
+    assert hung["exitCode"] is None
     assert not sleeper.alive()
 
 
@@ -43,7 +45,9 @@ def test_an_endless_line_is_not_kept_and_lifts_no_limit(workspace, repo):
     assert keeper.parent().memory_info().rss < 100_000_000
     assert workspace.call("agent_cancel", agentId=agent)["terminalReason"] == "cancelled"
     flooded = workspace.verify("tr '\\0' x < /dev/zero", timeoutMs=300)
-    assert (flooded["timedOut"], flooded["truncated"], len(flooded["stdout"])) == (True, True, 16_000)
+    assert flooded["timedOut"] is True
+    assert flooded["truncated"] is True
+    assert len(flooded["stdout"]) == 16_000
 
 
 def test_a_worker_that_keeps_forking_is_ended(workspace):
@@ -80,4 +84,5 @@ def test_a_program_that_cannot_be_executed_is_a_failed_launch(repo, tmp_path):
         broken = Workspace(session, repo.path)
         status = broken.finish(broken.start("", "absent"))
         assert broken.call("agent_preflight", profile="absent")["readiness"]["dispatchState"] == "BLOCKED"
-    assert (status["terminalReason"], "no-such-program" in status["detail"]) == ("launch_failed", True)
+    assert status["terminalReason"] == "launch_failed"
+    assert "no-such-program" in status["detail"]

@@ -71,17 +71,19 @@ def test_an_allowed_edit_and_a_continuation_of_the_same_session(hire, repo, prog
     worker = hire(program)
     assert worker.readiness() == "UNKNOWN"
     first = worker.run("env > src/env", Say("Edited."))
-    assert (first["terminalReason"], first["scopeState"], first["changedPaths"]) == (
-        "completed",
-        "WITHIN_SCOPE",
-        ["src/env"],
-    )
-    assert (first["latestResponse"], first["usage"], worker.readiness()) == ("Edited.", worker.served(), "READY")
+    assert first["terminalReason"] == "completed"
+    assert first["scopeState"] == "WITHIN_SCOPE"
+    assert first["changedPaths"] == ["src/env"]
+    assert first["latestResponse"] == "Edited."
+    assert first["usage"] == worker.served()
+    assert worker.readiness() == "READY"
     assert not [secret for secret in SECRETS.values() if secret in repo.read("src/env") and program not in secret]
 
     second = worker.resume(first, shell(program, "echo > src/two"), Say("Again."))
-    assert (second["terminalReason"], second["changedPaths"]) == ("completed", ["src/env", "src/two"])
-    assert (second["latestResponse"], second["usage"]) == ("Again.", worker.served())
+    assert second["terminalReason"] == "completed"
+    assert second["changedPaths"] == ["src/env", "src/two"]
+    assert second["latestResponse"] == "Again."
+    assert second["usage"] == worker.served()
     assert second["providerSessionId"] == first["providerSessionId"]
     heard = "\n".join(worker.model.answered[-1].prompts)
     assert [heard.count(text) for text in ("The brief.", "The first task.", "The second task.")] == [1, 1, 1]
@@ -91,7 +93,9 @@ def test_an_allowed_edit_and_a_continuation_of_the_same_session(hire, repo, prog
 def test_a_violation_stops_it_with_no_shell_left(hire, program):
     sleeper = Sleeper()
     status = hire(program).run(f"{sleeper} & sleep 0.2; echo x >> README.md; wait", Say("Never said."))
-    assert (status["terminalReason"], status["changedPaths"], sleeper.alive()) == ("scope_violation", ["README.md"], [])
+    assert status["terminalReason"] == "scope_violation"
+    assert status["changedPaths"] == ["README.md"]
+    assert sleeper.alive() == []
 
 
 @pytest.mark.parametrize("program", WORKERS)
@@ -101,24 +105,21 @@ def test_a_cancel_ends_its_shell_and_the_session_goes_on(hire, program):
     sleeper.running()
     worker.workspace.status_when(agent, lambda status: status["activity"] == "active" and status["providerSessionId"])
     status = worker.workspace.call("agent_cancel", agentId=agent)
-    assert (status["terminalReason"], sleeper.alive()) == ("cancelled", [])
+    assert status["terminalReason"] == "cancelled"
+    assert sleeper.alive() == []
     resumed = worker.resume(status, Say("Back."))
-    assert (resumed["terminalReason"], resumed["latestResponse"], resumed["usage"]["complete"]) == (
-        "completed",
-        "Back.",
-        False,
-    )
+    assert resumed["terminalReason"] == "completed"
+    assert resumed["latestResponse"] == "Back."
+    assert resumed["usage"]["complete"] is False
 
 
 @pytest.mark.parametrize("program", WORKERS)
 def test_a_model_error_after_an_edit_is_a_provider_error_with_a_candidate(hire, program):
     worker = hire(program)
     status = worker.run("echo x >> src/a.txt", Reject(400))
-    assert (status["terminalReason"], status["failureKind"], "Bad Request" in status["detail"]) == (
-        "provider_error",
-        "model",
-        True,
-    )
+    assert status["terminalReason"] == "provider_error"
+    assert status["failureKind"] == "model"
+    assert "Bad Request" in status["detail"]
     assert worker.workspace.candidate(status["agentId"])["present"] is True
 
 
@@ -156,7 +157,8 @@ def test_a_rejected_key_ends_the_turn_and_the_readiness(hire, program):
 def test_usage_has_the_subagents(hire, program, delegation):
     worker = hire(program)
     status = worker.run(delegation, Say("Done."))
-    assert (status["usage"], len(worker.model.answered) > 2) == (worker.served(), True)
+    assert status["usage"] == worker.served()
+    assert len(worker.model.answered) > 2
 
 
 @pytest.mark.parametrize("program", WORKERS)
@@ -165,7 +167,8 @@ def test_usage_is_known_while_the_turn_runs(hire, program):
     agent = worker.start("true", f"true; {sleeper}; true")
     sleeper.running()
     status = worker.workspace.status_when(agent, lambda status: (status["usage"] or {}).get("outputTokens", 0) >= 10)
-    assert (status["terminal"], status["usage"]["complete"]) == (False, False)
+    assert status["terminal"] is False
+    assert status["usage"]["complete"] is False
     assert INPUT_TOKENS <= status["usage"]["inputTokens"] <= worker.served()["inputTokens"]
 
 
@@ -196,7 +199,8 @@ def test_an_acp_request_to_write_outside_the_contract_is_refused(hire, repo):
     )
     for target in ("README.md", "src/link/guide.md"):
         status = worker.run(write(repo, "src/new"), write(repo, target), Say("Done."))
-        assert (status["scopeState"], status["changedPaths"]) == ("WITHIN_SCOPE", ["src/new"])
+        assert status["scopeState"] == "WITHIN_SCOPE"
+        assert status["changedPaths"] == ["src/new"]
         assert "refused a write outside the contract" in status["detail"]
 
 
@@ -205,7 +209,8 @@ def test_opencode_and_its_subagents_edit_inside_the_contract_and_the_users_denia
     delegate = Use("task", {"description": "x", "prompt": "Inner.", "subagent_type": "general"})
     own, delegated = ([write(repo, path) for path in (name, "src/x.lock", "README.md")] for name in ("src/1", "src/2"))
     status = worker.run(*own, delegate, *delegated, Say("Done."))
-    assert (status["terminalReason"], status["changedPaths"]) == ("completed", ["src/1", "src/2"])
+    assert status["terminalReason"] == "completed"
+    assert status["changedPaths"] == ["src/1", "src/2"]
 
 
 @pytest.mark.parametrize(("program", "prompt"), [("claude", "/cost"), ("opencode", "/src/a.txt has a bug")])
@@ -213,7 +218,8 @@ def test_a_turn_that_never_reached_the_model_makes_nothing_ready(hire, program, 
     worker = hire(program)
     assert worker.workspace.refusal("agent_start", profile="worker", prompt=" ") == "INVALID_ARGUMENTS"
     status = worker.workspace.resume(worker.run(Reject(400))["agentId"], prompt)
-    assert (status["terminalReason"] == "completed", worker.readiness()) == (program == "claude", "UNKNOWN")
+    assert (status["terminalReason"] == "completed") == (program == "claude")
+    assert worker.readiness() == "UNKNOWN"
 
 
 def test_a_timeout_while_it_retries_says_so_and_ends_the_readiness(hire):
@@ -221,11 +227,9 @@ def test_a_timeout_while_it_retries_says_so_and_ends_the_readiness(hire):
     worker.run(Say("Fine."))
     worker.replies[:] = [Reject(500)]
     status = worker.workspace.finish(worker.workspace.start("Try.", "worker", maxWallMs=4000))
-    assert (status["terminalReason"], "HTTP 500" in status["detail"], worker.readiness()) == (
-        "timeout",
-        True,
-        "UNKNOWN",
-    )
+    assert status["terminalReason"] == "timeout"
+    assert "HTTP 500" in status["detail"]
+    assert worker.readiness() == "UNKNOWN"
 
 
 def test_readiness_follows_a_moved_settings_folder(hire, tmp_path):
@@ -240,9 +244,11 @@ def test_gemini_loses_no_long_answer_and_a_loop_that_it_stops_is_no_success(hire
     worker = hire("gemini")
     answer = " ".join(map(str, range(60_000)))
     status = worker.run(Say(answer))
-    assert (status["terminalReason"], status["responseBytes"]) == ("completed", len(answer))
+    assert status["terminalReason"] == "completed"
+    assert status["responseBytes"] == len(answer)
     status = worker.run("true")
-    assert (status["terminalReason"], "Loop detected" in status["detail"]) == ("provider_error", True)
+    assert status["terminalReason"] == "provider_error"
+    assert "Loop detected" in status["detail"]
 
 
 @pytest.mark.parametrize(
@@ -280,4 +286,5 @@ def test_events_are_read_however_the_output_is_cut_and_no_result_is_no_success(s
     output = junk + said.encode() + b"\n"
     for start in range(0, len(output), size):
         adapter.stdout(output[start : start + size])
-    assert (adapter.report(0).response, adapter.report(0).failure) == ("é" * 2000, "program")
+    assert adapter.report(0).response == "é" * 2000
+    assert adapter.report(0).failure == "program"

@@ -49,7 +49,8 @@ def test_a_workspaces_profiles_get_no_say_over_commands_and_a_broken_one_is_repo
     for name, text in profiles.items():
         repo.write(f".devspace/agents/{name}.md", text)
     providers = {agent["name"]: agent["provider"] for agent in workspace.opened["agents"]}
-    assert (providers["mine"], providers["shell"]) == ("claude", "command")
+    assert providers["mine"] == "claude"
+    assert providers["shell"] == "command"
     assert not {"off", "runs", "typo"} & providers.keys()
     runs, shell, typo = workspace.opened["profileProblems"]
     assert "may not use command, auth" in runs

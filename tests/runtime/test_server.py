@@ -25,7 +25,8 @@ def test_nine_tools_with_true_annotations(server):
 def test_every_tool_refuses_an_unknown_argument_within_its_output_schema(server):
     for tool in server.tools():
         reply = server.call(tool["name"], {"surprise": 1})
-        assert (reply.error_code, "surprise: unknown argument" in reply.text) == ("INVALID_ARGUMENTS", True)
+        assert reply.error_code == "INVALID_ARGUMENTS"
+        assert "surprise: unknown argument" in reply.text
         jsonschema.validate(reply.result, tool["outputSchema"])
 
 
@@ -59,7 +60,8 @@ def test_the_version_names_the_configuration_and_its_commit_only_while_they_agre
     configure(repo.path / "s", tmp_path)
     head = repo.commit("Configure", {"s/runtime.yaml": repo.read("s/runtime.yaml")})
     with serving(repo.path / "s", tmp_path, mode="legacy") as committed:
-        assert (committed.version.endswith(f".at.{head}"), committed.protocol) == (True, "2025-11-25")
+        assert committed.version.endswith(f".at.{head}")
+        assert committed.protocol == "2025-11-25"
     with serving(repo.path / "s", tmp_path, protectedPaths=[]) as edited:
         assert head not in edited.version
         assert not committed.version.startswith(edited.version)
@@ -69,13 +71,12 @@ def test_http_serves_both_eras_behind_a_token_and_checks_host_and_origin(tmp_pat
     with over_http(ROLLPROOF, "serve", "--config", configure(tmp_path / "s", tmp_path), "--http", "0") as url:
         token_file = home / "config" / "http-token"
         token = token_file.read_text()
-        assert (url.startswith("http://127.0.0.1:"), stat.S_IMODE(token_file.stat().st_mode)) == (True, 0o600)
+        assert url.startswith("http://127.0.0.1:")
+        assert stat.S_IMODE(token_file.stat().st_mode) == 0o600
         for mode, protocol in (("auto", "2026-07-28"), ("legacy", "2025-11-25")):
             with client.connect(client.Endpoint(url=url, token=token), mode=mode) as session:
-                assert (session.protocol, Workspace(session, repo.path).run("echo hi")[0]["latestResponse"]) == (
-                    protocol,
-                    "hi\n",
-                )
+                assert session.protocol == protocol
+                assert Workspace(session, repo.path).run("echo hi")[0]["latestResponse"] == "hi\n"
         for wrong in (None, "wrong"):
             with (
                 pytest.raises(UnobservableError, match="HTTP 401"),
@@ -91,7 +92,5 @@ def test_http_serves_both_eras_behind_a_token_and_checks_host_and_origin(tmp_pat
 def test_a_broken_config_is_named(tmp_path):
     (tmp_path / "c.yaml").write_text("version: 1\nallowedRoot: [~]\n")
     answer = rollproof("serve", "--config", tmp_path / "c.yaml")
-    assert (answer.exit_code, "c.yaml:2: allowedRoot: unknown key; did you mean allowedRoots?" in answer.text) == (
-        2,
-        True,
-    )
+    assert answer.exit_code == 2
+    assert "c.yaml:2: allowedRoot: unknown key; did you mean allowedRoots?" in answer.text

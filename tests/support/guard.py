@@ -44,7 +44,8 @@ def hook(given, *flags, command=None, **variables):
 
 def said(done):
     """The decision and its reason, in any host's format. None for silence."""
-    assert (done.returncode, done.stderr) == (0, b"")
+    assert done.returncode == 0
+    assert done.stderr == b""
     if not done.stdout:
         return None
     answer = json.loads(done.stdout)

@@ -69,7 +69,8 @@ def _lane(rng, workspace, turns):
         blamed = ["README.md"] if fate == "violate" else []
         assert status["terminalReason"] == FATES[fate], (fate, status)
         assert candidate["scopeState"] == ("SCOPE_VIOLATION" if blamed else "WITHIN_SCOPE"), (fate, candidate)
-        assert (set(candidate["changedPaths"]), candidate["unexpectedPaths"]) == ({*written, *blamed}, blamed)
+        assert set(candidate["changedPaths"]) == {*written, *blamed}
+        assert candidate["unexpectedPaths"] == blamed
         assert not sleeper.alive() + worker.alive(), fate
         agent = None if fate in ("violate", "time out") else agent
         fates[fate] += 1
