@@ -11,7 +11,7 @@ from securesystemslib.signer import SSlibKey
 from rollproof_evidence import chain, envelope, keys
 from rollproof_evidence.chain import Damage, DamagedEvidenceError
 from rollproof_evidence.errors import RollproofError
-from rollproof_evidence.places import Folder, Place
+from rollproof_evidence.readers import Folder, Place
 from rollproof_evidence.record import Entry, Head, Record
 
 HEAD = "head.json"

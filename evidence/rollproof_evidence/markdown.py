@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from rollproof_evidence.dossier import Dossier
 from rollproof_evidence.review import Finding
+from rollproof_evidence.review_summary import Dossier
 from rollproof_evidence.text import clipped, plain
 from rollproof_evidence.verification import Verification
 

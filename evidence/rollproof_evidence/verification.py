@@ -9,11 +9,11 @@ from typing import IO
 
 from securesystemslib.signer import SSlibKey
 
-from rollproof_evidence import keys, layout, places
+from rollproof_evidence import keys, layout, readers
 from rollproof_evidence.chain import Damage, DamagedEvidenceError
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
-from rollproof_evidence.places import Place
+from rollproof_evidence.readers import Place
 from rollproof_evidence.record import Basis
 from rollproof_evidence.verdict import Verdict
 
@@ -49,7 +49,7 @@ def verify(path: Path, key_file: Path | None = None, expect_head: str | None = N
 def examined(path: Path, key_file: Path | None = None, expect_head: str | None = None) -> Iterator[Examined]:
     """A folder or an archive. With `key_file`, only that key will do. Without it, the signer must be trusted."""
     wanted = keys.read_public(key_file) if key_file else None
-    with places.at(path) as place:
+    with readers.at(path) as place:
         if not layout.is_started(place):
             raise RollproofError("NO_EVIDENCE", f"{path} holds no evidence: expected head.json and records/.")
         try:

@@ -10,7 +10,7 @@ import psutil
 
 from rollproof_runtime import client
 from rollproof_runtime.workspace import baseline
-from rollproof_runtime.workspace.survey import Survey
+from rollproof_runtime.workspace.scanner import Survey
 from tests.benchmarks.measuring import elapsed, medians, ms, program, ratio_row, row
 from tests.support.processes import ROLLPROOF, Sleeper
 from tests.support.servers import Workspace, configure, serving

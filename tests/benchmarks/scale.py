@@ -5,7 +5,7 @@ import shutil
 import sys
 from dataclasses import replace
 
-from rollproof_runtime.agents.state import State
+from rollproof_runtime.agents.store import State
 from tests.benchmarks.measuring import commit_quickly, cost, elapsed
 from tests.benchmarks.rollout import with_pull_request
 from tests.support.github import server as stand_in

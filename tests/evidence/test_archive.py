@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rollproof_evidence import export, places
+from rollproof_evidence import export, readers
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.store import Store
 from rollproof_evidence.verification import examined, verify
@@ -58,7 +58,7 @@ def test_a_link_is_refused(archive):
 def test_what_is_too_large_is_refused_before_it_is_read(archive, monkeypatch):
     with zipfile.ZipFile(archive, "a") as opened:
         opened.writestr("blobs/" + "0" * 64, "")
-        opened.infolist()[-1].file_size = places.MOST_BYTES
+        opened.infolist()[-1].file_size = readers.MOST_BYTES
     assert outcome(archive) == "BAD_ARCHIVE"
     with archive.open("wb") as file:  # A directory of 1 GiB, in a sparse file.
         file.seek(1 << 30)

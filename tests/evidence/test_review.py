@@ -1,9 +1,9 @@
 import pytest
 
 from rollproof_evidence import markdown, review
-from rollproof_evidence.dossier import Dossier
 from rollproof_evidence.record import Basis, Record
 from rollproof_evidence.review import Expectation, Proof
+from rollproof_evidence.review_summary import Dossier
 from tests.support.records import DIGEST, HEAD, claim
 
 

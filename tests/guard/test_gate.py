@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_playbooks.guarding import look_up
+from rollproof_playbooks.guard import gate_lookup
 from rollproof_playbooks.playbook import file
-from rollproof_playbooks.rollout import whereabouts
+from rollproof_playbooks.rollout import playbook_location
 from rollproof_runtime.guard import acts
 from rollproof_runtime.guard.shell import reading
 from tests.support.github.server import refusal
@@ -49,7 +49,7 @@ def closed(project, command):
     found = reading.read(command, str(project.checkout.path), dict(os.environ), with_files=False)
     (act,) = (each for each in found if isinstance(each, acts.Gated))
     try:
-        return look_up.refusal(act)
+        return gate_lookup.refusal(act)
     except RollproofError as error:
         return error.message
 
@@ -130,7 +130,7 @@ def test_a_review_opens_the_gate_for_its_own_pull_request_only_and_only_while_it
     moved = rollout.playbook_path.rename(tmp_path / "elsewhere.yaml")
     (evidence.parent / "whereabouts.json").unlink(missing_ok=True)
     assert "does not load" in closed(rollout, "gh pr merge 1")
-    whereabouts.remember(file.load(str(moved), checkout.path))
+    playbook_location.remember(file.load(str(moved), checkout.path))
     assert closed(rollout, "gh pr ready 1") is None
 
     next(evidence.glob("records/*-check.json")).unlink()

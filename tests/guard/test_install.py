@@ -6,7 +6,7 @@ import re
 import pytest
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_playbooks.guarding import installing
+from rollproof_playbooks.guard import install as installing
 from rollproof_runtime.guard.settings import Settings
 from tests.support.guard import GUARD, hook, payload, said, write
 from tests.support.projects import rollproof

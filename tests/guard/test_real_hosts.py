@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from rollproof_playbooks.scripted import model
-from rollproof_playbooks.scripted.script import Say, Use
+from rollproof_playbooks.e2e.scripted import model
+from rollproof_playbooks.e2e.scripted.script import Say, Use
 from tests.support.programs import shell, wired
 from tests.support.projects import rollproof
 

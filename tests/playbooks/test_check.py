@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rollproof_playbooks.proving import reports
+from rollproof_playbooks.checks import test_reports
 from tests.support.processes import Sleeper, escapes, eventually
 from tests.support.repositories import Repo
 
@@ -190,9 +190,9 @@ def test_vitest_reports(status, tests, counts):
         "numTotalTests": len(tests),
         "testResults": [{"name": "a.ts", "status": status, "assertionResults": results}],
     }
-    assert reports.parse(json.dumps(report).encode()).counts() == counts
+    assert test_reports.parse(json.dumps(report).encode()).counts() == counts
     with pytest.raises(ValueError, match="counts 9 tests"):
-        reports.parse(json.dumps(report | {"numTotalTests": 9}).encode())
+        test_reports.parse(json.dumps(report | {"numTotalTests": 9}).encode())
 
 
 @pytest.mark.parametrize(
@@ -208,14 +208,14 @@ def test_vitest_reports(status, tests, counts):
 )
 def test_what_is_not_a_whole_report_is_refused(content):
     with pytest.raises(ValueError, match=r"report|counts"):
-        reports.parse(content)
+        test_reports.parse(content)
 
 
 def test_cases_outside_any_suite_count():
     nodes = (
         b"<testsuites><testcase name='a'><failure/></testcase><testsuite><testcase name='b'/></testsuite></testsuites>"
     )
-    assert reports.parse(nodes).counts() == {"failed": 1, "passed": 1}
+    assert test_reports.parse(nodes).counts() == {"failed": 1, "passed": 1}
 
 
 def test_a_check_that_removes_dot_git_never_leads_us_into_a_repository_above(project, tmp_path):

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_playbooks.forges import binding
-from rollproof_playbooks.forges.binding import Demands
+from rollproof_playbooks.forges import ci_verdict
+from rollproof_playbooks.forges.ci_verdict import Demands
 from rollproof_playbooks.forges.github import address, results, standalone, triggers
 from rollproof_playbooks.forges.github.replies import CheckRun, WorkflowRun
 from rollproof_playbooks.forges.interface import Ci, CiResult, Conclusion, Patience, Pull, Required
-from rollproof_playbooks.rollout.progress import Progress
+from rollproof_playbooks.progress import Progress
 from tests.support.github.hub import ACTIONS, OWNER
 from tests.support.github.server import TOKEN, hang_up, refusal
 from tests.support.processes import ROLLPROOF
@@ -317,7 +317,7 @@ def test_only_successes_for_this_head_make_a_pass(found, required, mergeable):
     ci = Ci(tuple(found), tuple(map(Required, required)), replace(_PULL, mergeable=mergeable))
     own = [each for each in found if each.head == "head" and each.conclusion is not Conclusion.SKIPPED]
     is_green = {each.conclusion for each in own} == {Conclusion.SUCCESS} and required <= {each.name for each in own}
-    assert (binding.judge("head", ci, Demands()).verdict == "PASS") == bool(is_green and mergeable)
+    assert (ci_verdict.judge("head", ci, Demands()).verdict == "PASS") == bool(is_green and mergeable)
 
 
 def test_a_conclusion_that_github_adds_later_is_unknown():
@@ -325,4 +325,4 @@ def test_a_conclusion_that_github_adds_later_is_unknown():
     listed = results.Listed(
         check_runs=[CheckRun(**run | {"name": "test", "conclusion": "postponed"})], workflow_runs=[WorkflowRun(**run)]
     )
-    assert binding.judge("head", Ci(tuple(results.of("head", listed)), (), _PULL), Demands()).code == "CI_UNKNOWN"
+    assert ci_verdict.judge("head", Ci(tuple(results.of("head", listed)), (), _PULL), Demands()).code == "CI_UNKNOWN"

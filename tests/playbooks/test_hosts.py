@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rollproof_playbooks.hosts import bench, bounded_worker, contract, flow
+from rollproof_playbooks.e2e import bounded_worker, contract, flow, scratch_workspace
 from rollproof_playbooks.playbook.model import Verifier
 from rollproof_runtime import client
 from tests.support.processes import ROLLPROOF
@@ -49,7 +49,7 @@ def test_each_witness_fails_against_a_server_with_its_fault(tmp_path, name):
 )
 def test_the_bounded_worker_flow_believes_the_disk(tmp_path, fault, last, verdict):
     verifier = Verifier(toolchain="posix", verifier="sh", args=("test -s src/proof.txt",))
-    with faulty(tmp_path, fault) as session, bench.prepared(session, tmp_path, "shell", 20) as scratch:
+    with faulty(tmp_path, fault) as session, scratch_workspace.prepared(session, tmp_path, "shell", 20) as scratch:
         driven = flow.Flow(bounded_worker.moves(scratch, verifier), 20)
         flow.by_the_sdk(driven, session)
     items = driven.items()

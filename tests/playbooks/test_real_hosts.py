@@ -12,14 +12,14 @@ import pytest
 
 from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.store import Store
-from rollproof_playbooks.hosts import calls
-from rollproof_playbooks.hosts.bounded_worker import BRIEF
-from rollproof_playbooks.hosts.flow import Flow
+from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.e2e import calls
+from rollproof_playbooks.e2e.bounded_worker import BRIEF
+from rollproof_playbooks.e2e.flow import Flow
+from rollproof_playbooks.e2e.scripted import model
+from rollproof_playbooks.e2e.scripted.script import Reject, Say, Use
 from rollproof_playbooks.playbook.model import Call, E2e
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.rollout.progress import Progress
-from rollproof_playbooks.scripted import model
-from rollproof_playbooks.scripted.script import Reject, Say, Use
+from rollproof_playbooks.progress import Progress
 from rollproof_playbooks.steps import e2e
 from rollproof_runtime import client
 from tests.support.processes import ROLLPROOF

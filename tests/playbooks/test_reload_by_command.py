@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from rollproof_playbooks.reloading import processes, proof
-from rollproof_playbooks.reloading.proof import Sighting
+from rollproof_playbooks.deploy import processes, proof
+from rollproof_playbooks.deploy.proof import Sighting
 from tests.support.processes import eventually
 from tests.support.programs import HOSTS, search_path
 from tests.support.projects import rollproof

@@ -2,9 +2,9 @@ import shlex
 
 import pytest
 
+from rollproof_playbooks.mcp_schema import difference, schema_verdict
+from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 from rollproof_playbooks.playbook.model import Schema
-from rollproof_playbooks.surface import difference, judgment
-from rollproof_playbooks.surface.snapshot import Snapshot
 from tests.support.processes import ROLLPROOF, free_port
 from tests.support.projects import rollproof
 from tests.support.servers import configure, over_http
@@ -57,7 +57,7 @@ def test_requirements_follow_references_even_recursive_ones():
     wanted = Schema(
         require=("a.b", "a.b.root.name", "a.b->ok", "a.b.ok", "a"), annotations={"a.b": {"readOnlyHint": True}}
     )
-    assert judgment.judge(now, wanted).details.missing == ("a.b.ok", "a", "a.b with readOnlyHint: true")
+    assert schema_verdict.judge(now, wanted).details.missing == ("a.b.ok", "a", "a.b with readOnlyHint: true")
 
 
 def test_schema_with_no_playbook(tmp_path):

@@ -13,14 +13,14 @@ from pathlib import Path
 import pytest
 
 from rollproof_evidence import layout
+from rollproof_playbooks.deploy.instances import Instance
 from rollproof_playbooks.playbook import file
 from rollproof_playbooks.playbook.model import Playbook
-from rollproof_playbooks.reloading.instance import Instance
 from rollproof_playbooks.replay.pins.manifest import Manifest
-from rollproof_playbooks.rollout import terms
-from rollproof_playbooks.rollout.folders import Folders
+from rollproof_playbooks.rollout import requirements
+from rollproof_playbooks.rollout.paths import Folders
 from rollproof_runtime import documents
-from rollproof_runtime.agents.state import State
+from rollproof_runtime.agents.store import State
 from rollproof_runtime.workspace import storage
 from tests.support.processes import ROLLPROOF
 from tests.support.projects import Project, rollproof
@@ -61,7 +61,7 @@ def test_a_playbook_keeps_its_definition_digests(release, tmp_path):
 
     assert records
     for record in records:
-        assert record.definition_digest == terms.definition_digest(playbook, record.step)
+        assert record.definition_digest == requirements.definition_digest(playbook, record.step)
 
 
 def test_evidence_of_0_1_0_opens_but_cannot_pass_without_its_requirements(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollproof_playbooks.proving.reports import Case, Result
+from rollproof_playbooks.checks.test_reports import Case, Result
 from rollproof_playbooks.replay.grader import grading, judgment
 from rollproof_playbooks.replay.pins import task
 from rollproof_playbooks.replay.pins.manifest import HeldOutFile, Manifest, Runner

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from rollproof_evidence import layout
+from rollproof_playbooks.e2e.scripted import model
+from rollproof_playbooks.e2e.scripted.script import INPUT_TOKENS, OUTPUT_TOKENS, Reject, Say, Use
 from rollproof_playbooks.replay.trials import arms, readings
 from rollproof_playbooks.replay.trials.plan import Arm, WindowSource
-from rollproof_playbooks.scripted import model
-from rollproof_playbooks.scripted.script import INPUT_TOKENS, OUTPUT_TOKENS, Reject, Say, Use
 from rollproof_runtime import config
 from tests.support.processes import ROLLPROOF, Sleeper, escapes, eventually
 from tests.support.programs import shell, wired

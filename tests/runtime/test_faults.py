@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from rollproof_evidence.errors import UnobservableError
-from rollproof_runtime.agents.state import State
+from rollproof_runtime.agents.store import State
 from tests.support import soaking
 from tests.support.processes import IN_A_NAMESPACE, Sleeper, eventually, need_namespaces
 from tests.support.servers import Workspace, serving
@@ -15,7 +15,7 @@ from tests.support.servers import Workspace, serving
 
 def family(sleeper):
     """For a worker that ends in `exec sleeper`: the worker, its keeper and its supervisor."""
-    worker = next(process for process in sleeper.running() if "keeper.py" in " ".join(process.parent().cmdline()))
+    worker = next(process for process in sleeper.running() if "reaper.py" in " ".join(process.parent().cmdline()))
     return {"worker": worker, "keeper": worker.parent(), "supervisor": worker.parent().parent()}
 
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollproof_playbooks.scripted import model
-from rollproof_playbooks.scripted.script import INPUT_TOKENS, OUTPUT_TOKENS, Reject, Say, Use
+from rollproof_playbooks.e2e.scripted import model
+from rollproof_playbooks.e2e.scripted.script import INPUT_TOKENS, OUTPUT_TOKENS, Reject, Say, Use
 from rollproof_runtime import client
 from rollproof_runtime.providers import programs
 from rollproof_runtime.providers.interface import Request

@@ -1,8 +1,8 @@
 import time
 
-from rollproof_runtime import config, workspaces
-from rollproof_runtime.agents import readiness
-from rollproof_runtime.agents.state import State
+from rollproof_runtime import config
+from rollproof_runtime.agents import readiness, workspaces
+from rollproof_runtime.agents.store import State
 from tests.support.servers import SHELL_PROFILE, Workspace, serving
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rollproof_playbooks.scripted import wiring
-from rollproof_playbooks.scripted.script import Use
+from rollproof_playbooks.e2e.scripted import wiring
+from rollproof_playbooks.e2e.scripted.script import Use
 from tests.support.processes import ROLLPROOF
 
 TOOLS = Path(__file__).parents[2] / ".tools"

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Protocol
 
 from rollproof_evidence.record import Subject
-from rollproof_playbooks.proving.shell import Shell
+from rollproof_playbooks.checks.command_runner import Shell
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,16 @@ from rollproof_evidence import durable, layout
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import Subject
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.checks import playbook_checks
+from rollproof_playbooks.checks.command_runner import Shell
 from rollproof_playbooks.forges.interface import Ci, CiResult, Conclusion, Opinions, Patience, Pull
+from rollproof_playbooks.git import user_repo
+from rollproof_playbooks.git.checkout import Checkout
+from rollproof_playbooks.git.clone import Clone, as_committer_of, isolated
+from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_playbooks.playbook.model import Playbook
-from rollproof_playbooks.proving import checks
-from rollproof_playbooks.proving.checkout import Checkout
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.rollout import origin
-from rollproof_playbooks.rollout.clone import Clone, as_committer_of, isolated
-from rollproof_playbooks.rollout.outcome import StepFailedError
-from rollproof_playbooks.rollout.stored import Stored
+from rollproof_playbooks.state_file import Stored
 from rollproof_runtime.git import Git
 
 _CONCLUSIONS = {Verdict.PASS: Conclusion.SUCCESS, Verdict.FAIL: Conclusion.FAILURE}
@@ -94,7 +94,7 @@ class LocalForge:
         self._ci_path(head).unlink(missing_ok=True)
         fresh = Checkout(self._clone.path.with_name("scratch") / "ci", self._path, linked=False)
         try:
-            found = checks.run_all(self._playbook, fresh, subject, shell).checks
+            found = playbook_checks.run_all(self._playbook, fresh, subject, shell).checks
         finally:
             fresh.remove()
         results = (
@@ -173,8 +173,8 @@ def upstream_of(file: PlaybookFile) -> Path:
     forge = file.playbook.forge
     if forge is None:
         raise RollproofError("NO_FORGE", "The runtime is reloaded after a merge, which needs a forge. Add one.")
-    upstream = _path_of(origin.remote_url(file.repository, file.playbook.upstream.remote))
-    path = _path_of(origin.remote_url(file.repository, forge.path, "forge.path")) if forge.path else upstream
+    upstream = _path_of(user_repo.remote_url(file.repository, file.playbook.upstream.remote))
+    path = _path_of(user_repo.remote_url(file.repository, forge.path, "forge.path")) if forge.path else upstream
     is_bare = Git(path).using(GIT_DIR=str(path)).attempt("rev-parse", "--is-bare-repository").output == b"true\n"
     if path != upstream or not is_bare:
         raise RollproofError(

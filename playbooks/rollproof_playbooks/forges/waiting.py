@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.forges import binding
-from rollproof_playbooks.forges.binding import Bound, Demands
+from rollproof_playbooks.forges import ci_verdict
+from rollproof_playbooks.forges.ci_verdict import Bound, Demands
 from rollproof_playbooks.forges.interface import Ci, Forge, Patience, Pull
-from rollproof_playbooks.rollout.outcome import Outcome
-from rollproof_playbooks.rollout.progress import Progress
+from rollproof_playbooks.outcome import Outcome
+from rollproof_playbooks.progress import Progress
 
 _LONGEST_PAUSE = 10
 _LONGEST_LAG = 120
@@ -44,12 +44,12 @@ def for_ci(
     began = time.monotonic()
     last, settled_at = None, began + patience.settle - min(quiet_for, patience.settle * (1 - _LEAST_SHARE))
     while True:
-        outcome, now = binding.judge(head, read(head), demands), time.monotonic()
+        outcome, now = ci_verdict.judge(head, read(head), demands), time.monotonic()
         if isinstance(outcome.details, Bound):
             progress.table(outcome.details.results)
         if last and outcome != last:
             settled_at = now + patience.settle
-        if binding.is_open_ended(outcome):
+        if ci_verdict.is_open_ended(outcome):
             until = began + patience.timeout
         elif outcome.verdict is Verdict.FAIL:
             # The lists are read one by one, so a rerun that began between two can look like a failure, once.
@@ -57,7 +57,7 @@ def for_ci(
         else:
             until = settled_at
         if now >= until:
-            return _timed_out(outcome, patience) if binding.is_open_ended(outcome) else outcome
+            return _timed_out(outcome, patience) if ci_verdict.is_open_ended(outcome) else outcome
         if outcome.verdict is not Verdict.FAIL and now > began + patience.timeout + 3 * patience.settle:
             return replace(outcome, verdict=Verdict.UNKNOWN, code="CI_TIMEOUT", summary="The results keep changing.")
         last = outcome
@@ -65,7 +65,7 @@ def for_ci(
 
 
 def _timed_out(outcome: Outcome, patience: Patience) -> Outcome:
-    code = "CI_TIMEOUT" if outcome.code == binding.PENDING else outcome.code
+    code = "CI_TIMEOUT" if outcome.code == ci_verdict.PENDING else outcome.code
     waited = f"After {patience.timeout:g} s: " if patience.timeout else ""
     return replace(outcome, code=code, summary=waited + outcome.summary)
 

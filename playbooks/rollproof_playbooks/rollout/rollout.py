@@ -13,26 +13,26 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import Record
 from rollproof_evidence.store import Store
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.checks import environment
+from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.deploy.service import Service
 from rollproof_playbooks.forges import local, waiting
-from rollproof_playbooks.forges.binding import Demands
+from rollproof_playbooks.forges.ci_verdict import Demands
 from rollproof_playbooks.forges.interface import Forge
 from rollproof_playbooks.forges.local import LocalForge
+from rollproof_playbooks.git import port_state
+from rollproof_playbooks.git.checkout import Checkout, remove
+from rollproof_playbooks.git.clone import Clone
+from rollproof_playbooks.outcome import Outcome, Step
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_playbooks.playbook.model import Playbook
-from rollproof_playbooks.porting import attempt
-from rollproof_playbooks.proving import environment
-from rollproof_playbooks.proving.checkout import Checkout, remove
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.reloading.service import Service
-from rollproof_playbooks.rollout import standing, whereabouts
-from rollproof_playbooks.rollout.clone import Clone
-from rollproof_playbooks.rollout.folders import Folders
-from rollproof_playbooks.rollout.outcome import Outcome, Step
-from rollproof_playbooks.rollout.plan import Plan
-from rollproof_playbooks.rollout.progress import Progress
+from rollproof_playbooks.progress import Progress
+from rollproof_playbooks.rollout import playbook_location, status_reader
+from rollproof_playbooks.rollout.paths import Folders
+from rollproof_playbooks.rollout.status import Plan
 
 if TYPE_CHECKING:
-    from rollproof_playbooks.surface.snapshot import Snapshot
+    from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 
 
 @dataclass
@@ -109,9 +109,9 @@ class Rollout:
 
     def free_worktree(self) -> Checkout:
         """The worktree, rid of a rehearsal's stopped port unless someone has begun to resolve that."""
-        latest = attempt.read(self.worktree)
-        if latest and not latest.head and not attempt.persons_work(self.worktree):
-            attempt.give_up(self.worktree)
+        latest = port_state.read(self.worktree)
+        if latest and not latest.head and not port_state.persons_work(self.worktree):
+            port_state.give_up(self.worktree)
         return self.worktree
 
     def bind_ci(self, head: str, quiet_for: float = 0) -> Outcome:
@@ -132,7 +132,7 @@ class Rollout:
         """From the base: the change itself may have brought the file up to date with its own break."""
         if not (path := self.playbook.surface and self.playbook.surface.against):
             return None
-        from rollproof_playbooks.surface.snapshot import Snapshot  # The MCP SDK is slow to import.
+        from rollproof_playbooks.mcp_schema.snapshot import Snapshot  # The MCP SDK is slow to import.
 
         base = str(plan.subject(Step.PORT).base)
         content = self.store.redactor.clean(self.clone.git.attempt("show", f"{base}:{path}").output)
@@ -144,7 +144,7 @@ class Rollout:
         return None if found.verdict is Verdict.PASS else Outcome(found.verdict, found.code, found.summary)
 
     def plan(self) -> Plan:
-        return standing.from_records(self.file, self.folders, self.records)
+        return status_reader.from_records(self.file, self.folders, self.records)
 
     def shell(self) -> Shell:
         return Shell(self.store, self.environment, self.progress)
@@ -161,7 +161,7 @@ def opened(file: PlaybookFile, progress: Progress, *, rehearsal: bool = False) -
         except BlockingIOError:
             message = f"Another run of {file.playbook.name} is under way. Wait for it; `rollproof status` shows it."
             raise RollproofError("ROLLOUT_BUSY", message) from None
-        whereabouts.remember(file)
+        playbook_location.remember(file)
         remove(folders.scratch)
         closing.callback(remove, folders.scratch)
         yield Rollout(file, folders.rehearsing(anew=True) if rehearsal else folders, progress, closing)

@@ -7,12 +7,12 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.checks.command_runner import Shell
 from rollproof_playbooks.forges.interface import Endorsement
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.rollout import person
-from rollproof_playbooks.rollout.outcome import Outcome, Step, WaitingError
-from rollproof_playbooks.rollout.plan import Plan, failure_after
+from rollproof_playbooks.git import identity
+from rollproof_playbooks.outcome import Outcome, Step, WaitingError
 from rollproof_playbooks.rollout.rollout import Rollout
+from rollproof_playbooks.rollout.status import Plan, failure_after
 
 
 class Approved(Model):
@@ -96,7 +96,7 @@ def by_person(confirm: Callable[[Plan], None], rollout: Rollout, plan: Plan, she
         return damaged
     rollout.progress.pause()
     confirm(plan)
-    approver = person.name_in(rollout.file.repository.top)
+    approver = identity.name_in(rollout.file.repository.top)
     details = Approved(approver=approver, evidence_digest=rollout.store.digest, self_approval=True)
     head = str(plan.subject(Step.APPROVE).commit)
     return Outcome(Verdict.PASS, "APPROVED", f"{approver} approved {head[:12]} (self-approval).", details)

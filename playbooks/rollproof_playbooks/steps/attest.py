@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.rollout import person
-from rollproof_playbooks.rollout.outcome import Outcome, Step
-from rollproof_playbooks.rollout.plan import Plan
+from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.git import identity
+from rollproof_playbooks.outcome import Outcome, Step
+from rollproof_playbooks.rollout.requirements import Criterion
 from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.rollout.terms import Criterion
+from rollproof_playbooks.rollout.status import Plan
 from rollproof_runtime.git import readable
 
 
@@ -34,7 +34,7 @@ def observe(word: Word, confirm: Callable[[str, str], None], rollout: Rollout, p
     claim = "it holds" if word.holds else "it does not hold"
     rollout.progress.pause()
     confirm(f"{criterion.text}\nTo attest that {claim} for {head}", head)
-    who, note = person.name_in(rollout.file.repository.top), word.note and readable(word.note)
+    who, note = identity.name_in(rollout.file.repository.top), word.note and readable(word.note)
     return Outcome(
         Verdict.PASS if word.holds else Verdict.FAIL,
         "ATTESTED" if word.holds else "DENIED",

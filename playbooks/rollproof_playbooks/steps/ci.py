@@ -1,9 +1,9 @@
 """ci: bind the forge's results to the head."""
 
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.rollout.outcome import Outcome, Step
-from rollproof_playbooks.rollout.plan import Plan
+from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.outcome import Outcome, Step
 from rollproof_playbooks.rollout.rollout import Rollout
+from rollproof_playbooks.rollout.status import Plan
 
 
 def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:

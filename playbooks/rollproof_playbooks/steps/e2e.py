@@ -6,16 +6,17 @@ from pathlib import Path
 
 from rollproof_evidence.model import Model
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.hosts import bench, bounded_worker, calls, programs
-from rollproof_playbooks.hosts.flow import Flow, by_the_sdk
+from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.deploy import observation
+from rollproof_playbooks.e2e import bounded_worker, calls, scratch_workspace
+from rollproof_playbooks.e2e import real_host as programs
+from rollproof_playbooks.e2e.flow import Flow, by_the_sdk
+from rollproof_playbooks.mcp_schema import schema_verdict
+from rollproof_playbooks.mcp_schema.snapshot import Snapshot
+from rollproof_playbooks.outcome import Item, Outcome, conclude
 from rollproof_playbooks.playbook.model import E2e, Schema
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.reloading import serving
-from rollproof_playbooks.rollout.outcome import Item, Outcome, conclude
-from rollproof_playbooks.rollout.plan import Plan
 from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.surface import judgment
-from rollproof_playbooks.surface.snapshot import Snapshot
+from rollproof_playbooks.rollout.status import Plan
 from rollproof_runtime.client import Endpoint, Session
 
 
@@ -35,8 +36,8 @@ class Driven(Model):
 def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
     settings = rollout.playbook.e2e
     assert settings
-    with serving.as_reloaded(rollout, plan) as reloaded, serving.connect(rollout, settings.timeout) as session:
-        return drive(settings, session, serving.endpoint(rollout), Path(reloaded.folder), shell)
+    with observation.as_reloaded(rollout, plan) as reloaded, observation.connect(rollout, settings.timeout) as session:
+        return drive(settings, session, observation.endpoint(rollout), Path(reloaded.folder), shell)
 
 
 def drive(settings: E2e, session: Session, endpoint: Endpoint, checkout: Path, shell: Shell) -> Outcome:
@@ -46,7 +47,9 @@ def drive(settings: E2e, session: Session, endpoint: Endpoint, checkout: Path, s
     with ExitStack() as stack:
         if settings.profile and settings.verify:
             under = checkout / Path(settings.root or ".").expanduser()
-            scratch = stack.enter_context(bench.prepared(session, under, settings.profile, settings.timeout))
+            scratch = stack.enter_context(
+                scratch_workspace.prepared(session, under, settings.profile, settings.timeout)
+            )
             flow, fields = (
                 Flow(bounded_worker.moves(scratch, settings.verify), settings.timeout),
                 bounded_worker.REQUIRED,
@@ -86,7 +89,7 @@ def drive(settings: E2e, session: Session, endpoint: Endpoint, checkout: Path, s
 
 
 def _has(name: str, surface: Snapshot, needed: Schema, subject: str) -> Item:
-    missing = judgment.missing_from(surface, needed)
+    missing = schema_verdict.missing_from(surface, needed)
     if missing:
         return Item(name=name, verdict=Verdict.FAIL, code="E2E_FAILED", summary=f"{subject} no {', '.join(missing)}.")
     return Item(name=name, verdict=Verdict.PASS, code="PASSED", summary=f"{subject} all that the flow needs.")

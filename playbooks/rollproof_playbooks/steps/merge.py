@@ -3,13 +3,13 @@
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis, Subject
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.checks.command_runner import Shell
 from rollproof_playbooks.forges import waiting
 from rollproof_playbooks.forges.interface import Pull
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.rollout import standing
-from rollproof_playbooks.rollout.outcome import Outcome, Step
-from rollproof_playbooks.rollout.plan import NEVER_WAIVED, UPSTREAM_MOVED, Plan, last_pushed
+from rollproof_playbooks.outcome import Outcome, Step
+from rollproof_playbooks.rollout import status_reader
 from rollproof_playbooks.rollout.rollout import Rollout
+from rollproof_playbooks.rollout.status import NEVER_WAIVED, UPSTREAM_MOVED, Plan, last_pushed
 from rollproof_playbooks.steps import approve
 
 
@@ -68,7 +68,7 @@ def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
         same_tree=merged.tree == checked.tree,
         approved=approved,
         definitions={step: plan.terms.definitions[step] for step in NEVER_WAIVED},
-        source_moved=standing.source_now(rollout.file) not in (None, *ported),
+        source_moved=status_reader.source_now(rollout.file) not in (None, *ported),
     )
     summary = f"{'Merged' if ours else 'Found merged'} as {pull.merged[:12]}."
     summary += "" if approved else " No approval of it is recorded here."

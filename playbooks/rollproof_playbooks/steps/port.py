@@ -6,16 +6,14 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Subject
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.porting import attempt as attempts
-from rollproof_playbooks.porting import selection
-from rollproof_playbooks.porting.attempt import Attempt
-from rollproof_playbooks.porting.rebase import Rebase, forget_resolutions
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.rollout import origin
-from rollproof_playbooks.rollout.outcome import Outcome, Step, StepFailedError
-from rollproof_playbooks.rollout.plan import Plan
+from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.git import commit_selection, port_state, user_repo
+from rollproof_playbooks.git.port_state import Attempt
+from rollproof_playbooks.git.rebase import Rebase, forget_resolutions
+from rollproof_playbooks.outcome import Outcome, Step, StepFailedError
+from rollproof_playbooks.rollout.requirements import definition_digest
 from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.rollout.terms import definition_digest
+from rollproof_playbooks.rollout.status import Plan
 from rollproof_runtime.git import Git, readable
 
 _EMPTIED = "empty or skipped after a conflict was resolved"
@@ -44,15 +42,15 @@ class Ported(Model):
 
 def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
     playbook, clone, worktree = rollout.playbook, rollout.clone, rollout.worktree
-    source = origin.resolve_source(rollout.file.repository, playbook.change.source)
-    url = origin.remote_url(rollout.file.repository, playbook.upstream.remote)
+    source = user_repo.resolve_source(rollout.file.repository, playbook.change.source)
+    url = user_repo.remote_url(rollout.file.repository, playbook.upstream.remote)
     clone.ensure()
     shell.commands.append(f"git fetch {url} {playbook.upstream.branch}")
     base = clone.fetch_branch(url, playbook.upstream.branch)
     clone.fetch_source(source)
 
     inputs = (base, str(source), definition_digest(playbook, Step.PORT))
-    earlier, work = attempts.read(worktree), attempts.persons_work(worktree)
+    earlier, work = port_state.read(worktree), port_state.persons_work(worktree)
     if earlier and (earlier.base, earlier.source, earlier.definition) == inputs:
         if earlier.head:
             if not work:
@@ -63,9 +61,9 @@ def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
     if work and earlier and not earlier.head:
         advice = "Finish it with `rollproof port --continue`, or drop it with `rollproof port --discard`."
         raise StepFailedError("WORKTREE_DIRTY", f"{worktree.path} has {work}. {advice}")
-    attempts.give_up(worktree)
+    port_state.give_up(worktree)
 
-    chosen = selection.select(clone.git, base, source, playbook.change)
+    chosen = commit_selection.select(clone.git, base, source, playbook.change)
     attempt = Attempt(
         base=base,
         source=str(source),
@@ -79,14 +77,14 @@ def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
         worktree.place(head, just_looked=not work)
         return _finish(rollout, attempt, head, shell)
     worktree.place(base, just_looked=not work)
-    attempt.write(attempts.path_beside(worktree))
+    attempt.write(port_state.path_beside(worktree))
     rebase = Rebase(worktree, source.tip)
     return _after_rebase(rollout, attempt, rebase, rebase.start(list(chosen.picks.values())), shell)
 
 
 def resume(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
     """port --continue"""
-    attempt = attempts.read(rollout.worktree)
+    attempt = port_state.read(rollout.worktree)
     if attempt is None or attempt.untouched is None or attempt.head or not rollout.worktree.path.exists():
         raise RollproofError("NO_CONFLICT", "No port is stopped at a conflict. Run `rollproof port`.")
     if attempt.definition != definition_digest(rollout.playbook, Step.PORT):
@@ -109,9 +107,9 @@ def resume(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
 
 def discard(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
     """port --discard"""
-    attempts.give_up(rollout.worktree)
+    port_state.give_up(rollout.worktree)
     rollout.worktree.discard()
-    attempts.path_beside(rollout.worktree).unlink(missing_ok=True)
+    port_state.path_beside(rollout.worktree).unlink(missing_ok=True)
     forget_resolutions(rollout.clone.path)
     return observe(rollout, plan, shell)
 
@@ -131,7 +129,7 @@ def _after_rebase(
         rollout.worktree.note(placed=head)
         return _finish(rollout, attempt, head, shell)
     attempt = attempt.model_copy(update={"untouched": rebase.fingerprint()})
-    attempt.write(attempts.path_beside(rollout.worktree))
+    attempt.write(port_state.path_beside(rollout.worktree))
     subject = _commits(rollout.clone.git, [rebase.stopped_at()])[0][0].subject
     return _stopped(rollout, attempt, f'It stopped at "{subject}".')
 
@@ -149,7 +147,7 @@ def _stopped(rollout: Rollout, attempt: Attempt, remark: str) -> Outcome:
 def _finish(rollout: Rollout, attempt: Attempt, head: str, shell: Shell) -> Outcome:
     rollout.clone.keep(head)
     attempt = attempt.model_copy(update={"head": head})
-    attempt.write(attempts.path_beside(rollout.worktree))
+    attempt.write(port_state.path_beside(rollout.worktree))
     return _judge(rollout, attempt, shell)
 
 
@@ -163,7 +161,7 @@ def _judge(rollout: Rollout, attempt: Attempt, shell: Shell) -> Outcome:
         left[identity] -= 1
         if left[identity] < 0:
             dropped[commit.commit] = (
-                _EMPTIED if attempt.resolved_by_hand or attempt.reused else selection.ALREADY_UPSTREAM
+                _EMPTIED if attempt.resolved_by_hand or attempt.reused else commit_selection.ALREADY_UPSTREAM
             )
     details = _details(rollout, attempt).model_copy(
         update={
@@ -173,7 +171,7 @@ def _judge(rollout: Rollout, attempt: Attempt, shell: Shell) -> Outcome:
             ),
         }
     )
-    forbidden = selection.forbidden_paths(git, [c.commit for c, _ in ported], rollout.playbook.change)
+    forbidden = commit_selection.forbidden_paths(git, [c.commit for c, _ in ported], rollout.playbook.change)
     leaked = {path for paths in forbidden.values() for path in paths}
     if not git.is_ancestor(base, head):
         code, summary = "NOT_ON_UPSTREAM", "The worktree's HEAD is not on top of upstream."
@@ -191,7 +189,7 @@ def _judge(rollout: Rollout, attempt: Attempt, shell: Shell) -> Outcome:
         details = details.model_copy(update={"head": head, "tree": subject.tree, "lfs_pointers": has_lfs})
         return Outcome(Verdict.PASS, "PORTED", summary, details, subject=subject)
     if code != "NOTHING_TO_PORT":
-        attempts.path_beside(rollout.worktree).unlink()
+        port_state.path_beside(rollout.worktree).unlink()
     return Outcome(Verdict.FAIL, code, summary, details, subject=Subject(base=base))
 
 

@@ -3,11 +3,11 @@
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.checks.command_runner import Shell
 from rollproof_playbooks.forges import waiting
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.rollout.outcome import Outcome, Step
-from rollproof_playbooks.rollout.plan import Plan, last_pushed
+from rollproof_playbooks.outcome import Outcome, Step
 from rollproof_playbooks.rollout.rollout import Rollout
+from rollproof_playbooks.rollout.status import Plan, last_pushed
 from rollproof_runtime.git import readable
 
 _LONGEST_TITLE = 250

@@ -8,11 +8,11 @@ from rollproof_evidence import durable
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.record import Record
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.reloading import commanded, managed
-from rollproof_playbooks.rollout.outcome import Outcome, Step
-from rollproof_playbooks.rollout.plan import Plan
+from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.deploy.methods import by_command, managed
+from rollproof_playbooks.outcome import Outcome, Step
 from rollproof_playbooks.rollout.rollout import Rollout
+from rollproof_playbooks.rollout.status import Plan
 
 _ONLY_FOR_PROOF = {"probe", "token", "start_timeout", "rollback"}
 """A change to these is no reason to reload again."""
@@ -21,7 +21,7 @@ _AFTER_THE_COMMAND = ("RELOAD_FAILED", "NO_ANSWER", "WRONG_REVISION", "OLD_PROCE
 
 def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
     revision = str(plan.subject(Step.RELOAD).commit)
-    reload = managed.reload if rollout.service.runtime.start else commanded.reload
+    reload = managed.reload if rollout.service.runtime.start else by_command.reload
     launch = rollout.service.runtime.model_dump_json(exclude=_ONLY_FOR_PROOF, exclude_defaults=True)
     with _alone(rollout):
         found = reload(rollout, revision, hashlib.sha256(launch.encode()).hexdigest(), shell)
@@ -48,7 +48,7 @@ def roll_back(cause: Record, rollout: Rollout, plan: Plan, shell: Shell) -> Outc
             if rollout.service.runtime.start:
                 remark = managed.roll_back(rollout, revision)
             else:
-                remark = commanded.roll_back(rollout, revision, shell)
+                remark = by_command.roll_back(rollout, revision, shell)
     except RollproofError as error:
         return Outcome(Verdict.FAIL, "ROLLBACK_FAILED", f"{why}, and the rollback is not proved: {error.message}")
     return Outcome(Verdict.FAIL, "ROLLED_BACK", f"{why}, so {revision[:12]} was rolled back. {remark}")

@@ -3,10 +3,10 @@
 from rollproof_evidence.model import Model
 from rollproof_evidence.review import Review, State
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.rollout.outcome import Outcome
-from rollproof_playbooks.rollout.plan import Plan
+from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.outcome import Outcome
 from rollproof_playbooks.rollout.rollout import Rollout
+from rollproof_playbooks.rollout.status import Plan
 
 
 class Reviewed(Model):

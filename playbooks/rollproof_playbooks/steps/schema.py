@@ -6,17 +6,17 @@ from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Record, Subject
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.deploy import checkouts, instances, observation
+from rollproof_playbooks.deploy.methods import by_command, managed
+from rollproof_playbooks.deploy.proof import Sighting
+from rollproof_playbooks.mcp_schema import schema_verdict
+from rollproof_playbooks.mcp_schema.schema_verdict import Judged
+from rollproof_playbooks.mcp_schema.snapshot import Snapshot
+from rollproof_playbooks.outcome import Outcome, Step
 from rollproof_playbooks.playbook.model import Schema
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.reloading import building, commanded, managed, serving
-from rollproof_playbooks.reloading import instance as instances
-from rollproof_playbooks.reloading.proof import Sighting
-from rollproof_playbooks.rollout.outcome import Outcome, Step
-from rollproof_playbooks.rollout.plan import BEFORE_RELOAD, Plan
 from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.surface import judgment
-from rollproof_playbooks.surface.judgment import Judged
-from rollproof_playbooks.surface.snapshot import Snapshot
+from rollproof_playbooks.rollout.status import BEFORE_RELOAD, Plan
 
 _BLOB = "surface.json"
 
@@ -44,18 +44,18 @@ def observe_before_reload(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome
     service, merged = rollout.service, plan.subject(Step.RELOAD)
     if rollout.rehearsal:
         try:
-            folder = building.build(rollout, str(merged.base), shell)
+            folder = checkouts.build(rollout, str(merged.base), shell)
             managed.await_answer(rollout, instances.start(service, str(merged.base), folder, ""))
         except RollproofError as error:  # The base may have no server yet.
             summary = f"Before the reload: the base did not start. {error.message}"
             return Outcome(Verdict.UNKNOWN, "BASE_NOT_SERVED", summary, Unseen(), Subject())
     instance = instances.serving(service)
-    is_new = instance.revision == merged.commit if instance else commanded.has_begun(rollout, str(merged.commit))
+    is_new = instance.revision == merged.commit if instance else by_command.has_begun(rollout, str(merged.commit))
     if is_new or (service.url and not service.port_is_held()):
         return None
     wanted = rollout.playbook.surface or Schema()
     try:
-        snapshot = serving.surface(rollout)
+        snapshot = observation.surface(rollout)
     except UnobservableError as error:
         # One that is not ours fails `reload`, and a stdio server may be about to be installed.
         if (service.runtime.start and not instance) or not service.url or wanted.against:
@@ -63,16 +63,16 @@ def observe_before_reload(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome
         advice = "To reload it all the same, name a saved surface in schema.against."
         raise UnobservableError(error.code, f"Before the reload: {error.message} {advice}") from error
     shell.keep(_BLOB, snapshot.to_json())
-    found = judgment.judge(snapshot, wanted)
+    found = schema_verdict.judge(snapshot, wanted)
     shown = Sighting(version=instance.revision if instance else snapshot.server_version)
-    subject = rollout.clone.subject(known, None) if (known := serving.commit_in(rollout, shown)) else Subject()
+    subject = rollout.clone.subject(known, None) if (known := observation.commit_in(rollout, shown)) else Subject()
     details = Earlier.model_validate(found.details, from_attributes=True)
     return Outcome(found.verdict, found.code, f"Before the reload: {found.summary}", details, subject)
 
 
 def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
-    with serving.as_reloaded(rollout, plan):
-        stored = shell.keep(_BLOB, serving.surface(rollout).to_json())
+    with observation.as_reloaded(rollout, plan):
+        stored = shell.keep(_BLOB, observation.surface(rollout).to_json())
     wanted, record = rollout.playbook.surface or Schema(), earlier_record(rollout)
     earlier, before = [], None
     if record and (blob := next((blob for blob in record.blobs if blob.name == _BLOB), None)):
@@ -84,7 +84,7 @@ def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
         shell.keep("saved-surface.json", saved.to_json())
         earlier.append(saved)
     # All as they are stored, so that what was redacted in one is in the others.
-    found = judgment.judge(Snapshot.saved_in(rollout.store.path(stored)), wanted, earlier)
+    found = schema_verdict.judge(Snapshot.saved_in(rollout.store.path(stored)), wanted, earlier)
     details = Compared.model_validate(found.details, from_attributes=True).model_copy(update={"before": before})
     remark = "" if earlier or found.verdict is not Verdict.PASS else " Nothing served before, so nothing is compared."
     return Outcome(found.verdict, found.code, found.summary + remark, details)

@@ -11,14 +11,14 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Blob, Subject
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.checks import exact_tree, playbook_checks
+from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.checks.test_reports import Report, Result
+from rollproof_playbooks.git.checkout import Checkout
+from rollproof_playbooks.outcome import Item, Outcome, Step, conclude
 from rollproof_playbooks.playbook.model import Witness
-from rollproof_playbooks.proving import checks, trial
-from rollproof_playbooks.proving.checkout import Checkout
-from rollproof_playbooks.proving.reports import Report, Result
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.rollout.outcome import Item, Outcome, Step, conclude
-from rollproof_playbooks.rollout.plan import Plan
 from rollproof_playbooks.rollout.rollout import Rollout
+from rollproof_playbooks.rollout.status import Plan
 from rollproof_runtime.git import Git, terminated
 
 
@@ -83,7 +83,7 @@ def _trial(
             else _judge_head(item, witness, report)
         ]
 
-    found = trial.run(checkout, commit, rollout.playbook.setup, shell, work)
+    found = exact_tree.run(checkout, commit, rollout.playbook.setup, shell, work)
     item = found.items[0] if found.fault is None else found.fault.model_copy(update={"name": name})
     if found.fault and found.fault.code == "SETUP_FAILED":
         item = _as(item, Verdict.UNKNOWN, item.code, f"{found.fault.name}: {item.summary}")
@@ -93,12 +93,12 @@ def _trial(
 
 def _run(name: str, witness: Witness, folder: Path, shell: Shell) -> tuple[Item, Blob, Report | None]:
     if witness.suite:
-        from rollproof_playbooks.hosts import contract  # The MCP SDK takes long to import.
+        from rollproof_playbooks.e2e import contract  # The MCP SDK takes long to import.
 
         return contract.as_witness(name, witness, folder, shell)
-    checks.clear_report(folder, witness.report)
+    playbook_checks.clear_report(folder, witness.report)
     item, log = shell.run(name, witness, folder)
-    item, report = checks.with_report(item, folder, witness.report, shell)
+    item, report = playbook_checks.with_report(item, folder, witness.report, shell)
     return item, log, report
 
 

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Candidate, Progress
-from rollproof_runtime.agents.state import State, Writes
+from rollproof_runtime.agents.store import State, Writes
 from rollproof_runtime.git import GitError, readable
 from rollproof_runtime.workspace import patch, scope
 from rollproof_runtime.workspace.observation import Change, Observation
+from rollproof_runtime.workspace.scanner import Survey
 from rollproof_runtime.workspace.scope import Bounds, Judgment, ScopeState
-from rollproof_runtime.workspace.survey import Survey
 
 
 def baseline_path(state: State, agent: Agent) -> str:

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_runtime import workspaces
-from rollproof_runtime.agents import lifecycle, occupancy
+from rollproof_runtime.agents import lifecycle, occupancy, workspaces
 from rollproof_runtime.agents.records import Agent, Workspace
-from rollproof_runtime.agents.state import State
+from rollproof_runtime.agents.store import State
 from rollproof_runtime.git import readable
 from rollproof_runtime.workspace import baseline
 from rollproof_runtime.workspace.protection import Protection

@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_runtime.agents import attribution, supervisor, tether
+from rollproof_runtime.agents import attribution, control_fifo, supervisor
 from rollproof_runtime.agents.records import Agent, Candidate, Reason
-from rollproof_runtime.agents.state import State
+from rollproof_runtime.agents.store import State
 from rollproof_runtime.process import marks
 from rollproof_runtime.workspace import storage
+from rollproof_runtime.workspace.scanner import Survey
 from rollproof_runtime.workspace.scope import ScopeState
-from rollproof_runtime.workspace.survey import Survey
 
 _CANCEL_PATIENCE_SECONDS = 50
 
@@ -27,7 +27,7 @@ def find(state: State, agent_id: str, workspace_id: str | None = None) -> Agent:
 
 
 def current(state: State, agent: Agent) -> Agent:
-    if not agent.active or tether.is_held(state, agent):
+    if not agent.active or control_fifo.is_held(state, agent):
         return agent
     # The supervisor records the end before it lets go, so only a second reading is sure.
     latest = state.agent(agent.id) or agent
@@ -46,14 +46,14 @@ def end_lost_turns(state: State) -> None:
 def wait(state: State, agent: Agent, seconds: float) -> Agent:
     if not agent.active or not seconds:
         return agent
-    tether.await_release(state, agent, seconds)
+    control_fifo.await_release(state, agent, seconds)
     return find(state, agent.id)
 
 
 def cancel(state: State, agent: Agent) -> Agent:
     """Returns once every process is gone. An agent that is not in a turn stays as it is."""
     if agent.active:
-        tether.cancel(state, agent)
+        control_fifo.cancel(state, agent)
     return wait(state, agent, _CANCEL_PATIENCE_SECONDS)
 
 

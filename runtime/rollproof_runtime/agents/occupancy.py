@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rollproof_evidence import durable
 from rollproof_evidence.errors import RollproofError
-from rollproof_runtime.agents.state import State
+from rollproof_runtime.agents.store import State
 
 _BUSY = "WORKSPACE_BUSY"
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_runtime import profiles, verifiers, workspaces
-from rollproof_runtime.agents import occupancy
+from rollproof_runtime import profiles
+from rollproof_runtime.agents import occupancy, verifiers, workspaces
 from rollproof_runtime.agents.records import Contact, Identity, Workspace
-from rollproof_runtime.agents.state import State
+from rollproof_runtime.agents.store import State
 from rollproof_runtime.config import Config
 from rollproof_runtime.process import environment
 from rollproof_runtime.profiles import Profile

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from rollproof_evidence.errors import UnobservableError
 from rollproof_runtime.agents import attribution
 from rollproof_runtime.agents.records import Agent, Candidate
-from rollproof_runtime.agents.state import State
+from rollproof_runtime.agents.store import State
 from rollproof_runtime.workspace import storage
+from rollproof_runtime.workspace.scanner import Survey
 from rollproof_runtime.workspace.scope import ScopeState
-from rollproof_runtime.workspace.survey import Survey
 
 
 @dataclass(frozen=True)

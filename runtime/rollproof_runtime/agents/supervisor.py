@@ -16,17 +16,17 @@ from contextlib import suppress
 from dataclasses import replace
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_runtime.agents import attribution, tether
+from rollproof_runtime.agents import attribution, control_fifo
 from rollproof_runtime.agents.records import Agent, Candidate, Contact, Order, Progress, Reason, Status
-from rollproof_runtime.agents.sentry import Sentry
-from rollproof_runtime.agents.state import State
-from rollproof_runtime.process import keeper
+from rollproof_runtime.agents.scope_monitor import Sentry
+from rollproof_runtime.agents.store import State
+from rollproof_runtime.process import reaper
 from rollproof_runtime.process.boundary import Boundary, Ending, Exit
 from rollproof_runtime.providers import programs
 from rollproof_runtime.providers.interface import Failure
 from rollproof_runtime.workspace import baseline, storage
+from rollproof_runtime.workspace.scanner import Survey
 from rollproof_runtime.workspace.scope import Judgment, ScopeState
-from rollproof_runtime.workspace.survey import Survey
 from rollproof_runtime.workspace.watch import Watch
 
 _REPORT_SECONDS = 0.1
@@ -104,7 +104,7 @@ class _Turn:
                 storage.save(self._survey.baseline, attribution.baseline_path(self._state, self._agent))
         self._keep_watch(ended)
         if self._exit.ending is Ending.KEEPER_LOST:
-            self._exit = replace(self._exit, all_gone=keeper.end_descendants())
+            self._exit = replace(self._exit, all_gone=reaper.end_descendants())
         elif self._exit.ending is Ending.LAUNCH_FAILED:
             self._note(Contact.NOT_LAUNCHED)
         reporter.join()
@@ -144,7 +144,7 @@ class _Turn:
 
     def _follow_leash(self, leash: int) -> None:
         _readable([leash], None)
-        tether.cancel(self._state, self._agent)
+        control_fifo.cancel(self._state, self._agent)
 
     def _check(self, sentry: Sentry) -> None:
         began, mutations = time.monotonic(), self._survey and self._survey.mutations
@@ -242,7 +242,7 @@ def main() -> None:
     order: Order = pickle.load(sys.stdin.buffer)
     if os.fork():  # A host that ends the server's whole process tree must not find us in it.
         os._exit(0)
-    keeper.adopt_orphans()
+    reaper.adopt_orphans()
     with Boundary(stop=held, mark=mark(order.agent)) as boundary:
         _Turn(order, boundary).run()
     os._exit(0)  # The server waits for the tether to close, so not for the interpreter to wind down.

@@ -13,11 +13,18 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_runtime import verifiers, workspaces
-from rollproof_runtime.agents import lifecycle, readiness, reconciliation, supervisor, tether
+from rollproof_runtime.agents import (
+    control_fifo,
+    lifecycle,
+    readiness,
+    reconciliation,
+    supervisor,
+    verifiers,
+    workspaces,
+)
 from rollproof_runtime.agents.readiness import Worker
 from rollproof_runtime.agents.records import Agent, Contract, Order, Status, Workspace
-from rollproof_runtime.agents.state import State
+from rollproof_runtime.agents.store import State
 from rollproof_runtime.config import Config
 from rollproof_runtime.git import GitError
 from rollproof_runtime.process import environment
@@ -196,7 +203,7 @@ def _launch(
         # The tether is held from before the turn is visible, so nobody takes it for a lost one.
         with state.exclusively():
             reserve()
-            held = tether.create(state, agent)
+            held = control_fifo.create(state, agent)
             ours.callback(os.close, held)
         with open(os.path.join(state.agent_folder(agent.id), "supervisor.log"), "ab") as log:
             process = subprocess.Popen(

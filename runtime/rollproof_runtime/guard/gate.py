@@ -7,7 +7,7 @@ import sys
 from rollproof_runtime.guard.acts import Gated
 
 OPEN = "open"
-_LOOK_UP = "rollproof_playbooks.guarding.look_up"
+_LOOK_UP = "rollproof_playbooks.guard.gate_lookup"
 _SECONDS = 30
 
 

@@ -18,7 +18,7 @@ from rollproof_runtime.process import marks
 from rollproof_runtime.process.environment import for_our_own
 
 MECHANISM = "subreaper" if sys.platform == "linux" else "process group and mark"
-_KEEPER = os.path.join(os.path.dirname(__file__), "keeper.py")
+_KEEPER = os.path.join(os.path.dirname(__file__), "reaper.py")
 _CHUNK = 1 << 16
 
 Sink = Callable[[bytes], object]

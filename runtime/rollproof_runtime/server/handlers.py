@@ -4,10 +4,10 @@ from contextvars import ContextVar
 from typing import BinaryIO
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_runtime import profiles, verifiers, workspaces
-from rollproof_runtime.agents import attribution, lifecycle, readiness, reconciliation, turns
+from rollproof_runtime import profiles
+from rollproof_runtime.agents import attribution, lifecycle, readiness, reconciliation, turns, verifiers, workspaces
 from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Contract, Workspace
-from rollproof_runtime.agents.state import State
+from rollproof_runtime.agents.store import State
 from rollproof_runtime.config import Config
 from rollproof_runtime.git import readable
 from rollproof_runtime.process.boundary import Ending

@@ -18,7 +18,7 @@ from mcp.server.stdio import stdio_server
 from rollproof_evidence import durable, home
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime import config as configuration
-from rollproof_runtime.agents.state import State
+from rollproof_runtime.agents.store import State
 from rollproof_runtime.config import Config
 from rollproof_runtime.server import version
 from rollproof_runtime.server.handlers import ABANDONED, Handlers

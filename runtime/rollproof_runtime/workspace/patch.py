@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from rollproof_runtime.git import Git
 from rollproof_runtime.workspace.files import Stamp
-from rollproof_runtime.workspace.survey import Survey
+from rollproof_runtime.workspace.scanner import Survey
 
 FILE_LIMIT = 16 << 20
 _TOTAL_LIMIT = 128 << 20

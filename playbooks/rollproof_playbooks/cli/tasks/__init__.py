@@ -2,16 +2,16 @@
 
 from invoke.collection import Collection
 
-from rollproof_playbooks.cli.tasks import agents, ci, evidence, guard, people, replay, rollout, servers, start
+from rollproof_playbooks.cli.tasks import agents, approvals, ci, evidence, guard, onboarding, replay, rollout, servers
 
 ns = Collection(
-    start.demo,
-    start.init,
-    start.doctor,
+    onboarding.demo,
+    onboarding.init,
+    onboarding.doctor,
     *rollout.TASKS,
     ci.ci,
-    people.approve,
-    people.attest,
+    approvals.approve,
+    approvals.attest,
     servers.serve,
     servers.schema,
     servers.contract,

@@ -7,7 +7,7 @@ from rollproof_playbooks.cli.command import Answer, command, required, seconds
 from rollproof_playbooks.cli.screen import Screen
 
 if TYPE_CHECKING:
-    from rollproof_runtime.agents.state import State
+    from rollproof_runtime.agents.store import State
 
 _ID = "The agent's id."
 
@@ -83,6 +83,6 @@ def clean(screen: Screen, older_than: str = "168h") -> Answer:
 
 def _state() -> "State":
     from rollproof_runtime import config
-    from rollproof_runtime.agents.state import State
+    from rollproof_runtime.agents.store import State
 
     return State(config.state_dir())

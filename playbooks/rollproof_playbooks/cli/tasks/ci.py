@@ -33,12 +33,12 @@ def ci(
     """Bind CI results to the head: the rollout's, or any pull request's with --repo and --pr."""
     if not any((repo, pr, api_url, head, require, allow_skipped, timeout, settle)):
         return rollout.step(screen, "ci", playbook)
-    from rollproof_playbooks.cli.watching import watching
-    from rollproof_playbooks.forges.binding import Demands
+    from rollproof_playbooks.cli.live_progress import watching
+    from rollproof_playbooks.forges.ci_verdict import Demands
     from rollproof_playbooks.forges.github import address, standalone
     from rollproof_playbooks.forges.interface import Patience
+    from rollproof_playbooks.outcome import Step
     from rollproof_playbooks.playbook import addresses, model
-    from rollproof_playbooks.rollout.outcome import Step
 
     repo = parsed("repo", required("repo", repo), addresses.repo_name)
     number = required("pr", pr).strip().removeprefix("#")

@@ -8,7 +8,7 @@ from rollproof_playbooks.cli.command import Answer, command, required
 from rollproof_playbooks.cli.screen import Screen
 
 if TYPE_CHECKING:
-    from rollproof_playbooks.cli.reading import Reading
+    from rollproof_playbooks.cli.evidence_source import Reading
 
 CHECKING_FLAGS = {
     "key": "The public key, in PEM form, that must have signed it.",
@@ -30,9 +30,9 @@ def verify(
     playbook: str | None = None,
 ) -> Answer:
     """Check the evidence's signatures, chain and blobs."""
-    from rollproof_playbooks.cli import reading
+    from rollproof_playbooks.cli import evidence_source
 
-    with reading.locate(dir, playbook, rehearsal).opened(key, expect_head) as read:
+    with evidence_source.locate(dir, playbook, rehearsal).opened(key, expect_head) as read:
         return show_verification(screen, read)
 
 
@@ -47,18 +47,18 @@ def report(
     playbook: str | None = None,
 ) -> Answer:
     """Verify the evidence, and say what it proves: here, or on one page for a reviewer."""
-    from rollproof_playbooks.cli import reading, reporting, writing
+    from rollproof_playbooks.cli import evidence_source, render, report_file
 
-    where = reading.locate(dir, playbook, rehearsal)
+    where = evidence_source.locate(dir, playbook, rehearsal)
     target = None if out is None else where.target(out)
-    with writing.refusing_in(target), where.opened(key, expect_head) as read:
+    with report_file.refusing_in(target), where.opened(key, expect_head) as read:
         answer, dossier = show_verification(screen, read), read.dossier() if read.found.chain else None
         if dossier:
-            reporting.show_dossier(screen, dossier)
+            render.show_dossier(screen, dossier)
             answer = {**dossier.model_dump(mode="json"), "head": dossier.review.head, "verification": answer}
             answer["code"] = dossier.state if dossier.trusted else read.found.verification.code
         if target:
-            writing.report(target, dossier, read.found, answer)
+            report_file.report(target, dossier, read.found, answer)
             screen.say(f"Report: {out}")
     return answer | {"report": out}
 
@@ -69,12 +69,12 @@ def export(
 ) -> Answer:
     """Write one archive that verifies and renders on another machine, with no repository."""
     from rollproof_evidence import export as exporting
-    from rollproof_playbooks.cli import reading, running
+    from rollproof_playbooks.cli import evidence_source, run_steps
 
-    where = reading.locate(dir, playbook, rehearsal)
+    where = evidence_source.locate(dir, playbook, rehearsal)
     target = where.target(required("out", out))
     if dir is None and not rehearsal:
-        running.bring_terms_up_to_date(screen, where)
+        run_steps.bring_terms_up_to_date(screen, where)
     with where.opened() as read:
         answer = show_verification(screen, read)
         if read.found.chain is None:

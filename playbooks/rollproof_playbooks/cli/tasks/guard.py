@@ -12,7 +12,7 @@ from rollproof_playbooks.cli.screen import Screen
 from rollproof_runtime.guard.settings import DELEGATES, HELPERS, HOSTS, Settings, asks_for_read_only
 
 if TYPE_CHECKING:
-    from rollproof_playbooks.guarding.installing import Contents
+    from rollproof_playbooks.guard.install import Contents
 
 _HOSTS = f"{', '.join(HOSTS)}; several with commas, or all."
 
@@ -35,7 +35,7 @@ def install(
     program: str | None = None,
 ) -> Answer:
     """Add the guard to a host's settings for the repository here."""
-    from rollproof_playbooks.guarding import installing
+    from rollproof_playbooks.guard import install as installing
 
     chosen, top = _hosts(host), _top()
     if not names(delegates) or not all(re.fullmatch(r"\w[\w.:-]*", name) for name in names(f"{delegates},{helpers}")):
@@ -59,7 +59,7 @@ def install(
 @command(host=f"{_HOSTS} Default: all.")
 def uninstall(screen: Screen, host: str = "all") -> Answer:
     """Take the guard out of the hosts' settings for the repository here."""
-    from rollproof_playbooks.guarding import installing
+    from rollproof_playbooks.guard import install as installing
 
     chosen, top = _hosts(host), _top()
     contents = {path: content for each in chosen for path, content in installing.without_guard(top, each).items()}
@@ -84,7 +84,7 @@ def explain(
     agent: str | None = None,
 ) -> Answer:
     """Show what the guard would say to a command, and why."""
-    from rollproof_playbooks.guarding import installing
+    from rollproof_playbooks.guard import install as installing
     from rollproof_runtime.guard import acts, deciding, hosts, places
 
     if (command is None) == (path is None):
@@ -123,7 +123,7 @@ def _top() -> Path:
 
 
 def _applied(screen: Screen, task: str, top: Path, contents: "Contents") -> Answer:
-    from rollproof_playbooks.guarding import installing
+    from rollproof_playbooks.guard import install as installing
 
     changed = installing.apply(top, contents)
     for path in contents:

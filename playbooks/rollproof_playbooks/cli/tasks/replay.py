@@ -52,14 +52,14 @@ def pin(
     replace: bool = False,
 ) -> Answer:
     """Make a task of a landed fix, or pin a public benchmark's."""
-    from rollproof_playbooks.replay import flags
+    from rollproof_playbooks.cli import replay_flags
     from rollproof_playbooks.replay.files import absolute
     from rollproof_playbooks.replay.pins import importing, pinning, verification
 
-    loaded, evidence = flags.manifest(manifest, may_be_new=True), None
+    loaded, evidence = replay_flags.manifest(manifest, may_be_new=True), None
     if sum(map(bool, (fix or prompt_file, swe_bench, terminal_bench))) > 1:
         raise RollproofError("BAD_CALL", "Give one of --fix with --prompt-file, --swe-bench and --terminal-bench.")
-    name = flags.task_id(task) if task else None
+    name = replay_flags.task_id(task) if task else None
     if terminal_bench:
         named = absolute(licence) if licence else None
         pins = importing.from_terminal_bench(loaded, absolute(terminal_bench), name, named, replace=replace)
@@ -73,7 +73,7 @@ def pin(
             base=base,
             prompt_file=None if swe_bench else absolute(required("prompt-file", prompt_file)),
             swe_bench=absolute(swe_bench) if swe_bench else None,
-            runner=flags.runner(required("runner", runner or (swe_bench and "pytest"))),
+            runner=replay_flags.runner(required("runner", runner or (swe_bench and "pytest"))),
             command=command,
             setup=setup,
             timeout=seconds("timeout", timeout),
@@ -103,11 +103,11 @@ def pin(
 @command(manifest=MANIFEST)
 def verify(screen: Screen, manifest: str | None = None) -> Answer:
     """Check every pin against its repository, prompt and dependencies."""
-    from rollproof_playbooks.replay import flags
+    from rollproof_playbooks.cli import replay_flags
+    from rollproof_playbooks.outcome import conclude
     from rollproof_playbooks.replay.pins import verification
-    from rollproof_playbooks.rollout.outcome import conclude
 
-    loaded, items = flags.manifest(manifest), []
+    loaded, items = replay_flags.manifest(manifest), []
     for name in loaded.pins:
         items.append(item := verification.verify(loaded, name))
         screen.row(item.verdict, name, item.summary)
@@ -121,13 +121,13 @@ def verify(screen: Screen, manifest: str | None = None) -> Answer:
 @command(manifest=MANIFEST, task=_TASK, out="A new or empty folder, outside the source repository.")
 def prepare(screen: Screen, manifest: str | None = None, task: str | None = None, out: str | None = None) -> Answer:
     """Make a one-commit repository of a task's base, with nothing of the fix in it."""
-    from rollproof_playbooks.replay import flags
+    from rollproof_playbooks.cli import replay_flags
     from rollproof_playbooks.replay.files import absolute
     from rollproof_playbooks.replay.pins import preparation
     from rollproof_playbooks.replay.pins.task import opened
 
     folder = absolute(required("out", out))
-    with opened(flags.manifest(manifest), required("task", task)) as pinned:
+    with opened(replay_flags.manifest(manifest), required("task", task)) as pinned:
         commit, tree = preparation.prepare(pinned, folder), pinned.start_tree()
     screen.row(Verdict.PASS, "prepare", f"{folder} has the base of {task}, as commit {commit[:12]}.")
     about = {"out": str(folder), "commit": commit, "tree": tree, "withheld": pinned.pin.withheld}
@@ -137,12 +137,13 @@ def prepare(screen: Screen, manifest: str | None = None, task: str | None = None
 @command(manifest=MANIFEST, task=_TASK, patch="The candidate's change, as `git diff --binary` writes it.")
 def grade(screen: Screen, manifest: str | None = None, task: str | None = None, patch: str | None = None) -> Answer:
     """Grade a patch with a task's held-out tests, in a sandbox."""
-    from rollproof_playbooks.replay import flags, records
+    from rollproof_playbooks.cli import replay_flags
+    from rollproof_playbooks.replay import records
     from rollproof_playbooks.replay.grader import grading
     from rollproof_playbooks.replay.pins.manifest import PinChangedError
     from rollproof_playbooks.replay.pins.task import opened
 
-    loaded, content = flags.manifest(manifest), grading.read_patch(required("patch", patch))
+    loaded, content = replay_flags.manifest(manifest), grading.read_patch(required("patch", patch))
     try:
         with opened(loaded, required("task", task)) as pinned:
             graded = grading.grade(pinned, content)

@@ -52,31 +52,30 @@ def plan(
     out: str | None = None,
 ) -> Answer:
     """Lay out tasks by arms by repetitions. It starts nothing, and asks no account."""
-    from rollproof_playbooks.replay import flags
+    from rollproof_playbooks.cli import replay_flags, replay_render
     from rollproof_playbooks.replay.files import absolute
-    from rollproof_playbooks.replay.report import terminal
     from rollproof_playbooks.replay.trials import planning
     from rollproof_playbooks.replay.trials.plan import Budget
     from rollproof_runtime import config as configuration
 
-    loaded = flags.manifest(manifest)
-    required("arms", "".join(flags.names(arms)))
-    tokens = None if token_budget is None else flags.count("token-budget", token_budget)
+    loaded = replay_flags.manifest(manifest)
+    required("arms", "".join(replay_flags.names(arms)))
+    tokens = None if token_budget is None else replay_flags.count("token-budget", token_budget)
     request = planning.Request(
-        arms=flags.names(arms),
-        tasks=flags.names(tasks),
-        repetitions=flags.count("repetitions", repetitions),
+        arms=replay_flags.names(arms),
+        tasks=replay_flags.names(tasks),
+        repetitions=replay_flags.count("repetitions", repetitions),
         budget=Budget(seconds=seconds("time-budget", time_budget), tokens=tokens),
-        guard=flags.guard(five_hour_limit, seven_day_limit, seconds("poll", poll), seconds("max-age", max_age)),
+        guard=replay_flags.guard(five_hour_limit, seven_day_limit, seconds("poll", poll), seconds("max-age", max_age)),
         follow_ups=tuple(required("follow-up", text.strip()) for text in follow_up),
-        windows=flags.by_arm("windows", windows),
-        prices={arm: flags.price(text) for arm, text in flags.by_arm("price", price).items()},
-        scripted=flags.names(scripted),
-        real=flags.names(real),
+        windows=replay_flags.by_arm("windows", windows),
+        prices={arm: replay_flags.price(text) for arm, text in replay_flags.by_arm("price", price).items()},
+        scripted=replay_flags.names(scripted),
+        real=replay_flags.names(real),
     )
     settings = configuration.load(absolute(config) if config else None)
     made, path = planning.make(loaded, settings, request, absolute(out) if out else None)
-    terminal.show_plan(screen, made)
+    replay_render.show_plan(screen, made)
     screen.row(Verdict.PASS, "plan", f"Wrote {path}")
     following = f"rollproof replay.run --plan {shlex.quote(str(path))} --authorize {made.digest}"
     screen.say(f"Next: {following}" if made.trials else "There is nothing in it to run.")
@@ -98,8 +97,9 @@ def run(
     results: str | None = None,
 ) -> Answer:
     """Run a plan's unfinished trials. This spends from the arms' accounts."""
+    from rollproof_playbooks.cli import replay_render
     from rollproof_playbooks.replay.files import absolute
-    from rollproof_playbooks.replay.report import rows, terminal
+    from rollproof_playbooks.replay.report import rows
     from rollproof_playbooks.replay.trials import plan as plans
     from rollproof_playbooks.replay.trials import running
     from rollproof_playbooks.replay.trials.results import Standing
@@ -111,7 +111,7 @@ def run(
     def tell(standing: Standing, ended: bool) -> None:
         row = rows.of_standing(loaded, standing)
         if ended:
-            terminal.show_trial(screen, row)
+            replay_render.show_trial(screen, row)
         else:
             screen.say(f"Trial {standing.trial.number} of {len(loaded.trials)}: {rows.titled(row.name, row.labels)}")
 
@@ -149,13 +149,14 @@ def report(
     out: str | None = None,
 ) -> Answer:
     """Compare a plan's arms: passes, time, tokens and cost."""
+    from rollproof_playbooks.cli import replay_render
     from rollproof_playbooks.replay.files import absolute
-    from rollproof_playbooks.replay.report import gathering, terminal
+    from rollproof_playbooks.replay.report import gathering
     from rollproof_playbooks.replay.trials import plan as plans
 
     loaded = plans.load(absolute(required("plan", plan)))
     found = gathering.gather(loaded, list(map(absolute, results)), list(map(absolute, imported)))
-    terminal.show_report(screen, found)
+    replay_render.show_report(screen, found)
     if out:
         from rollproof_playbooks.replay.report import page
 

@@ -23,43 +23,43 @@ _PLAIN_STEPS = {
 
 
 def step(screen: Screen, name: str, playbook: str | None) -> Answer:
-    from rollproof_playbooks.cli import running
+    from rollproof_playbooks.cli import run_steps
     from rollproof_playbooks.playbook import file
 
-    return running.one_step(screen, file.load(playbook), name)
+    return run_steps.one_step(screen, file.load(playbook), name)
 
 
 @command()
 def run(screen: Screen, playbook: str | None = None) -> Answer:
     """Do what is not yet proved for the current head, up to the first step that is not PASS."""
-    from rollproof_playbooks.cli import running
+    from rollproof_playbooks.cli import run_steps
     from rollproof_playbooks.playbook import file
 
-    return running.all_steps(screen, file.load(playbook), rehearsal=False)
+    return run_steps.all_steps(screen, file.load(playbook), rehearsal=False)
 
 
 @command()
 def rehearse(screen: Screen, playbook: str | None = None) -> Answer:
     """Run every step against a private forge and runtime. Nothing is pushed."""
-    from rollproof_playbooks.cli import running
+    from rollproof_playbooks.cli import run_steps
     from rollproof_playbooks.playbook import file
 
-    return running.all_steps(screen, file.load(playbook), rehearsal=True)
+    return run_steps.all_steps(screen, file.load(playbook), rehearsal=True)
 
 
 @command(rehearsal="Show the latest rehearsal.")
 def status(screen: Screen, playbook: str | None = None, rehearsal: bool = False) -> Answer:
     """Show where each step stands, and the next command."""
-    from rollproof_playbooks.cli import reporting
+    from rollproof_playbooks.cli import render
     from rollproof_playbooks.playbook import file
-    from rollproof_playbooks.rollout import standing
-    from rollproof_playbooks.rollout.folders import Folders
+    from rollproof_playbooks.rollout import status_reader
+    from rollproof_playbooks.rollout.paths import Folders
 
     loaded = file.load(playbook)
     folders = Folders.of(loaded).rehearsing(anew=False) if rehearsal else Folders.of(loaded)
-    answer = reporting.of_plan(standing.from_disk(loaded, folders), loaded, folders)
-    reporting.show_steps(screen, answer["steps"])
-    reporting.show_ending(screen, answer)
+    answer = render.of_plan(status_reader.from_disk(loaded, folders), loaded, folders)
+    render.show_steps(screen, answer["steps"])
+    render.show_ending(screen, answer)
     return answer
 
 
@@ -67,11 +67,11 @@ def status(screen: Screen, playbook: str | None = None, rehearsal: bool = False)
 def clean(screen: Screen, playbook: str | None = None) -> Answer:
     """Remove the rollout's worktrees. Evidence and unsaved work stay."""
     from rollproof_playbooks.playbook import file
-    from rollproof_playbooks.rollout import cleaning, rollout
-    from rollproof_playbooks.rollout.progress import Progress
+    from rollproof_playbooks.progress import Progress
+    from rollproof_playbooks.rollout import cleanup, rollout
 
     with rollout.opened(file.load(playbook), Progress()) as opened:
-        cleaned = cleaning.clean(opened)
+        cleaned = cleanup.clean(opened)
     for path, reason in cleaned.kept.items():
         screen.row(Verdict.FAIL, "clean", f"Kept {path}: {reason}. `rollproof port --discard` drops that.")
     if not cleaned.kept:
@@ -85,14 +85,14 @@ def clean(screen: Screen, playbook: str | None = None) -> Answer:
 )
 def port(screen: Screen, playbook: str | None = None, continue_: bool = False, discard: bool = False) -> Answer:
     """Replay the change onto upstream as it is now, in a clone of our own."""
-    from rollproof_playbooks.cli import running
+    from rollproof_playbooks.cli import run_steps
     from rollproof_playbooks.playbook import file
     from rollproof_playbooks.steps import port as porting
 
     if continue_ and discard:
         raise RollproofError("BAD_CALL", "Pass either --continue or --discard.")
     observer = porting.resume if continue_ else porting.discard if discard else None
-    return running.one_step(screen, file.load(playbook), "port", observer)
+    return run_steps.one_step(screen, file.load(playbook), "port", observer)
 
 
 def _step_task(name: str, summary: str) -> Task[Any]:

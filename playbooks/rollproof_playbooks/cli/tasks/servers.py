@@ -75,16 +75,16 @@ def schema(
         and not (require or save or against or allow_breaking or token_env or token_command)
     ):
         return rollout.step(screen, "schema", playbook)
+    from rollproof_playbooks.mcp_schema import schema_verdict
+    from rollproof_playbooks.mcp_schema.snapshot import Snapshot
     from rollproof_playbooks.playbook.model import Schema
-    from rollproof_playbooks.surface import judgment
-    from rollproof_playbooks.surface.snapshot import Snapshot
     from rollproof_runtime import client
 
     earlier = [Snapshot.saved_in(Path(against).expanduser())] if against is not None else []
     now = Snapshot.take(
         partial(client.connect, _endpoint(url, command, token_env, token_command), seconds("timeout", timeout))
     )
-    found = judgment.judge(
+    found = schema_verdict.judge(
         now, Schema.model_validate({"require": names(require), "allowBreaking": names(allow_breaking)}), earlier
     )
     # A baseline is not replaced by a surface that failed against it.
@@ -119,8 +119,8 @@ def contract(
     timeout: str = "15s",
 ) -> Answer:
     """Replay the execution contract's behaviours against an agent runtime."""
-    from rollproof_playbooks.hosts import contract as suite
-    from rollproof_playbooks.rollout.outcome import conclude
+    from rollproof_playbooks.e2e import contract as suite
+    from rollproof_playbooks.outcome import conclude
     from rollproof_runtime import client
 
     under, chosen = Path(root or tempfile.gettempdir()).expanduser(), only.replace(",", " ").split()
@@ -142,9 +142,9 @@ def contract(
 @command()
 def stop(screen: Screen, playbook: str | None = None) -> Answer:
     """Stop the process that `reload` manages for this playbook's runtime."""
+    from rollproof_playbooks.deploy import instances
+    from rollproof_playbooks.deploy.service import Service
     from rollproof_playbooks.playbook import file
-    from rollproof_playbooks.reloading import instance as instances
-    from rollproof_playbooks.reloading.service import Service
 
     service = Service.real(file.load(playbook).playbook.runtime, {})
     instance = instances.stop_serving(service)
@@ -156,9 +156,9 @@ def stop(screen: Screen, playbook: str | None = None) -> Answer:
 def _endpoint(
     url: str | None, command: str | None, token_env: str | None, token_command: str | None = None
 ) -> "Endpoint":
+    from rollproof_playbooks.checks import environment
+    from rollproof_playbooks.checks.command_runner import output_of
     from rollproof_playbooks.playbook.addresses import http_url
-    from rollproof_playbooks.proving import environment
-    from rollproof_playbooks.proving.shell import output_of
     from rollproof_runtime.client import Endpoint
 
     if bool(url) == bool(command):

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from rollproof_evidence.errors import RollproofError
+from rollproof_playbooks.git import user_repo
+from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.playbook.addresses import REPO_NAME
 from rollproof_playbooks.playbook.file import PlaybookFile
-from rollproof_playbooks.rollout import origin
-from rollproof_playbooks.rollout.outcome import StepFailedError
 
 PUBLIC_API = "https://api.github.com"
 
@@ -27,7 +27,7 @@ class Address:
 def of(file: PlaybookFile) -> Address:
     settings, upstream, repository = file.playbook.forge, file.playbook.upstream.remote, file.repository
     assert settings
-    host, named = parse(origin.spelled_url(repository, upstream))
+    host, named = parse(user_repo.spelled_url(repository, upstream))
     repo = settings.repo or named
     if not repo:
         raise RollproofError("BAD_FORGE", "forge.repo: upstream's URL does not say it. Write it as owner/name.")
@@ -38,11 +38,11 @@ def of(file: PlaybookFile) -> Address:
         raise RollproofError("BAD_FORGE", message)
     remote = settings.push_remote or upstream
     try:
-        push_url = origin.remote_url(repository, remote, "forge.pushRemote", push=True)
+        push_url = user_repo.remote_url(repository, remote, "forge.pushRemote", push=True)
     except RollproofError as error:
         raise no_writable_remote(error.message) from error
-    upstream_url = origin.remote_url(repository, upstream)
-    head_repo = repo if push_url == upstream_url else parse(origin.spelled_url(repository, remote, push=True))[1]
+    upstream_url = user_repo.remote_url(repository, upstream)
+    head_repo = repo if push_url == upstream_url else parse(user_repo.spelled_url(repository, remote, push=True))[1]
     return Address(settings.api_url or PUBLIC_API, repo, upstream_url, push_url, head_repo)
 
 

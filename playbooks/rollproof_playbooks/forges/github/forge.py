@@ -7,16 +7,16 @@ from functools import cached_property, partial
 from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.record import Record, Subject
 from rollproof_evidence.redaction import Redactor
+from rollproof_playbooks.checks.command_runner import Shell
 from rollproof_playbooks.forges.github import address, merging, reviews, token
 from rollproof_playbooks.forges.github.api import Api, RefusedError
 from rollproof_playbooks.forges.github.ci import CiReader
 from rollproof_playbooks.forges.github.replies import PullRequest, understood
 from rollproof_playbooks.forges.interface import Ci, Opinions, Patience, Pull
+from rollproof_playbooks.git.clone import Clone
+from rollproof_playbooks.outcome import Step, StepFailedError
 from rollproof_playbooks.playbook.file import PlaybookFile
-from rollproof_playbooks.proving.shell import Shell
-from rollproof_playbooks.rollout.clone import Clone
-from rollproof_playbooks.rollout.outcome import Step, StepFailedError
-from rollproof_playbooks.rollout.progress import Progress
+from rollproof_playbooks.progress import Progress
 from rollproof_runtime.git import Reply
 
 _READY = "mutation($id: ID!) { markPullRequestReadyForReview(input: {pullRequestId: $id}) { pullRequest { isDraft } } }"

@@ -10,7 +10,7 @@ from rollproof_playbooks.forges.github import rules
 from rollproof_playbooks.forges.github.api import Api, RefusedError
 from rollproof_playbooks.forges.github.replies import PullRequest, understood
 from rollproof_playbooks.forges.interface import Patience
-from rollproof_playbooks.rollout.outcome import StepFailedError
+from rollproof_playbooks.outcome import StepFailedError
 
 _IN_QUEUE = "query($id: ID!) { node(id: $id) { ... on PullRequest { isInMergeQueue } } }"
 _SWITCHES = {"merge": "allow_merge_commit", "squash": "allow_squash_merge", "rebase": "allow_rebase_merge"}

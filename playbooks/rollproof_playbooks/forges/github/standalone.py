@@ -1,14 +1,14 @@
 """ci with no playbook: any pull request's CI, bound to the head that it has now."""
 
 from rollproof_playbooks.forges import waiting
-from rollproof_playbooks.forges.binding import Demands
+from rollproof_playbooks.forges.ci_verdict import Demands
 from rollproof_playbooks.forges.github import token
 from rollproof_playbooks.forges.github.api import Api
 from rollproof_playbooks.forges.github.ci import CiReader
 from rollproof_playbooks.forges.github.replies import PullRequest, understood
 from rollproof_playbooks.forges.interface import Patience
-from rollproof_playbooks.rollout.outcome import Outcome
-from rollproof_playbooks.rollout.progress import Progress
+from rollproof_playbooks.outcome import Outcome
+from rollproof_playbooks.progress import Progress
 
 
 def bind(

@@ -14,7 +14,7 @@ from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Subject
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.proving.reports import Report, Result
+from rollproof_playbooks.checks.test_reports import Report, Result
 from rollproof_playbooks.replay import files, records
 from rollproof_playbooks.replay.grader import dependencies, judgment, runners, sandbox
 from rollproof_playbooks.replay.pins import source

@@ -10,7 +10,7 @@ A pass needs all of these:
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from rollproof_playbooks.proving.reports import Case, Result
+from rollproof_playbooks.checks.test_reports import Case, Result
 from rollproof_playbooks.replay.pins.manifest import HeldOutFile
 
 PASSED = "PASSED"

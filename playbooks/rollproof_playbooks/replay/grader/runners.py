@@ -9,8 +9,8 @@ from pathlib import Path
 
 from rollproof_evidence import home
 from rollproof_evidence.errors import UnobservableError
-from rollproof_playbooks.proving import reports
-from rollproof_playbooks.proving.reports import Case, Result
+from rollproof_playbooks.checks import test_reports
+from rollproof_playbooks.checks.test_reports import Case, Result
 from rollproof_playbooks.replay.grader import dependencies, sandbox
 from rollproof_playbooks.replay.pins import roles
 from rollproof_playbooks.replay.pins.manifest import Runner
@@ -67,7 +67,7 @@ def run(task: Task, tree: str, paths: Sequence[str]) -> Run:
         done = Run(readable(shlex.join(argv)), ended.code, log, None, None)
         try:
             done = replace(done, report=_read(cell.reports, report.name))
-            cases = reports.parse(done.report or b"").cases
+            cases = test_reports.parse(done.report or b"").cases
             named = _of_pytest(cases, stamp, paths) if pin.runner is Runner.PYTEST else _of_vitest(cases, inside)
             return replace(done, cases=tuple(named))
         except (OSError, ValueError) as error:
@@ -81,7 +81,7 @@ def _read(folder: Path, name: str) -> bytes:
         raise ValueError("none was written")
     if not stat.S_ISREG(stamp[0]):
         raise ValueError("it is a link, or not a regular file")
-    if not (content := tree.read(name, reports.SIZE_LIMIT)):
+    if not (content := tree.read(name, test_reports.SIZE_LIMIT)):
         raise ValueError("it is empty" if content == b"" else "it is over the limit of 256 MiB")
     return content
 

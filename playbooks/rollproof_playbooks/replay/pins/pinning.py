@@ -8,7 +8,8 @@ from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.proving.reports import Result
+from rollproof_playbooks.checks.test_reports import Result
+from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.replay import files, records
 from rollproof_playbooks.replay.grader import dependencies, grading, judgment, runners, sandbox, toolchains
 from rollproof_playbooks.replay.pins import roles, swe_bench
@@ -28,7 +29,6 @@ from rollproof_playbooks.replay.pins.manifest import (
 )
 from rollproof_playbooks.replay.pins.source import Source
 from rollproof_playbooks.replay.pins.task import Task, read_prompt
-from rollproof_playbooks.rollout.outcome import StepFailedError
 from rollproof_runtime.git import Git, split
 from rollproof_runtime.workspace.files import folders_above, parent
 

@@ -2,10 +2,10 @@
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.replay.grader import dependencies
 from rollproof_playbooks.replay.pins import swe_bench, task, terminal_bench
 from rollproof_playbooks.replay.pins.manifest import Manifest, Pin, SweBench, TerminalBench
-from rollproof_playbooks.rollout.outcome import Item
 
 
 def check(manifest: Manifest, name: str) -> Pin:

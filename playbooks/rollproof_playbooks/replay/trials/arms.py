@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
+from rollproof_playbooks.e2e.scripted import wiring
 from rollproof_playbooks.replay import files
 from rollproof_playbooks.replay.trials.plan import Arm, WindowSource
-from rollproof_playbooks.scripted import wiring
 from rollproof_runtime import profiles
 from rollproof_runtime.agents import readiness
 from rollproof_runtime.agents.readiness import Worker

@@ -11,12 +11,12 @@ from rollproof_evidence import layout, verification
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Record
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.replay.grader.grading import Grade
 from rollproof_playbooks.replay.trials import ledger
 from rollproof_playbooks.replay.trials.ledger import Spend
 from rollproof_playbooks.replay.trials.plan import Plan, Trial
 from rollproof_playbooks.replay.trials.windows import Reading
-from rollproof_playbooks.rollout.outcome import StepFailedError
 
 START, WORK, GRADE = "start", "work", "grade"
 

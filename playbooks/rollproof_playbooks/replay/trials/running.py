@@ -13,7 +13,7 @@ from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.record import INTENT, Basis, Subject
 from rollproof_evidence.store import Store
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.proving import environment
+from rollproof_playbooks.checks import environment
 from rollproof_playbooks.replay import files, records
 from rollproof_playbooks.replay.grader import grading, sandbox
 from rollproof_playbooks.replay.pins import preparation, task, verification
@@ -25,10 +25,9 @@ from rollproof_playbooks.replay.trials.results import Attempt, Marked, Standing,
 from rollproof_playbooks.replay.trials.windows import Stop
 from rollproof_playbooks.replay.trials.working import Shift
 from rollproof_runtime import config as configuration
-from rollproof_runtime import workspaces
-from rollproof_runtime.agents import lifecycle, readiness
+from rollproof_runtime.agents import lifecycle, readiness, workspaces
 from rollproof_runtime.agents.readiness import Worker
-from rollproof_runtime.agents.state import State
+from rollproof_runtime.agents.store import State
 from rollproof_runtime.process.boundary import Boundary, Tail
 
 _FOLDER_PREFIX = "trial-"

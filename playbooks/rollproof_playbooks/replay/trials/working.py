@@ -17,7 +17,7 @@ from rollproof_playbooks.replay.trials.windows import Stop
 from rollproof_runtime.agents import attribution, lifecycle, turns
 from rollproof_runtime.agents.readiness import Worker
 from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Contract, Reason, Workspace
-from rollproof_runtime.agents.state import State
+from rollproof_runtime.agents.store import State
 from rollproof_runtime.config import Config
 from rollproof_runtime.git import readable
 from rollproof_runtime.providers.interface import Failure

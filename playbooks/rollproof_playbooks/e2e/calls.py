@@ -1,0 +1,24 @@
+"""A playbook's list of calls with expectations, for any MCP server."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+
+from rollproof_playbooks.e2e.flow import Move, contains
+from rollproof_playbooks.e2e.scratch_workspace import expect
+from rollproof_playbooks.playbook.model import Call
+from rollproof_runtime.client import Exchange
+
+
+def moves(calls: Sequence[Call]) -> list[Move]:
+    return [
+        Move(f"{number}. {call.tool}", call.tool, call.arguments, "As expected.", partial(_check, call), exact=True)
+        for number, call in enumerate(calls, 1)
+    ]
+
+
+def _check(call: Call, reply: Exchange) -> None:
+    text = reply.text[:300]
+    expect(reply.is_error == call.expect_error, f"Expected {'an error' if call.expect_error else 'a result'}: {text}")
+    expect(contains(reply.result, call.expect), f"Expected {call.expect} in the result: {str(reply.result)[:300]}")
+    expect(re.search(call.expect_text or "", reply.text), f"Expected text that matches {call.expect_text}: {text}")

@@ -1,0 +1,223 @@
+"""The contract suite: an agent runtime's behaviours, replayed through MCP alone.
+
+It needs one profile that runs its prompt as a shell script. Each witness has a new repository.
+"""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from rollproof_evidence import home
+from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_evidence.record import Blob
+from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.checks import test_reports
+from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.e2e import scratch_workspace
+from rollproof_playbooks.e2e.scratch_workspace import Bench, Result, expect, judged
+from rollproof_playbooks.outcome import Item, conclude
+from rollproof_playbooks.playbook.model import Witness, shown
+from rollproof_runtime import client
+from rollproof_runtime.client import Endpoint, Session
+
+PATIENCE_SECONDS = 15
+_LINGER = "sleep 120"
+_PARTS = (
+    "profileResolved",
+    "providerConfigured",
+    "authReady",
+    "providerReachable",
+    "runtimeReady",
+    "capacityAvailable",
+)
+
+
+def run(
+    session: Session, under: Path, profile: str, only: Sequence[str] = (), patience: float = PATIENCE_SECONDS
+) -> list[Item]:
+    if unknown := set(only) - WITNESSES.keys():
+        raise RollproofError(
+            "UNKNOWN_WITNESS", f"No witness is named {min(unknown)}. There are: {', '.join(WITNESSES)}."
+        )
+    items = []
+    for name in only or WITNESSES:
+        with scratch_workspace.prepared(session, under, profile, patience) as bench:
+            items.append(judged(name, "CONTRACT_BROKEN", str(WITNESSES[name].__doc__), partial(WITNESSES[name], bench)))
+    return items
+
+
+def as_witness(
+    name: str, witness: Witness, folder: Path, shell: Shell
+) -> tuple[Item, Blob, test_reports.Report | None]:
+    """Against the stdio server that the witness's command starts in a checkout, with state of its own."""
+    shell.commands.append(shown(witness.run))
+    try:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state:
+            variables = shell.environment | witness.env | {home.HOME_VARIABLE: state}
+            with client.connect(Endpoint(command=witness.run, folder=str(folder), environment=variables)) as session:
+                items = run(session, folder, witness.profile)
+    except UnobservableError as error:
+        item = Item(name=name, verdict=error.verdict or Verdict.UNKNOWN, code=error.code, summary=error.message)
+        return item, shell.keep(f"{name}.log", error.message.encode()), None
+    shell.keep(f"{name}.traffic.jsonl", session.traffic())
+    log = shell.keep(f"{name}.log", "".join(f"{i.verdict} {i.name}: {i.summary}\n" for i in items).encode())
+    results = {Verdict.PASS: test_reports.Result.PASSED, Verdict.FAIL: test_reports.Result.FAILED}
+    report = test_reports.Report(
+        tuple(test_reports.Case("contract", item.name, results[item.verdict]) for item in items)
+    )
+    verdict, code, summary = conclude(items, "witnesses", "PASSED")
+    return (
+        Item(name=name, verdict=verdict, code=code, summary=summary, log=log.sha256, tests=report.counts()),
+        log,
+        report,
+    )
+
+
+def _expect_stopped(bench: Bench, script: str, **contract: object) -> Result:
+    agent = bench.start(f"{script}; {_LINGER}", **contract)
+    status = bench.finish(agent)
+    expect(status["terminal"], f"The worker still runs after `{script}`.")
+    expect(status["scopeState"] == "SCOPE_VIOLATION", f"After `{script}` the scope is {status['scopeState']}.")
+    return bench.candidate(agent)
+
+
+def _expect_within(bench: Bench, script: str, paths: list[str], **contract: object) -> str:
+    agent = bench.start(script, **contract)
+    _expect_completed(bench, agent, paths)
+    return agent
+
+
+def _expect_completed(bench: Bench, agent: str, paths: list[str]) -> None:
+    reason, candidate = bench.finish(agent)["terminalReason"], bench.candidate(agent)
+    found = reason, candidate["scopeState"], sorted(candidate["changedPaths"])
+    expect(found == ("completed", "WITHIN_SCOPE", paths), f"Expected a completed turn that changed {paths}: {found}")
+
+
+def _dirty_path(bench: Bench) -> None:
+    """A file that was dirty is not attributed while untouched, and is a violation when changed again."""
+    bench.write("docs/notes.txt", "a person's edit\n")
+    _expect_within(bench, "echo more >> src/app.txt", ["src/app.txt"], writePaths=["src"])
+    found = _expect_stopped(bench, "echo more >> docs/notes.txt", writePaths=["src"])
+    expect(found["unexpectedPaths"] == ["docs/notes.txt"], f"The wrong paths are blamed: {found['unexpectedPaths']}")
+
+
+def _stage_only(bench: Bench) -> None:
+    """Staging a file outside the contract is a violation, though its bytes stay the same."""
+    bench.write("docs/notes.txt", "a person's edit\n")
+    _expect_stopped(bench, "git add docs/notes.txt", writePaths=["src"])
+
+
+def _literal_pathspec(bench: Bench) -> None:
+    """A file whose name looks like pathspec magic is not blamed for other files."""
+    bench.write(":(glob)*.txt", "dirty\n")
+    _expect_within(bench, "echo new > new.txt; git add new.txt", ["new.txt"], writePaths=["new.txt"])
+
+
+def _links(bench: Bench) -> None:
+    """A link is its text: what it leads to outside the workspace is not read."""
+    bench.write("../outside.txt", "outside\n")
+    (bench.root / "link").symlink_to("../outside.txt")
+    _expect_within(bench, "echo more >> ../outside.txt", [], writePaths=["src"])
+    _expect_stopped(bench, "rm link; ln -s docs/notes.txt link", writePaths=["src"])
+
+
+def _preflight(bench: Bench) -> None:
+    """READY has every part known good, BLOCKED has a blocker, and anything else is UNKNOWN."""
+    absent = f"absent-{os.urandom(4).hex()}"
+    for profile in (absent, bench.profile, *(agent["name"] for agent in bench.open()["agents"])):
+        found = bench.call("agent_preflight", profile=profile)
+        parts = [found["readiness"][part] for part in _PARTS]
+        due = "BLOCKED" if found["blockers"] else "READY" if all(part is True for part in parts) else "UNKNOWN"
+        given = found["readiness"]["dispatchState"]
+        expect(
+            given == due and (due == "BLOCKED" or False not in parts),
+            f"{profile} is {given}, with {found['readiness']}",
+        )
+        expect(profile != absent or given == "BLOCKED", f"A profile that does not exist is {given}.")
+        expect(profile != bench.profile or given != "BLOCKED", f"{profile} is blocked: {found['blockers']}")
+
+
+def _expect_refused(bench: Bench, code: str, **contract: object) -> None:
+    reply = bench.attempt("agent_start", profile=bench.profile, prompt="echo > src/ran", executionContract=contract)
+    expect(code in (reply.error_code or reply.text), f"Expected {code}, found: {reply.text[:300]}")
+    time.sleep(0.3)
+    expect(not (bench.root / "src" / "ran").exists(), "The start was refused, and the worker ran all the same.")
+
+
+def _stale_head(bench: Bench) -> None:
+    """With another HEAD than expectedHead, no worker starts."""
+    earlier = bench.head
+    bench.git.run("commit", "--quiet", "--allow-empty", "--message=Move on")
+    _expect_refused(bench, "STALE_WORKSPACE", expectedHead=earlier)
+    _expect_within(bench, "echo > src/ran", ["src/ran"], expectedHead=bench.head, writePaths=["src"])
+
+
+def _missing_toolchain(bench: Bench) -> None:
+    """A missing toolchain is a structured TOOLCHAIN_UNAVAILABLE, for a verifier and for a start."""
+    absent = f"absent-{os.urandom(4).hex()}"
+    reply = bench.attempt("workspace_verify", toolchainId=absent, verifier="test")
+    expect(reply.error_code == "TOOLCHAIN_UNAVAILABLE", f"Expected a structured refusal, found: {reply.text[:300]}")
+    _expect_refused(bench, "TOOLCHAIN_UNAVAILABLE", toolchainId=absent)
+
+
+def _reconcile_after_timeout(bench: Bench) -> None:
+    """A turn that timed out still has its Candidate."""
+    agent = bench.start(f"echo more >> src/app.txt; {_LINGER}", writePaths=["src"], maxWallMs=1500)
+    reason, candidate = bench.finish(agent)["terminalReason"], bench.candidate(agent)
+    found = reason, candidate["present"], candidate["changedPaths"]
+    expect(found == ("timeout", True, ["src/app.txt"]), f"Expected a timeout with a Candidate, found: {found}")
+
+
+def _continuation(bench: Bench) -> None:
+    """A later turn adds to the same Candidate, under the same contract."""
+    agent = _expect_within(bench, "echo > src/one", ["src/one"], writePaths=["src"])
+    bench.call("agent_continue", agentId=agent, prompt="echo > src/two")
+    _expect_completed(bench, agent, ["src/one", "src/two"])
+    bench.call("agent_continue", agentId=agent, prompt=f"echo more >> docs/notes.txt; {_LINGER}")
+    state = bench.finish(agent)["scopeState"]
+    expect(state == "SCOPE_VIOLATION", f"The contract did not hold in a later turn: the scope is {state}.")
+
+
+def _max_files(bench: Bench) -> None:
+    """maxFiles binds with no writePaths."""
+    _expect_within(bench, "echo 1 >> src/app.txt", ["src/app.txt"], maxFiles=1)
+    _expect_stopped(bench, "echo 2 >> src/app.txt; echo 2 >> docs/notes.txt", maxFiles=1)
+
+
+def _three_arguments(bench: Bench) -> None:
+    """A caller that passes no contract still gets its worker, which is never stopped for scope."""
+    reason = bench.finish(bench.start("echo more >> docs/notes.txt"))["terminalReason"]
+    expect(reason == "completed", f"The turn ended as {reason}.")
+    expect("more" in (bench.root / "docs" / "notes.txt").read_text(), "The worker did not run.")
+
+
+def _annotations(bench: Bench) -> None:
+    """Tools that run programs say that they are not read-only and may destroy. Those that only look say so."""
+    hints = {tool["name"]: tool.get("annotations", {}) for tool in bench.session.tools()}
+    for name in ("agent_start", "agent_continue", "workspace_verify"):
+        found = hints[name].get("readOnlyHint", False), hints[name].get("destructiveHint", True)
+        expect(found == (False, True), f"{name} is advertised as harmless: {hints[name]}")
+    for name in ("agent_preflight", "agent_status", "agent_reconcile"):
+        expect(hints[name].get("readOnlyHint"), f"{name} is not advertised as read-only.")
+
+
+WITNESSES: dict[str, Callable[[Bench], None]] = {
+    witness.__name__.strip("_").replace("_", "-"): witness
+    for witness in (
+        _dirty_path,
+        _stage_only,
+        _literal_pathspec,
+        _links,
+        _preflight,
+        _stale_head,
+        _missing_toolchain,
+        _reconcile_after_timeout,
+        _continuation,
+        _max_files,
+        _three_arguments,
+        _annotations,
+    )
+}

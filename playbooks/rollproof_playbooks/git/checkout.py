@@ -1,0 +1,194 @@
+"""A folder of ours with one commit in it. It knows what we put there, and so what a person did."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rollproof_evidence.model import Model
+from rollproof_playbooks.git.clone import isolated
+from rollproof_playbooks.outcome import StepFailedError
+from rollproof_playbooks.state_file import Stored
+from rollproof_runtime.git import readable, terminated
+from rollproof_runtime.workspace import index
+from rollproof_runtime.workspace.files import folders_above
+from rollproof_runtime.workspace.index import Index
+from rollproof_runtime.workspace.repository import Repository
+
+
+class Made(Model):
+    """A setup command that has run, and the untracked paths that it made."""
+
+    key: str
+    paths: tuple[str, ...]
+
+
+class _Ledger(Stored):
+    placed: str | None = None
+    in_use: bool = False
+    made: tuple[Made, ...] = ()
+
+
+class Checkout:
+    """A worktree of `repository` if `linked`, else a clone of it."""
+
+    def __init__(
+        self, path: Path, repository: Path, *, linked: bool = True, tell: Callable[[str], object] = str
+    ) -> None:
+        self.path = path
+        # If a command removes .git, git must fail, and not go on to a repository of the user's above us.
+        self.git = isolated(path).using(GIT_CEILING_DIRECTORIES=str(path.parent))
+        self.set_aside = path.with_name(f"{path.name}.set-aside")
+        self._repository = repository
+        self._linked = linked
+        self._tell = tell
+        self._ledger_path = path.with_name(f"{path.name}.json")
+
+    @property
+    def made(self) -> tuple[Made, ...]:
+        return self._ledger.made
+
+    def note(self, **changes: object) -> None:
+        self._ledger.model_copy(update=changes).write(self._ledger_path)
+
+    def persons_work(self) -> str | None:
+        """What is here that we did not put here."""
+        if not self.path.exists() or self._ledger.placed is None:
+            return None
+        if self._ledger.in_use:
+            self._restore()
+        if (head := self.git.commit("HEAD")) != self._ledger.placed:
+            return f"a commit that is not the port's, {(head or 'none')[:12]}"
+        paths = sorted(self._differing())
+        return f"uncommitted changes to {', '.join(map(readable, paths[:5]))}" if paths else None
+
+    def place(self, commit: str, *, just_looked: bool = False) -> None:
+        """`just_looked` is for a caller that has this moment found no person's work here."""
+        if not just_looked and (work := self.persons_work()):
+            raise StepFailedError(
+                "WORKTREE_DIRTY",
+                f"{self.path} has {work}. Move what you want to keep to your source branch, "
+                "then discard the rest with `rollproof port --discard`.",
+            )
+        if self._ledger.placed is None or not self.path.exists():
+            self._create(commit)
+        elif self._ledger.placed == commit:
+            return
+        self._empty_submodules()
+        self.note(placed=commit, in_use=True)
+        self.git.run("checkout", "--quiet", "--force", "--detach", commit)
+        self.note(in_use=False)
+
+    def discard(self, commit: str | None = None) -> None:
+        """Go back to a commit, by default the one that we placed. What differs is set aside."""
+        if self.path.exists() and self._ledger.placed:
+            self.note(placed=commit or self._ledger.placed)
+            self._restore()
+
+    def strays(self) -> set[str]:
+        """Untracked and ignored paths that no setup made. A wholly untracked folder is one path."""
+        return self._not_made(self.git.fields("ls-files", "-z", "--others", "--directory"))
+
+    def clear_strays(self) -> None:
+        for path in self.strays():
+            remove(self.path / path)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """What commands do to the tree meanwhile is set aside afterwards, or next time if we are killed.
+
+        A caller that has seen that they did nothing says so with `note(in_use=False)`.
+        """
+        self.note(in_use=True)
+        try:
+            yield
+        finally:
+            if self._ledger.in_use:
+                self._restore(routine=True)
+            else:
+                self._unlock()
+
+    def remove(self) -> None:
+        for path in (self.path, self._ledger_path):
+            remove(path)
+        if self._linked and self._repository.exists():
+            isolated(self._repository).run("worktree", "prune")
+
+    @property
+    def _ledger(self) -> _Ledger:
+        return _Ledger.read(self._ledger_path) or _Ledger()
+
+    def _create(self, commit: str) -> None:
+        self.remove()
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        git = isolated(self._repository)
+        if self._linked:
+            git.run("worktree", "add", "--force", "--force", "--detach", "--no-checkout", str(self.path), commit)
+        else:
+            git.run(
+                "clone", "--quiet", "--no-checkout", "--template=", "--config=core.autocrlf=false", ".", str(self.path)
+            )
+            if not self.git.commit(commit):  # A clone of a shallow repository gets only its branches.
+                self.git.run("fetch", "--quiet", "--update-shallow", "origin", commit)
+
+    def _empty_submodules(self) -> None:
+        """A setup filled them for another commit, and git would leave them so."""
+        if (self.path / ".gitmodules").exists():
+            self.note(made=())
+            for entry in self.git.fields("ls-files", "--stage", "-z"):
+                if entry.startswith("160000 ") and (folder := self.path / entry.partition("\t")[2]).is_dir():
+                    remove(folder)
+                    folder.mkdir()
+
+    def _differing(self) -> set[str]:
+        """Tracked paths that are edited, or hidden from git status, and untracked ones that no setup made."""
+        status = Repository.around(str(self.path)).status()
+        return {*status.modified, *status.staged, *self._hidden(), *self._not_made(status.untracked)}
+
+    def _hidden(self) -> list[str]:
+        return Index(self.git.run(*index.LIST)).unchecked()
+
+    def _not_made(self, paths: Iterable[str]) -> set[str]:
+        made = {path for each in self.made for path in each.paths}
+        holders = {folder for path in made for folder in folders_above(path)}
+        return {p for p in paths if p not in made and p not in holders and made.isdisjoint(folders_above(p))}
+
+    def _unlock(self) -> None:
+        """A command that was killed may have been git."""
+        Path(self.git.line("rev-parse", "--absolute-git-dir"), "index.lock").unlink(missing_ok=True)
+
+    def _restore(self, *, routine: bool = False) -> None:
+        """A person may have been typing here too, so what differs is moved away and not deleted."""
+        self._unlock()
+        placed = self._ledger.placed or "HEAD"
+        paths = self._differing()
+        if (head := self.git.commit("HEAD")) != placed and head:
+            self.git.run("update-ref", f"refs/rollproof/set-aside/{head}", head)
+        if paths or head != placed:
+            # Only what commands leave in the usual way is replaced, the next time that they do.
+            routine = routine and head == placed and paths.isdisjoint(self.git.fields("ls-files", "-z"))
+            target = self.set_aside / (
+                "leftovers" if routine else f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+            )
+            remove(target)
+            for path in paths:
+                if os.path.lexists(self.path / path):
+                    (target / path).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.move(self.path / path, target / path)
+            if not routine and target.exists():
+                self._tell(f"What differed in the worktree was moved to {target}.")
+            for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
+                self.git.run("update-index", flag, "-z", "--stdin", stdin=terminated(self._hidden()))
+            self.git.run("checkout", "--quiet", "--force", "--detach", placed)
+        self.note(in_use=False)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        for folder, _, _ in os.walk(path):  # Go's module cache, for one, is read-only.
+            os.chmod(folder, 0o700)
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

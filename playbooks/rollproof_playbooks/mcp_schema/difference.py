@@ -1,0 +1,98 @@
+"""How one surface differs from an earlier one. No I/O.
+
+A change breaks if a caller that worked may now fail: an input takes less, a result may hold more
+or promise less, or a tool is less safe than it said. What cannot be shown harmless counts as breaking.
+"""
+
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from typing import Any
+
+from rollproof_evidence.model import Model
+from rollproof_playbooks.mcp_schema import fields
+from rollproof_playbooks.mcp_schema.fields import Field
+
+# What each hint is taken to be where a tool gives none, which is also its less safe value.
+HINT_DEFAULTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
+_UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
+_LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
+
+
+class Kind(StrEnum):
+    BREAKING = "breaking"
+    ADDITIVE = "additive"
+    WORDING = "wording"
+
+
+class Difference(Model):
+    path: str
+    kind: Kind
+    what: str
+
+
+def between(before: Sequence[dict[str, Any]], after: Sequence[dict[str, Any]]) -> list[Difference]:
+    old, new = ({tool["name"]: tool for tool in tools} for tools in (before, after))
+    found = [(name, Kind.BREAKING, "the tool is gone") for name in old if name not in new]
+    found += [(name, Kind.ADDITIVE, "a new tool") for name in new if name not in old]
+    for name in old.keys() & new.keys():
+        found += _of_tool(old[name], new[name])
+    return [Difference(path=path, kind=kind, what=what) for path, kind, what in sorted(found)]
+
+
+def _of_tool(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, Kind, str]]:
+    name = new["name"]
+    if any(old.get(key) != new.get(key) for key in ("title", "description")):
+        yield name, Kind.WORDING, "its description changed"
+    for hint, default in HINT_DEFAULTS.items():
+        was, now = (tool.get("annotations", {}).get(hint, default) for tool in (old, new))
+        if was != now:
+            yield name, Kind.BREAKING if now == default else Kind.ADDITIVE, f"{hint} is now {str(now).lower()}"
+    before, after = fields.of_tool(old), fields.of_tool(new)
+    for path, field in before.items():
+        if path in after:
+            yield from ((path, kind, what) for kind, what in _of_field(field, after[path]))
+        elif not field.parent or field.parent in after:
+            yield path, Kind.BREAKING, "it is gone"
+    for path, field in after.items():
+        if path not in before and (not field.parent or field.parent in before):
+            was_any_array = path.endswith("[]") and "array" in (before[field.parent].types or ("array",))
+            if not field.is_output and (field.required or was_any_array):
+                yield path, Kind.BREAKING, "it is new, and callers must meet it"
+            else:
+                yield path, Kind.ADDITIVE, "it is new"
+
+
+def _of_field(old: Field, new: Field) -> Iterator[tuple[Kind, str]]:
+    stricter, looser = (Kind.ADDITIVE, Kind.BREAKING) if new.is_output else (Kind.BREAKING, Kind.ADDITIVE)
+    if old.required != new.required:
+        yield (stricter, "it is now required") if new.required else (looser, "it is now optional")
+    for what, was, now in (
+        ("types", _with_integer(old.types), _with_integer(new.types)),
+        ("values", old.values, new.values),
+    ):
+        if now is not None and (was is None or was - now):
+            yield stricter, f"it allows fewer {what}"
+        if was is not None and (now is None or now - was):
+            yield looser, f"it allows more {what}"
+    for key in sorted(old.limits.keys() | new.limits.keys()):
+        before, after = old.limits.get(key), new.limits.get(key)
+        if before != after:
+            is_looser = _is_looser(key, before, after)
+            yield Kind.BREAKING if is_looser is None else looser if is_looser else stricter, f"its {key} changed"
+    if old.wording != new.wording:
+        yield Kind.WORDING, "its description changed"
+
+
+def _with_integer(types: frozenset[str] | None) -> frozenset[str] | None:
+    return types | {"integer"} if types and "number" in types else types
+
+
+def _is_looser(key: str, was: Any, now: Any) -> bool | None:
+    """None where neither can be said."""
+    if key == "default":
+        return None
+    if was is None or now is None:
+        return now is None
+    if isinstance(was, int | float) and isinstance(now, int | float) and key in _UPPER + _LOWER:
+        return (now > was) == (key in _UPPER)
+    return None

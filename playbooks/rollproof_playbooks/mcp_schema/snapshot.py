@@ -1,0 +1,66 @@
+"""Everything that a server advertises at one moment, as it is saved and compared."""
+
+import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_playbooks.state_file import Stored
+from rollproof_runtime.client import Session
+
+_STATELESS_SINCE = "2026-07-28"
+
+
+class Snapshot(Stored):
+    server_name: str | None
+    server_version: str | None
+    protocol: str
+    tools: tuple[dict[str, Any], ...]
+    speaks_legacy: bool | None = None
+    """Whether it takes the `initialize` handshake, which hosts on older SDKs need. None if nobody asked."""
+    legacy_tools: tuple[dict[str, Any], ...] | None = None
+    """What it lists after that handshake, where that differs."""
+
+    @classmethod
+    def take(cls, connect: Callable[[str], AbstractContextManager[Session]]) -> Self:
+        """In both eras of the protocol. `connect` gets the SDK's mode."""
+        with connect("auto") as session:
+            newest = cls.of(session)
+        if newest.protocol < _STATELESS_SINCE:
+            return newest.model_copy(update={"speaks_legacy": True})
+        with ExitStack() as stack:
+            try:
+                session = stack.enter_context(connect("legacy"))
+            except UnobservableError:
+                return newest.model_copy(update={"speaks_legacy": False})
+            tools = cls.of(session).tools
+        return newest.model_copy(
+            update={"speaks_legacy": True, "legacy_tools": None if tools == newest.tools else tools}
+        )
+
+    @property
+    def for_legacy_hosts(self) -> tuple[dict[str, Any], ...]:
+        return self.tools if self.legacy_tools is None else self.legacy_tools
+
+    @classmethod
+    def of(cls, session: Session) -> Self:
+        tools = tuple(sorted(session.tools(), key=lambda tool: tool["name"]))
+        return cls(server_name=session.name, server_version=session.version, protocol=session.protocol, tools=tools)
+
+    @classmethod
+    def saved_in(cls, path: Path) -> Self:
+        return cls.saved_as(path.read_bytes() if path.is_file() else b"", str(path))
+
+    @classmethod
+    def saved_as(cls, content: bytes, name: str) -> Self:
+        try:
+            return cls.parse(content, name)
+        except RollproofError as error:
+            if error.code != "BAD_STATE":
+                raise
+            raise RollproofError("BAD_SURFACE", f"{name}: expected a file that `schema --save` wrote.") from error
+
+    def to_json(self) -> bytes:
+        return json.dumps(self.model_dump(), indent=2).encode() + b"\n"

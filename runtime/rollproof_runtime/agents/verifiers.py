@@ -1,0 +1,89 @@
+"""Toolchains, and running their verifiers in a workspace."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rollproof_evidence.errors import RollproofError
+from rollproof_runtime.agents import occupancy
+from rollproof_runtime.agents.records import Workspace
+from rollproof_runtime.agents.store import State
+from rollproof_runtime.config import Config
+from rollproof_runtime.git import GitError
+from rollproof_runtime.process import environment
+from rollproof_runtime.process.boundary import Boundary, Ending, Exit, Tail
+from rollproof_runtime.workspace import baseline
+from rollproof_runtime.workspace.baseline import Baseline
+from rollproof_runtime.workspace.scanner import Survey
+
+_OUTPUT_LIMIT = 16_000
+_UNAVAILABLE = "TOOLCHAIN_UNAVAILABLE"
+
+
+@dataclass(frozen=True)
+class Verified:
+    exit: Exit
+    stdout: Tail
+    stderr: Tail
+    head: str | None = None
+    digest: str | None = None
+    workspace: str = ""
+    changed: tuple[str, ...] | None = None
+    """None where that could not be observed."""
+
+
+def commands(config: Config, toolchain_id: str, root: str, only: str | None = None) -> dict[str, tuple[str, ...]]:
+    """Each verifier's command line. Refuses unless every one, or the `only` one, is there to run."""
+    toolchain = config.toolchain(toolchain_id)
+    if toolchain is None:
+        known = ", ".join(each.id for each in config.file.toolchains) or "none"
+        raise RollproofError(_UNAVAILABLE, f"No toolchain {toolchain_id!r} is configured. There are: {known}.")
+    if only is not None and only not in toolchain.verifiers:
+        known = ", ".join(toolchain.verifiers) or "none"
+        raise RollproofError(_UNAVAILABLE, f"Toolchain {toolchain_id} has no verifier {only!r}. It has: {known}.")
+    folder = str(config.resolve(toolchain.root)) if toolchain.root else root
+    found = {}
+    for name, (program, *fixed) in toolchain.verifiers.items():
+        if only in (None, name):
+            if not (path := environment.find_program(program, folder, os.environ.get("PATH"))):
+                raise RollproofError(_UNAVAILABLE, f"Verifier {name} needs {program}, which is not installed.")
+            found[name] = (path, *fixed)
+    return found
+
+
+def run(
+    config: Config, state: State, workspace: Workspace, argv: Sequence[str], timeout: float, stop: int | None
+) -> Verified:
+    with occupancy.alone(state, workspace.checkout, timeout), Boundary(stop=stop) as boundary:
+        try:
+            before = baseline.take(workspace.root, config.file.protected_paths, own_folder=state.folder)
+        except GitError:
+            before = None
+        stdout, stderr = Tail(_OUTPUT_LIMIT), Tail(_OUTPUT_LIMIT)
+        boundary.launch(argv, workspace.root, environment.minimal(), timeout)
+        ended = boundary.wait(stdout.write, stderr.write)
+        if ended.ending is Ending.LAUNCH_FAILED:
+            raise RollproofError(_UNAVAILABLE, f"The verifier could not start: {ended.failure}.")
+        if before is None:
+            return Verified(ended, stdout, stderr)
+        with tempfile.TemporaryDirectory() as scratch:
+            survey = Survey(before, scratch)
+            seen = survey.scan()
+        if writes := {path: (survey.identity_before(path), survey.identity_now(path)) for path in seen.changed}:
+            state.add_verifier_writes(workspace.checkout, writes)
+        changed = None if seen.unknown else tuple(seen.changed)
+        return Verified(
+            ended, stdout, stderr, before.origins[0].head, _digest(survey, before), before.workspace, changed
+        )
+
+
+def _digest(survey: Survey, before: Baseline) -> str:
+    """Names what the verifier ran on: each HEAD and index, and the files that differ from the index."""
+    digest = hashlib.sha256()
+    for origin in sorted(before.origins, key=lambda origin: origin.prefix):
+        digest.update(json.dumps([origin.prefix, origin.head]).encode() + origin.index.listing)
+    digest.update(json.dumps([(path, survey.identity_before(path)) for path in sorted(before.dirty)]).encode())
+    return digest.hexdigest()
