@@ -21,23 +21,23 @@ class Approval(Model):
     evidence_digest: Sha256
     approved_at: datetime
 
-    def sealed(self) -> bytes:
-        return envelope.seal(self.model_dump(mode="json"), _TYPE, keys.signer())
+    def signed(self) -> bytes:
+        return envelope.sign(self.model_dump(mode="json"), _TYPE, keys.signer())
 
 
 def read(path: Path) -> tuple[Approval, str, bytes]:
     """The approval, the id of the trusted key that signed it, and its envelope."""
     with path.open("rb") as file:
-        sealed = file.read(_LARGEST)
+        signed = file.read(_LARGEST)
     try:
-        sealed = envelope.as_sealed(sealed)
-        key_id = envelope.signer_of(sealed)
+        signed = envelope.normalize(signed)
+        key_id = envelope.signer_of(signed)
         if (key := keys.trusted(key_id)) is None:
             advice = keys.HOW_TO_TRUST
             raise UnobservableError("UNTRUSTED_KEY", f"{path} is signed by key {key_id[:16]}, not trusted. {advice}")
-        payload = envelope.open_json(sealed, _TYPE, key)
+        payload = envelope.verify_json(signed, _TYPE, key)
         refuse_newer(str(path), payload["version"], _VERSION)
-        return Approval.model_validate(payload), key_id, sealed
-    except (envelope.BrokenSealError, KeyError, TypeError, ValueError) as error:
-        why = error if isinstance(error, envelope.BrokenSealError) else "it is signed, but holds something else"
+        return Approval.model_validate(payload), key_id, signed
+    except (envelope.InvalidEnvelopeError, KeyError, TypeError, ValueError) as error:
+        why = error if isinstance(error, envelope.InvalidEnvelopeError) else "it is signed, but holds something else"
         raise RollproofError("BAD_APPROVAL", f"{path} is not what `approve --out` wrote: {why}.") from error

@@ -15,7 +15,7 @@ from securesystemslib.signer import Key
 
 from rollproof_evidence import envelope
 from rollproof_evidence.errors import RollproofError
-from rollproof_evidence.record import Entry, Head, Record
+from rollproof_evidence.record import ChainEntry, Head, Record
 from rollproof_evidence.verdict import Verdict
 
 
@@ -35,25 +35,25 @@ class DamagedEvidenceError(RollproofError):
         self.path = path
 
 
-def open_head(sealed: bytes, key: Key) -> Head:
+def open_head(signed: bytes, key: Key) -> Head:
     try:
-        return envelope.open_head(sealed, key)
-    except envelope.BrokenSealError as error:
+        return envelope.verify_head(signed, key)
+    except envelope.InvalidEnvelopeError as error:
         raise _broken("head.json", error) from error
 
 
-def open_entry(name: str, sealed: bytes, key: Key) -> Entry:
+def open_entry(name: str, signed: bytes, key: Key) -> ChainEntry:
     if not (name[0].isdigit() and name.endswith(".json")):
         raise DamagedEvidenceError(Damage.FOREIGN, f"records/{name}", "it is not a record")
     try:
-        return Entry(envelope.open_record(sealed, key), hashlib.sha256(sealed).hexdigest())
-    except envelope.BrokenSealError as error:
+        return ChainEntry(envelope.verify_record(signed, key), hashlib.sha256(signed).hexdigest())
+    except envelope.InvalidEnvelopeError as error:
         raise _broken(f"records/{name}", error) from error
 
 
-def follow(head: Head, files: Iterable[tuple[str, Entry]]) -> list[Entry]:
+def follow(head: Head, files: Iterable[tuple[str, ChainEntry]]) -> list[ChainEntry]:
     """Check the entries of the named record files, in order."""
-    entries: list[Entry] = []
+    entries: list[ChainEntry] = []
     for name, entry in files:
         if len(entries) > head.count:
             raise DamagedEvidenceError(Damage.CHANGED, "head.json", "it is older than the records")
@@ -66,7 +66,7 @@ def follow(head: Head, files: Iterable[tuple[str, Entry]]) -> list[Entry]:
     return entries
 
 
-def _check_next(head: Head, entries: list[Entry], name: str, record: Record) -> None:
+def _check_next(head: Head, entries: list[ChainEntry], name: str, record: Record) -> None:
     path, sequence = f"records/{name}", len(entries) + 1
     if record.chain != head.chain:
         raise DamagedEvidenceError(Damage.FOREIGN, path, "it belongs to another chain")
@@ -82,5 +82,5 @@ def _missing(sequence: int) -> DamagedEvidenceError:
     return DamagedEvidenceError(Damage.MISSING, f"records/{sequence:06d}-*.json", "the chain counts it")
 
 
-def _broken(path: str, error: envelope.BrokenSealError) -> DamagedEvidenceError:
+def _broken(path: str, error: envelope.InvalidEnvelopeError) -> DamagedEvidenceError:
     return DamagedEvidenceError(Damage.FOREIGN if error.foreign else Damage.CHANGED, path, str(error))

@@ -36,7 +36,7 @@ class Statement(Model):
     predicate: Record
 
 
-class BrokenSealError(Exception):
+class InvalidEnvelopeError(Exception):
     """The bytes are not what the key signed. `foreign` when they name another key."""
 
     def __init__(self, reason: str, *, foreign: bool = False) -> None:
@@ -44,54 +44,54 @@ class BrokenSealError(Exception):
         self.foreign = foreign
 
 
-def seal_record(record: Record, signer: Signer) -> bytes:
+def sign_record(record: Record, signer: Signer) -> bytes:
     digest = {"sha256": hashlib.sha256(record.subject.text()).hexdigest()}
     if record.subject.commit and record.subject.tree:
         digest |= {"gitCommit": record.subject.commit, "gitTree": record.subject.tree}
     statement = Statement(subject=(Resource(name=record.rollout, digest=digest),), predicate=record)
-    return seal(statement.model_dump(mode="json"), _STATEMENT, signer)
+    return sign(statement.model_dump(mode="json"), _STATEMENT, signer)
 
 
-def seal_head(head: Head, signer: Signer) -> bytes:
-    return seal(head.model_dump(mode="json"), _HEAD, signer)
+def sign_head(head: Head, signer: Signer) -> bytes:
+    return sign(head.model_dump(mode="json"), _HEAD, signer)
 
 
-def open_record(sealed: bytes, key: Key) -> Record:
-    payload = _open(sealed, _STATEMENT, key)
+def verify_record(signed: bytes, key: Key) -> Record:
+    payload = _open(signed, _STATEMENT, key)
     try:
         record = Statement.model_validate_json(payload).predicate
     except ValueError as error:
         with suppress(KeyError, TypeError, ValueError, RecursionError):
             refuse_newer("A record", json.loads(payload)["predicate"]["version"], FORMAT_VERSION)
-        raise BrokenSealError(_NOT_OURS, foreign=True) from error
+        raise InvalidEnvelopeError(_NOT_OURS, foreign=True) from error
     refuse_newer("A record", record.version, FORMAT_VERSION)
     return record
 
 
-def open_head(sealed: bytes, key: Key) -> Head:
+def verify_head(signed: bytes, key: Key) -> Head:
     try:
-        payload = open_json(sealed, _HEAD, key)
+        payload = verify_json(signed, _HEAD, key)
         refuse_newer("This evidence", payload["version"], FORMAT_VERSION)
         return Head.model_validate(payload)
     except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise BrokenSealError(_NOT_OURS, foreign=True) from error
+        raise InvalidEnvelopeError(_NOT_OURS, foreign=True) from error
 
 
-def open_json(sealed: bytes, payload_type: str, key: Key) -> Any:
-    return json.loads(_open(sealed, payload_type, key))
+def verify_json(signed: bytes, payload_type: str, key: Key) -> Any:
+    return json.loads(_open(signed, payload_type, key))
 
 
-def signer_of(sealed: bytes) -> str:
+def signer_of(signed: bytes) -> str:
     """Who it claims signed it."""
-    return str(next(iter(_decode(sealed).signatures), ""))
+    return str(next(iter(_decode(signed).signatures), ""))
 
 
-def as_sealed(saved: bytes) -> bytes:
+def normalize(saved: bytes) -> bytes:
     """An envelope that went through mail or an editor, as its signer wrote it."""
     return _encode(_decode(saved))
 
 
-def seal(payload: object, payload_type: str, signer: Signer) -> bytes:
+def sign(payload: object, payload_type: str, signer: Signer) -> bytes:
     envelope = Envelope(json.dumps(payload, separators=(",", ":")).encode(), payload_type, {})
     envelope.sign(signer)
     return _encode(envelope)
@@ -101,29 +101,29 @@ def _encode(envelope: Envelope) -> bytes:
     return json.dumps(envelope.to_dict(), sort_keys=True).encode() + b"\n"
 
 
-def _decode(sealed: bytes) -> Envelope:
+def _decode(signed: bytes) -> Envelope:
     try:
-        return Envelope.from_dict(json.loads(sealed))
+        return Envelope.from_dict(json.loads(signed))
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError, SignatureError) as error:
-        raise BrokenSealError("it is not a DSSE envelope") from error
+        raise InvalidEnvelopeError("it is not a DSSE envelope") from error
 
 
-def _open(sealed: bytes, payload_type: str, key: Key) -> bytes:
+def _open(signed: bytes, payload_type: str, key: Key) -> bytes:
     """A record's digest is that of its file, so only the very bytes that `_encode` gives will do."""
-    parts = sealed.split(b'"', _QUOTES)
+    parts = signed.split(b'"', _QUOTES)
     try:
         kind, signer = parts[7].decode(), parts[13].decode()
         payload, signature = base64.b64decode(parts[3]), base64.b64decode(parts[17])
     except (IndexError, ValueError) as error:
-        raise BrokenSealError("it is not a DSSE envelope") from error
-    if sealed != _FORM % (base64.b64encode(payload), parts[7], parts[13], base64.b64encode(signature)):
-        raise BrokenSealError("its bytes were rewritten after it was signed")
+        raise InvalidEnvelopeError("it is not a DSSE envelope") from error
+    if signed != _FORM % (base64.b64encode(payload), parts[7], parts[13], base64.b64encode(signature)):
+        raise InvalidEnvelopeError("its bytes were rewritten after it was signed")
     if signer != key.keyid:
-        raise BrokenSealError("it is not signed by this chain's key", foreign=True)
+        raise InvalidEnvelopeError("it is not signed by this chain's key", foreign=True)
     try:
         key.verify_signature(Signature(signer, signature.hex()), Envelope(payload, kind, {}).pae())
     except SignatureError as error:
-        raise BrokenSealError("its signature does not match its content") from error
+        raise InvalidEnvelopeError("its signature does not match its content") from error
     if kind != payload_type:
-        raise BrokenSealError(f"its type is not {payload_type}", foreign=True)
+        raise InvalidEnvelopeError(f"its type is not {payload_type}", foreign=True)
     return payload

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from rollproof_evidence import durable, layout, readers
 from rollproof_evidence.errors import RollproofError
-from rollproof_evidence.verification import Examined
+from rollproof_evidence.verification import OpenedEvidence
 
 
-def write(found: Examined, target: Path) -> None:
+def write(found: OpenedEvidence, target: Path) -> None:
     """It holds only what the chain names, and the same evidence gives the same bytes."""
     assert found.chain
     records = (f"{layout.RECORDS}/{record.file_name}" for record in found.chain.records)
@@ -24,7 +24,7 @@ def write(found: Examined, target: Path) -> None:
     ):
         for name in names:
             with (
-                found.place.opened(name) as (source, size),
+                found.reader.opened(name) as (source, size),
                 archive.open(name, "w", force_zip64=size >= 1 << 30) as sink,
             ):
                 shutil.copyfileobj(source, sink, 1 << 20)

@@ -4,35 +4,35 @@ import re
 from collections.abc import Iterator, Sequence
 
 from rollproof_evidence.review import Finding
-from rollproof_evidence.review_summary import Dossier
-from rollproof_evidence.text import clipped, plain
+from rollproof_evidence.review_summary import ReviewSummary
+from rollproof_evidence.text import plain_text, truncate
 from rollproof_evidence.verification import Verification
 
 _BEGIN, _END = "<!-- rollproof:begin -->", "<!-- rollproof:end -->"
 _ROOM_FOR_A_TABLE = 15_000  # GitHub takes a body of 65,536 characters.
 
 
-def with_section(body: str, dossier: Dossier) -> str:
+def with_section(body: str, summary: ReviewSummary) -> str:
     """`body` with our section replaced or added. Everything else in it is kept."""
-    section = f"{_BEGIN}\n{render(dossier)}{_END}"
+    section = f"{_BEGIN}\n{render(summary)}{_END}"
     before, begun, rest = body.rpartition(_BEGIN)
     if begun and _END in rest:
         return before + section + rest.partition(_END)[2]
     return f"{body.rstrip()}\n\n{section}".lstrip()
 
 
-def render(dossier: Dossier) -> str:
-    review = dossier.review
+def render(summary: ReviewSummary) -> str:
+    review = summary.review
     lines = [
-        f"### Rollproof{' rehearsal' if review.rehearsal else ''}: {dossier.state}",
+        f"### Rollproof{' rehearsal' if review.rehearsal else ''}: {summary.state}",
         "",
-        _text(dossier.headline),
+        _text(summary.headline),
         "",
         f"- Head: {_code(review.head)}",
-        f"- Evidence digest: {_code(dossier.digest)}",
-        f"- Signer: {_code(dossier.signer)}",
+        f"- Evidence digest: {_code(summary.digest)}",
+        f"- Signer: {_code(summary.signer)}",
         *([f"- Left out or relaxed: {_text('; '.join(review.left_out), 1000)}"] if review.left_out else []),
-        *_table("Step", dossier.steps),
+        *_table("Step", summary.steps),
         *_table("Criterion", review.criteria),
     ]
     return "\n".join(lines) + "\n"
@@ -64,5 +64,5 @@ def _text(text: str, length: int = 300) -> str:
 
     GitHub finds mentions, references, links and emoji after it has decoded them, so a word joiner breaks those.
     """
-    words = re.sub(r"(?i)([@#:]|www|gh-)(?=\S)", "\\1\u2060", clipped(" ".join(plain(text).split()), length))
+    words = re.sub(r"(?i)([@#:]|www|gh-)(?=\S)", "\\1\u2060", truncate(" ".join(plain_text(text).split()), length))
     return re.sub(r"[^\w ,.:;'()/-]|_", lambda match: f"&#{ord(match[0])};", words)

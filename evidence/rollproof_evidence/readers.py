@@ -24,7 +24,7 @@ _LARGEST_READ = 80 << 20
 _MEMBER = re.compile(r"head\.json|key\.pub|records/([0-9]+-[a-z0-9]+\.json)?|blobs/([0-9a-f]{64})?")
 
 
-class Place(Protocol):
+class EvidenceReader(Protocol):
     def names(self, part: str) -> list[str]: ...
 
     def opened(self, name: str) -> AbstractContextManager[tuple[IO[bytes], int]]:
@@ -32,7 +32,7 @@ class Place(Protocol):
 
 
 @dataclass(frozen=True)
-class Folder:
+class FolderReader:
     path: Path
 
     def names(self, part: str) -> list[str]:
@@ -58,7 +58,7 @@ class Folder:
             os.close(descriptor)
 
 
-class Archive:
+class ArchiveReader:
     def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
         members = archive.infolist()
         if len(members) > MOST_MEMBERS or sum(member.file_size for member in members) > MOST_BYTES:
@@ -107,11 +107,11 @@ class _Bounded(BufferedReader):
 
 
 @contextmanager
-def at(path: Path) -> Iterator[Place]:
+def open_reader(path: Path) -> Iterator[EvidenceReader]:
     """A folder is kept from changing meanwhile."""
     if path.is_dir():
         with durable.locked(path, shared=True):
-            yield Folder(path)
+            yield FolderReader(path)
         return
     if not path.is_file():
         raise RollproofError("NO_EVIDENCE", f"{path} holds no evidence: there is no such folder or archive.")
@@ -122,7 +122,7 @@ def at(path: Path) -> Iterator[Place]:
             raise _bad(
                 path, str(error).removeprefix("File ").replace("is not a zip", "it is not a whole zip")
             ) from error
-        yield Archive(path, archive)
+        yield ArchiveReader(path, archive)
 
 
 def _bad(path: Path, why: str) -> RollproofError:

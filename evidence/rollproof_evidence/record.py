@@ -87,7 +87,7 @@ class Head(Model):
 
 
 @dataclass(frozen=True)
-class Entry:
+class ChainEntry:
     """A record with the SHA-256 of its file."""
 
     record: Record

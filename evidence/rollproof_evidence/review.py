@@ -17,7 +17,7 @@ from rollproof_evidence.record import INTENT, Basis, Record, Subject
 from rollproof_evidence.verdict import Verdict
 
 
-class State(StrEnum):
+class StepState(StrEnum):
     FAIL = "FAIL"
     STALE = "STALE"
     UNKNOWN = "UNKNOWN"
@@ -36,7 +36,7 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True)
-class Expectation:
+class ExpectedRecord:
     """What a record must be about, to count for a step. With no subject, nothing can."""
 
     step: str
@@ -46,9 +46,9 @@ class Expectation:
 
 
 @dataclass(frozen=True)
-class Standing:
+class StepStatus:
     step: str
-    state: State
+    state: StepState
     reason: str
     record: Record | None = None
     earlier_failures: tuple[Record, ...] = ()
@@ -65,7 +65,7 @@ class Proof:
 
 class Finding(Model):
     text: str
-    verdict: State
+    verdict: StepState
     reason: str
     records: tuple[str, ...] = ()
     earlier_failures: tuple[str, ...] = ()
@@ -73,7 +73,7 @@ class Finding(Model):
 
 class Review(Model):
     verdict: Verdict
-    state: State
+    state: StepState
     """The verdict, where STALE is told apart from UNKNOWN."""
     head: str | None
     rehearsal: bool
@@ -82,34 +82,36 @@ class Review(Model):
     left_out: tuple[str, ...]
 
     @property
-    def lacking(self) -> list[Finding]:
-        return [each for each in (*self.required, *self.criteria) if each.verdict not in (State.PASS, State.TO_COME)]
+    def unproved(self) -> list[Finding]:
+        return [
+            each for each in (*self.required, *self.criteria) if each.verdict not in (StepState.PASS, StepState.TO_COME)
+        ]
 
 
-def standing(expected: Expectation, records: Sequence[Record], *, rehearsal: bool) -> Standing:
+def step_status(expected: ExpectedRecord, records: Sequence[Record], *, rehearsal: bool) -> StepStatus:
     own = [record for record in records if record.step == expected.step]
     if not own:
-        return Standing(expected.step, State.NOT_RUN, "Not run.")
+        return StepStatus(expected.step, StepState.NOT_RUN, "Not run.")
     newest = own[-1]
     newer = {record.step for record in records if record.sequence > newest.sequence}.intersection(expected.builds_on)
     failures = tuple(r for r in own[:-1] if r.verdict is Verdict.FAIL and r.subject == expected.subject)
-    state, reason = State(newest.verdict), newest.summary
+    state, reason = StepState(newest.verdict), newest.summary
     if newest.subject != expected.subject:
-        state, reason = State.STALE, f"It is about another head ({(newest.subject.commit or 'none')[:12]})."
+        state, reason = StepState.STALE, f"It is about another head ({(newest.subject.commit or 'none')[:12]})."
     elif expected.definition_digest not in (None, newest.definition_digest):
-        state, reason = State.STALE, "The playbook has changed since."
+        state, reason = StepState.STALE, "The playbook has changed since."
     elif newer:
-        state, reason = State.STALE, f"{min(newer)} has run again since."
+        state, reason = StepState.STALE, f"{min(newer)} has run again since."
     elif newest.basis is Basis.IMPORTED or (newest.basis is Basis.REHEARSAL and not rehearsal):
-        state, reason = State.UNKNOWN, f"Its only evidence is {newest.basis}."
+        state, reason = StepState.UNKNOWN, f"Its only evidence is {newest.basis}."
     elif newest.code == INTENT:
         reason = "It began, and no result is recorded."
-    return Standing(expected.step, state, reason, newest, failures)
+    return StepStatus(expected.step, state, reason, newest, failures)
 
 
 def judge(
     head: str | None,
-    standings: Mapping[str, Standing],
+    statuses: Mapping[str, StepStatus],
     *,
     required: Sequence[str],
     to_come: Sequence[str],
@@ -118,11 +120,11 @@ def judge(
     rehearsal: bool,
 ) -> Review:
     """May this head be merged?"""
-    steps = tuple(_finding(step, [Proof(step)], standings, ()) for step in required)
+    steps = tuple(_finding(step, [Proof(step)], statuses, ()) for step in required)
     if rehearsal:  # What a rehearsal cannot reach is for the real rollout to prove.
-        standings = {step: Standing(step, State.NOT_RUN, "") for step in to_come} | dict(standings)
-    sentences = tuple(_finding(text, proofs, standings, to_come) for text, proofs in criteria)
-    due = [finding.verdict for finding in (*steps, *sentences) if finding.verdict is not State.TO_COME]
+        statuses = {step: StepStatus(step, StepState.NOT_RUN, "") for step in to_come} | dict(statuses)
+    sentences = tuple(_finding(text, proofs, statuses, to_come) for text, proofs in criteria)
+    due = [finding.verdict for finding in (*steps, *sentences) if finding.verdict is not StepState.TO_COME]
     return Review(
         verdict=_worst(due).verdict,
         state=_worst(due),
@@ -134,12 +136,12 @@ def judge(
     )
 
 
-def _finding(text: str, proofs: Sequence[Proof], standings: Mapping[str, Standing], to_come: Sequence[str]) -> Finding:
+def _finding(text: str, proofs: Sequence[Proof], statuses: Mapping[str, StepStatus], to_come: Sequence[str]) -> Finding:
     if not proofs:
-        return Finding(text=text, verdict=State.UNKNOWN, reason="No evidence is tied to it.")
-    found = [_weigh(proof, standings.get(proof.step), to_come) for proof in proofs]
+        return Finding(text=text, verdict=StepState.UNKNOWN, reason="No evidence is tied to it.")
+    found = [_weigh(proof, statuses.get(proof.step), to_come) for proof in proofs]
     state = _worst(state for state, _ in found)
-    used = [standings[step] for step in dict.fromkeys(proof.step for proof in proofs) if step in standings]
+    used = [statuses[step] for step in dict.fromkeys(proof.step for proof in proofs) if step in statuses]
     return Finding(
         text=text,
         verdict=state,
@@ -149,25 +151,25 @@ def _finding(text: str, proofs: Sequence[Proof], standings: Mapping[str, Standin
     )
 
 
-def _weigh(proof: Proof, found: Standing | None, to_come: Sequence[str]) -> tuple[State, str]:
+def _weigh(proof: Proof, found: StepStatus | None, to_come: Sequence[str]) -> tuple[StepState, str]:
     if found is None:
-        return State.UNKNOWN, f"The playbook leaves out {proof.step}."
-    if proof.step in to_come and found.state in (State.NOT_RUN, State.STALE, State.WAITING):
-        return State.TO_COME, f"{proof.step} is still to come."
+        return StepState.UNKNOWN, f"The playbook leaves out {proof.step}."
+    if proof.step in to_come and found.state in (StepState.NOT_RUN, StepState.STALE, StepState.WAITING):
+        return StepState.TO_COME, f"{proof.step} is still to come."
     if found.record is None:
         return (
-            (State.UNKNOWN, f"{proof.step} has not run.")
-            if found.state is State.NOT_RUN
+            (StepState.UNKNOWN, f"{proof.step} has not run.")
+            if found.state is StepState.NOT_RUN
             else (found.state, found.reason)
         )
-    if proof.kind is None or found.state is State.STALE:
+    if proof.kind is None or found.state is StepState.STALE:
         return found.state, found.reason
     items = found.record.details.get(proof.kind)
     for item in items if isinstance(items, list) and found.state.verdict is found.record.verdict else ():
         if isinstance(item, dict) and item.get("name") == proof.name:
-            return State(str(item["verdict"])), f"{proof.name}: {item['summary']}"
-    return State.UNKNOWN, f"{proof.name} has not run."
+            return StepState(str(item["verdict"])), f"{proof.name}: {item['summary']}"
+    return StepState.UNKNOWN, f"{proof.name} has not run."
 
 
-def _worst(states: Iterable[State]) -> State:
-    return min(states, key=list(State).index, default=State.UNKNOWN)
+def _worst(states: Iterable[StepState]) -> StepState:
+    return min(states, key=list(StepState).index, default=StepState.UNKNOWN)

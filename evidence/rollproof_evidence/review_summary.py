@@ -2,14 +2,14 @@
 
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Subject
-from rollproof_evidence.review import Finding, Review, State
+from rollproof_evidence.review import Finding, Review, StepState
 from rollproof_evidence.verdict import Verdict
 
 
-class Dossier(Model):
+class ReviewSummary(Model):
     name: str
     verdict: Verdict
-    state: State
+    state: StepState
     """The verdict, where STALE and WAITING are told apart from UNKNOWN."""
     headline: str
     subject: Subject | None

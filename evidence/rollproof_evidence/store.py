@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from rollproof_evidence import durable, envelope, keys, layout
 from rollproof_evidence.errors import RollproofError
-from rollproof_evidence.record import FORMAT_VERSION, Blob, Claim, Entry, Head, Record
+from rollproof_evidence.record import FORMAT_VERSION, Blob, ChainEntry, Claim, Head, Record
 from rollproof_evidence.redaction import Redactor
 
 _COMMITS = re.compile(r"[0-9a-f]{40,64}(\.\.[0-9a-f]{40,64})?")
@@ -83,7 +83,7 @@ class Store:
         staged = self._scratch / blob.sha256
         return staged if staged.exists() else self.folder / layout.BLOBS / blob.sha256
 
-    def append(self, claim: Claim) -> Entry:
+    def append(self, claim: Claim) -> ChainEntry:
         fields = claim.model_dump(mode="json")
         fields |= {name: self.redactor.clean_json(fields[name]) for name in ("summary", "commands", "details")}
         # A variable such as CACHE_KEY may hold a commit's id. Where a step names that commit, it is no secret.
@@ -98,17 +98,17 @@ class Store:
                 "previous": self.digest,
             }
         )
-        sealed = envelope.seal_record(record, self._signer)
-        if len(sealed) > layout.MAX_RECORD_BYTES:
+        signed = envelope.sign_record(record, self._signer)
+        if len(signed) > layout.MAX_RECORD_BYTES:
             raise RollproofError("RECORD_TOO_LARGE", f"The {claim.step} record is over the limit of 64 MiB.")
         with durable.locked(self.folder):
             # The pending record vouches for blobs that are in place before it is.
-            durable.write(self.folder / layout.PENDING, sealed)
+            durable.write(self.folder / layout.PENDING, signed)
             for blob in record.blobs:
                 if (staged := self._scratch / blob.sha256).exists():
                     durable.move(staged, self.folder / layout.BLOBS / blob.sha256)
             durable.move(self.folder / layout.PENDING, self.folder / layout.RECORDS / record.file_name)
-            self.entries.append(Entry(record, hashlib.sha256(sealed).hexdigest()))
+            self.entries.append(ChainEntry(record, hashlib.sha256(signed).hexdigest()))
             self._write_head()
         return self.entries[-1]
 
@@ -121,7 +121,7 @@ class Store:
         """Start the chain, or finish or undo an append that was cut short."""
         if not layout.is_started(self.folder):
             self._chain = os.urandom(16).hex()
-            self.entries: list[Entry] = []
+            self.entries: list[ChainEntry] = []
             durable.write(self.folder / layout.KEY, keys.public_pem(self._signer), self._scratch)
             self._write_head()
             return
@@ -143,4 +143,4 @@ class Store:
 
     def _write_head(self) -> None:
         head = Head(version=FORMAT_VERSION, chain=self._chain, count=len(self.entries), last=self.digest)
-        durable.write(self.folder / layout.HEAD, envelope.seal_head(head, self._signer), self._scratch)
+        durable.write(self.folder / layout.HEAD, envelope.sign_head(head, self._signer), self._scratch)

@@ -13,7 +13,7 @@ from rollproof_evidence import keys, layout, readers
 from rollproof_evidence.chain import Damage, DamagedEvidenceError
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
-from rollproof_evidence.readers import Place
+from rollproof_evidence.readers import EvidenceReader
 from rollproof_evidence.record import Basis
 from rollproof_evidence.verdict import Verdict
 
@@ -33,34 +33,34 @@ class Verification(Model):
 
 
 @dataclass(frozen=True)
-class Examined:
+class OpenedEvidence:
     verification: Verification
-    place: Place
+    reader: EvidenceReader
     chain: layout.Chain | None
     """None unless there are records, and nothing speaks against them. Their signer may not be trusted."""
 
 
 def verify(path: Path, key_file: Path | None = None, expect_head: str | None = None) -> Verification:
-    with examined(path, key_file, expect_head) as found:
+    with open_evidence(path, key_file, expect_head) as found:
         return found.verification
 
 
 @contextmanager
-def examined(path: Path, key_file: Path | None = None, expect_head: str | None = None) -> Iterator[Examined]:
+def open_evidence(path: Path, key_file: Path | None = None, expect_head: str | None = None) -> Iterator[OpenedEvidence]:
     """A folder or an archive. With `key_file`, only that key will do. Without it, the signer must be trusted."""
     wanted = keys.read_public(key_file) if key_file else None
-    with readers.at(path) as place:
-        if not layout.is_started(place):
+    with readers.open_reader(path) as reader:
+        if not layout.is_started(reader):
             raise RollproofError("NO_EVIDENCE", f"{path} holds no evidence: expected head.json and records/.")
         try:
-            chain = layout.read_chain(place)
+            chain = layout.read_chain(reader)
             if wanted in (None, chain.key):
-                _check_blobs(place, chain)
+                _check_blobs(reader, chain)
         except DamagedEvidenceError as error:
             found = Verification(verdict=Verdict.FAIL, code=error.code, summary=error.message, path=error.path)
         else:
             found = _judge(chain, wanted, expect_head)
-        yield Examined(found, place, chain if found.records and found.verdict is not Verdict.FAIL else None)
+        yield OpenedEvidence(found, reader, chain if found.records and found.verdict is not Verdict.FAIL else None)
 
 
 def _judge(chain: layout.Chain, wanted: SSlibKey | None, expect_head: str | None) -> Verification:
@@ -94,7 +94,7 @@ def _judge(chain: layout.Chain, wanted: SSlibKey | None, expect_head: str | None
     )
 
 
-def _check_blobs(place: Place, chain: layout.Chain) -> None:
+def _check_blobs(reader: EvidenceReader, chain: layout.Chain) -> None:
     seen: set[str] = set()
     for entry in chain.entries:
         for blob in entry.record.blobs:
@@ -102,15 +102,15 @@ def _check_blobs(place: Place, chain: layout.Chain) -> None:
                 continue
             seen.add(blob.sha256)
             path = f"{layout.BLOBS}/{blob.sha256}"
-            with place.opened(path) as (file, size):
+            with reader.opened(path) as (file, size):
                 found = _sha256(file) if size == blob.size else None
             if found != blob.sha256:
                 reason = f"it is not the {blob.name} that {entry.record.file_name} recorded"
                 raise DamagedEvidenceError(Damage.CHANGED, path, reason)
-    pending = layout.read_pending(place, chain.key)
+    pending = layout.read_pending(reader, chain.key)
     if pending and (pending.chain, pending.sequence) == (chain.head.chain, len(chain.entries) + 1):
         seen.update(blob.sha256 for blob in pending.blobs)
-    if strays := set(place.names(layout.BLOBS)) - seen:
+    if strays := set(reader.names(layout.BLOBS)) - seen:
         raise DamagedEvidenceError(Damage.FOREIGN, f"{layout.BLOBS}/{min(strays)}", "no record names it")
 
 

@@ -74,7 +74,7 @@ class WaitingError(RollproofError):
     verdict = Verdict.WAITING
 
 
-def conclude(items: list[Item] | tuple[Item, ...], what: str, passed_code: str) -> tuple[Verdict, str, str]:
+def combine_items(items: list[Item] | tuple[Item, ...], what: str, passed_code: str) -> tuple[Verdict, str, str]:
     """The verdict, code and summary of a step that is its items. It takes at least one to pass."""
     for verdict in (Verdict.FAIL, Verdict.UNKNOWN):
         if found := [item for item in items if item.verdict is verdict]:

@@ -11,7 +11,7 @@ from rollproof_evidence.model import Model
 _FORMAT_VERSION = 1
 
 
-class Stored(Model):
+class StateFile(Model):
     version: int = _FORMAT_VERSION
 
     @classmethod

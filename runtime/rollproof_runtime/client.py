@@ -45,7 +45,9 @@ class Exchange:
     text: str
 
     @classmethod
-    def of(cls, tool: str, arguments: dict[str, Any], result: dict[str, Any], error: str | None = None) -> Self:
+    def from_result(
+        cls, tool: str, arguments: dict[str, Any], result: dict[str, Any], error: str | None = None
+    ) -> Self:
         """From a call's result as it is on the wire, or the message of a protocol error."""
         structured = result.get("structuredContent")
         text = error or "\n".join(part["text"] for part in result.get("content", ()) if part["type"] == "text")
@@ -86,9 +88,9 @@ class Session:
             except MCPError as error:
                 if error.code in _CLIENT_TROUBLE:
                     raise
-                exchange = Exchange.of(tool, arguments, {}, error.message)
+                exchange = Exchange.from_result(tool, arguments, {}, error.message)
             else:
-                exchange = Exchange.of(tool, arguments, reply.model_dump(mode="json", by_alias=True))
+                exchange = Exchange.from_result(tool, arguments, reply.model_dump(mode="json", by_alias=True))
         self.exchanges.append(exchange)
         return exchange
 

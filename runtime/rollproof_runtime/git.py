@@ -28,35 +28,35 @@ class GitError(UnobservableError):
 
 
 @dataclass(frozen=True)
-class Reply:
+class GitResult:
     command: str
     code: int
     output: bytes
-    complaint: str
+    stderr: str
 
     def checked(self) -> bytes:
         if self.code:
-            raise GitError(f"git {self.command} failed: {self.complaint or f'exit code {self.code}'}")
+            raise GitError(f"git {self.command} failed: {self.stderr or f'exit code {self.code}'}")
         return self.output
 
 
 @dataclass(frozen=True)
-class Running:
+class RunningGit:
     """A git command that works while its caller does."""
 
     command: str
     process: "subprocess.Popen[bytes]"
     timeout: float
 
-    def wait(self, stdin: bytes | None = None) -> Reply:
+    def wait(self, stdin: bytes | None = None) -> GitResult:
         with self.process:
             try:
-                output, complaint = self.process.communicate(stdin, self.timeout)
+                output, stderr = self.process.communicate(stdin, self.timeout)
             except subprocess.TimeoutExpired as error:
                 raise GitError(f"git {self.command} gave no answer in {self.timeout:.0f} s.") from error
             finally:
                 self.process.kill()
-        return Reply(self.command, self.process.returncode, output, readable(complaint).strip())
+        return GitResult(self.command, self.process.returncode, output, readable(stderr).strip())
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Git:
     def configured(self, *settings: tuple[str, str]) -> "Git":
         return replace(self, settings=(*self.settings, *settings))
 
-    def start(self, *arguments: str, piped: bool = False) -> Running:
+    def start(self, *arguments: str, piped: bool = False) -> RunningGit:
         settings = (*_SETTINGS.items(), *self.settings)
         environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _KEPT}
         environment |= {**_VARIABLES, **self.variables, "GIT_CONFIG_COUNT": str(len(settings))}
@@ -90,9 +90,9 @@ class Git:
             raise GitError("git is not on PATH. Install git 2.39 or later.", "GIT_NOT_FOUND") from error
         except OSError as error:
             raise GitError(f"git could not start: {error.strerror}.") from error
-        return Running(arguments[0], process, self.timeout)
+        return RunningGit(arguments[0], process, self.timeout)
 
-    def attempt(self, *arguments: str, stdin: bytes | None = None) -> Reply:
+    def attempt(self, *arguments: str, stdin: bytes | None = None) -> GitResult:
         return self.start(*arguments, piped=stdin is not None).wait(stdin)
 
     def run(self, *arguments: str, stdin: bytes | None = None) -> bytes:

@@ -10,7 +10,7 @@ import psutil
 
 from rollproof_runtime import client
 from rollproof_runtime.workspace import baseline
-from rollproof_runtime.workspace.scanner import Survey
+from rollproof_runtime.workspace.scanner import WorkspaceScanner
 from tests.benchmarks.measuring import elapsed, medians, ms, program, ratio_row, row
 from tests.support.processes import ROLLPROOF, Sleeper
 from tests.support.servers import Workspace, configure, serving
@@ -64,7 +64,7 @@ def snapshot(inputs):
 
     def scan():
         with tempfile.TemporaryDirectory() as scratch:
-            Survey(taken, scratch).scan()
+            WorkspaceScanner(taken, scratch).scan()
 
     first, later, git = medians(
         lambda: elapsed(lambda: baseline.take(str(repo.path))), lambda: elapsed(scan), git_status(repo)

@@ -5,7 +5,7 @@ import shutil
 import sys
 from dataclasses import replace
 
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 from tests.benchmarks.measuring import commit_quickly, cost, elapsed
 from tests.benchmarks.rollout import with_pull_request
 from tests.support.github import server as stand_in
@@ -92,7 +92,7 @@ def scale_agents(inputs):
     def measure(count):
         folder = inputs.folder / f"agents-{count}"
         with serving(folder, inputs.folder) as session, Workspace(session, inputs.small.path) as workspace:
-            state = State(str(folder / "home/data/runtime"))
+            state = AgentStore(str(folder / "home/data/runtime"))
             past = state.agent(workspace.run("true")[0]["agentId"])
             with state.exclusively():
                 for number in range(count):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rollproof_evidence import export, readers
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.store import Store
-from rollproof_evidence.verification import examined, verify
+from rollproof_evidence.verification import open_evidence, verify
 from tests.support.records import claim
 
 
@@ -18,7 +18,7 @@ def archive(tmp_path):
     store = Store(tmp_path / "evidence")
     for step in ("port", "check"):
         store.append(claim(step, blobs=(store.put("log", step.encode() * 100),)))
-    with examined(store.folder) as found:
+    with open_evidence(store.folder) as found:
         export.write(found, tmp_path / "evidence.zip")
     return tmp_path / "evidence.zip"
 
@@ -32,7 +32,7 @@ def outcome(archive):
 
 def test_an_archive_verifies_as_its_folder_does_and_is_the_same_each_time(archive, tmp_path):
     assert verify(archive) == verify(tmp_path / "evidence")
-    with examined(archive) as found:
+    with open_evidence(archive) as found:
         export.write(found, tmp_path / "again.zip")
     assert (tmp_path / "again.zip").read_bytes() == archive.read_bytes()
 

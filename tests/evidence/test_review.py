@@ -2,8 +2,8 @@ import pytest
 
 from rollproof_evidence import markdown, review
 from rollproof_evidence.record import Basis, Record
-from rollproof_evidence.review import Expectation, Proof
-from rollproof_evidence.review_summary import Dossier
+from rollproof_evidence.review import ExpectedRecord, Proof
+from rollproof_evidence.review_summary import ReviewSummary
 from tests.support.records import DIGEST, HEAD, claim
 
 
@@ -12,7 +12,7 @@ def chain(*claims):
 
 
 def standing(*claims, builds_on=()):
-    return review.standing(Expectation("check", HEAD, DIGEST, builds_on), chain(*claims), rehearsal=False)
+    return review.step_status(ExpectedRecord("check", HEAD, DIGEST, builds_on), chain(*claims), rehearsal=False)
 
 
 def judge(found, *criteria):
@@ -62,19 +62,19 @@ def test_a_criterion_needs_all_its_evidence(proofs, state):
     assert found.verdict == state
 
 
-def dossier(found, digest):
+def summary(found, digest):
     known = {"subject": HEAD, "merged": None, "signer": "5", "trusted": True, "digest": digest, "missing": ()}
     said = {"verdict": found.verdict, "state": found.state, "headline": "", "steps": found.required, "review": found}
-    return Dossier(name="feature", **known, **said)
+    return ReviewSummary(name="feature", **known, **said)
 
 
 def test_the_body_keeps_one_section():
     found = judge(standing(claim(summary="<!-- rollproof:end -->")))
-    once = markdown.with_section("My own words.", dossier(found, "1" * 64))
-    twice = markdown.with_section(once + "\nMore of them.", dossier(found, "2" * 64))
+    once = markdown.with_section("My own words.", summary(found, "1" * 64))
+    twice = markdown.with_section(once + "\nMore of them.", summary(found, "2" * 64))
     assert twice == once.replace("1" * 64, "2" * 64) + "\nMore of them."
 
 
 def test_the_section_fits_a_pull_requests_body():
     found = judge(standing(claim()), *[("<>" * 500, [])] * 500)
-    assert len(markdown.render(dossier(found, None))) < 40_000
+    assert len(markdown.render(summary(found, None))) < 40_000

@@ -288,6 +288,6 @@ def test_an_append_cut_short_at_any_move_leaves_a_chain_that_verifies_and_goes_o
 
 def test_a_newer_format_is_refused_by_name(evidence):
     head = layout.read_chain(evidence).head.model_copy(update={"version": 2})
-    (evidence / "head.json").write_bytes(envelope.seal_head(head, keys.signer()))
+    (evidence / "head.json").write_bytes(envelope.sign_head(head, keys.signer()))
     with pytest.raises(RollproofError, match="format version 2"):
         verify(evidence)

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.forges import ci_verdict
-from rollproof_playbooks.forges.ci_verdict import Demands
+from rollproof_playbooks.forges.ci_verdict import RequiredChecks
 from rollproof_playbooks.forges.github import address, results, standalone, triggers
 from rollproof_playbooks.forges.github.replies import CheckRun, WorkflowRun
-from rollproof_playbooks.forges.interface import Ci, CiResult, Conclusion, Patience, Pull, Required
+from rollproof_playbooks.forges.interface import CiResult, CiSnapshot, Conclusion, PullRequest, RequiredCheck, Timeouts
 from rollproof_playbooks.progress import Progress
 from tests.support.github.hub import ACTIONS, OWNER
 from tests.support.github.server import TOKEN, hang_up, refusal
@@ -35,8 +35,10 @@ def head(github, project):
 
 
 def bind(github, timeout=0, settle=0, **demands):
-    patience = Patience(timeout, settle)
-    return standalone.bind(github.api_url, "acme/widget", 1, None, Demands(**demands), patience, Progress())[1]
+    patience = Timeouts(timeout, settle)
+    return standalone.check_pull_request(
+        github.api_url, "acme/widget", 1, None, RequiredChecks(**demands), patience, Progress()
+    )[1]
 
 
 def ci(github, *flags, **variables):
@@ -308,16 +310,16 @@ def test_a_remotes_url_names_its_repository(url, host, repo):
     assert address.is_public(host) == ("github" in url)
 
 
-_PULL = Pull(1, "", "head", False, "", None)
+_PULL = PullRequest(1, "", "head", False, "", None)
 _RESULTS = st.builds(CiResult, st.sampled_from("ab"), st.sampled_from(["head", "other"]), st.sampled_from(Conclusion))
 
 
 @given(st.lists(_RESULTS, max_size=5), st.sets(st.sampled_from("abc")), st.sampled_from([True, False, None]))
 def test_only_successes_for_this_head_make_a_pass(found, required, mergeable):
-    ci = Ci(tuple(found), tuple(map(Required, required)), replace(_PULL, mergeable=mergeable))
+    ci = CiSnapshot(tuple(found), tuple(map(RequiredCheck, required)), replace(_PULL, mergeable=mergeable))
     own = [each for each in found if each.head == "head" and each.conclusion is not Conclusion.SKIPPED]
     is_green = {each.conclusion for each in own} == {Conclusion.SUCCESS} and required <= {each.name for each in own}
-    assert (ci_verdict.judge("head", ci, Demands()).verdict == "PASS") == bool(is_green and mergeable)
+    assert (ci_verdict.judge("head", ci, RequiredChecks()).verdict == "PASS") == bool(is_green and mergeable)
 
 
 def test_a_conclusion_that_github_adds_later_is_unknown():
@@ -325,4 +327,7 @@ def test_a_conclusion_that_github_adds_later_is_unknown():
     listed = results.Listed(
         check_runs=[CheckRun(**run | {"name": "test", "conclusion": "postponed"})], workflow_runs=[WorkflowRun(**run)]
     )
-    assert ci_verdict.judge("head", Ci(tuple(results.of("head", listed)), (), _PULL), Demands()).code == "CI_UNKNOWN"
+    assert (
+        ci_verdict.judge("head", CiSnapshot(tuple(results.of("head", listed)), (), _PULL), RequiredChecks()).code
+        == "CI_UNKNOWN"
+    )

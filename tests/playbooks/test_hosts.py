@@ -49,9 +49,9 @@ def test_each_witness_fails_against_a_server_with_its_fault(tmp_path, name):
 )
 def test_the_bounded_worker_flow_believes_the_disk(tmp_path, fault, last, verdict):
     verifier = Verifier(toolchain="posix", verifier="sh", args=("test -s src/proof.txt",))
-    with faulty(tmp_path, fault) as session, scratch_workspace.prepared(session, tmp_path, "shell", 20) as scratch:
-        driven = flow.Flow(bounded_worker.moves(scratch, verifier), 20)
-        flow.by_the_sdk(driven, session)
+    with faulty(tmp_path, fault) as session, scratch_workspace.create(session, tmp_path, "shell", 20) as scratch:
+        driven = flow.Flow(bounded_worker.expected_calls(scratch, verifier), 20)
+        flow.run_with_sdk(driven, session)
     items = driven.items()
     for agent in rollproof("agents.list")["agents"]:
         rollproof("agents.cancel", "--id", agent["agentId"])

@@ -12,13 +12,13 @@ import pytest
 
 from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.store import Store
-from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.e2e import calls
 from rollproof_playbooks.e2e.bounded_worker import BRIEF
 from rollproof_playbooks.e2e.flow import Flow
 from rollproof_playbooks.e2e.scripted import model
 from rollproof_playbooks.e2e.scripted.script import Reject, Say, Use
-from rollproof_playbooks.playbook.model import Call, E2e
+from rollproof_playbooks.playbook.model import E2eCall, E2eSettings
 from rollproof_playbooks.progress import Progress
 from rollproof_playbooks.steps import e2e
 from rollproof_runtime import client
@@ -42,9 +42,13 @@ def runtime(tmp_path, fault="none"):
 
 def drive(tmp_path, endpoint, variables, **settings):
     with client.connect(endpoint) as session:
-        hosting = Shell(Store(tmp_path / "evidence"), variables, Progress())
+        hosting = CommandRunner(Store(tmp_path / "evidence"), variables, Progress())
         return e2e.drive(
-            E2e.model_validate({"profile": "shell", "verify": VERIFY} | settings), session, endpoint, tmp_path, hosting
+            E2eSettings.model_validate({"profile": "shell", "verify": VERIFY} | settings),
+            session,
+            endpoint,
+            tmp_path,
+            hosting,
         )
 
 
@@ -157,7 +161,7 @@ def test_doctor_runs_no_command_that_a_repository_brought(repo):
 
 
 def test_a_call_with_more_arguments_is_not_the_declared_call():
-    driven = Flow(calls.moves([Call(tool="search", arguments={"query": "a"})]), 1)
+    driven = Flow(calls.expected_calls([E2eCall(tool="search", arguments={"query": "a"})]), 1)
     driven.observe(client.Exchange("search", {"query": "a", "drafts": True}, False, {}, ""))
     assert driven.items()[0].code == "CALL_NOT_MADE"
     driven.observe(client.Exchange("search", {"query": "a", "drafts": None}, False, {}, ""))

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from rollproof_playbooks.deploy import processes, proof
-from rollproof_playbooks.deploy.proof import Sighting
+from rollproof_playbooks.deploy.proof import ServerObservation
 from tests.support.processes import eventually
 from tests.support.programs import HOSTS, search_path
 from tests.support.projects import rollproof
@@ -39,12 +39,15 @@ ADD = {"tool": "old", "arguments": {"a": 1, "b": 2}, "expect": {"sum": 3}}
     ],
 )
 def test_what_proves_a_reload(before, now, code):
-    found = proof.objection(NEW, Sighting(**before), Sighting(**now), None)
+    found = proof.find_problem(NEW, ServerObservation(**before), ServerObservation(**now), None)
     assert (found and found.code) == code
 
 
 def test_naming_another_commit_as_well_proves_nothing():
-    assert proof.objection(NEW, Sighting(), Sighting(probed=f"{OLD}, next {NEW}"), OLD).code == "REVISION_UNPROVED"
+    assert (
+        proof.find_problem(NEW, ServerObservation(), ServerObservation(probed=f"{OLD}, next {NEW}"), OLD).code
+        == "REVISION_UNPROVED"
+    )
 
 
 def test_a_forking_servers_master_is_part_of_its_instance():

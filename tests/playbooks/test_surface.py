@@ -4,7 +4,7 @@ import pytest
 
 from rollproof_playbooks.mcp_schema import difference, schema_verdict
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
-from rollproof_playbooks.playbook.model import Schema
+from rollproof_playbooks.playbook.model import SchemaSettings
 from tests.support.processes import ROLLPROOF, free_port
 from tests.support.projects import rollproof
 from tests.support.servers import configure, over_http
@@ -54,7 +54,7 @@ def test_requirements_follow_references_even_recursive_ones():
     schema = fields(root={"anyOf": [{"$ref": "#/$defs/Node"}, {"type": "null"}]}) | {"$defs": {"Node": node}}
     tool = {"name": "a.b", "inputSchema": schema, "outputSchema": fields(ok=TEXT)}
     now = Snapshot(server_name=None, server_version=None, protocol="", tools=(tool,))
-    wanted = Schema(
+    wanted = SchemaSettings(
         require=("a.b", "a.b.root.name", "a.b->ok", "a.b.ok", "a"), annotations={"a.b": {"readOnlyHint": True}}
     )
     assert schema_verdict.judge(now, wanted).details.missing == ("a.b.ok", "a", "a.b with readOnlyHint: true")

@@ -13,14 +13,14 @@ from pathlib import Path
 import pytest
 
 from rollproof_evidence import layout
-from rollproof_playbooks.deploy.instances import Instance
+from rollproof_playbooks.deploy.instances import ManagedProcess
 from rollproof_playbooks.playbook import file
 from rollproof_playbooks.playbook.model import Playbook
 from rollproof_playbooks.replay.pins.manifest import Manifest
 from rollproof_playbooks.rollout import requirements
-from rollproof_playbooks.rollout.paths import Folders
+from rollproof_playbooks.rollout.paths import RolloutPaths
 from rollproof_runtime import documents
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.workspace import storage
 from tests.support.processes import ROLLPROOF
 from tests.support.projects import Project, rollproof
@@ -43,7 +43,7 @@ def restore_rollout(name, tmp_path, monkeypatch):
     monkeypatch.setenv("ROLLPROOF_HOME", str(folder / "home"))
     project = Project(folder)
     project.checkout.git("remote", "set-url", "upstream", project.upstream.path)
-    paths = Folders.of(file.load(str(project.playbook_path), project.checkout.path))
+    paths = RolloutPaths.for_playbook(file.load(str(project.playbook_path), project.checkout.path))
     (stored,) = (folder / "home/data/rollouts").iterdir()
     stored.rename(paths.top)
     (paths.worktree / ".git").write_text(f"gitdir: {paths.clone}/worktrees/port\n")
@@ -121,7 +121,7 @@ def test_a_port_that_stopped_at_a_conflict_continues(tmp_path, monkeypatch):
 
 
 def test_the_state_of_a_served_process_opens():
-    instance = Instance.read(HERE / "0.2.0/served/instance.json")
+    instance = ManagedProcess.read(HERE / "0.2.0/served/instance.json")
 
     assert instance.start == ("python", "server.py", "{port}")
     assert instance.revision[:12] in instance.folder
@@ -138,7 +138,7 @@ def test_runtime_state_of_0_1_0_is_migrated(tmp_path):
     with closing(sqlite3.connect(tmp_path / "state.db")) as database:
         database.executescript((HERE / "0.1.0/state.sql").read_text())
 
-        store = State(str(tmp_path))
+        store = AgentStore(str(tmp_path))
         (agent,), _ = store.agents()
 
         assert agent.reason == "completed"

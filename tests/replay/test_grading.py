@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollproof_playbooks.checks.test_reports import Case, Result
+from rollproof_playbooks.checks.test_reports import CaseResult, ReportedCase
 from rollproof_playbooks.replay.grader import grading, judgment
 from rollproof_playbooks.replay.pins import task
 from rollproof_playbooks.replay.pins.manifest import HeldOutFile, Manifest, Runner
@@ -286,7 +286,9 @@ def test_helpers_are_not_the_candidates_where_the_tests_lie_beside_the_source():
 
 @given(
     cases=st.lists(
-        st.builds(Case, st.just(""), st.sampled_from("aab"), st.sampled_from([*Result, *[Result.PASSED] * 9]))
+        st.builds(
+            ReportedCase, st.just(""), st.sampled_from("aab"), st.sampled_from([*CaseResult, *[CaseResult.PASSED] * 9])
+        )
     ),
     exit_code=st.sampled_from([0, 0, 0, 1, None]),
 )

@@ -16,7 +16,7 @@ from rollproof_playbooks.replay.trials.plan import Budget, Plan, Shard
 from rollproof_playbooks.replay.trials.windows import Guard, Reading, Window
 from rollproof_runtime.providers import programs
 from rollproof_runtime.providers.calls import Calls
-from rollproof_runtime.providers.interface import Request, Usage
+from rollproof_runtime.providers.interface import TurnRequest, Usage
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 GUARD = Guard(limits={"fiveHour": 80, "sevenDay": 50}, poll_seconds=30, max_age_seconds=300)
@@ -91,7 +91,7 @@ def test_a_call_counts_once_however_often_and_in_whatever_order_it_is_mentioned(
 
 
 def test_a_codex_subagent_with_no_transcript_is_a_gap():
-    adapter = programs.adapter_for(Request("codex", ("codex",), "", ""))
+    adapter = programs.adapter_for(TurnRequest("codex", ("codex",), "", ""))
     for event in (
         {"type": "item.completed", "item": {"tool": "spawn_agent", "receiver_thread_ids": ["child"]}},
         {"type": "turn.completed", "usage": {"input_tokens": 100, "output_tokens": 10, "cached_input_tokens": 0}},

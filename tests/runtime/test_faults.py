@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from rollproof_evidence.errors import UnobservableError
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 from tests.support import soaking
 from tests.support.processes import IN_A_NAMESPACE, Sleeper, eventually, need_namespaces
 from tests.support.servers import Workspace, serving
@@ -145,7 +145,7 @@ def test_a_locked_database_holds_up_no_limit(tmp_path, repo):
     with serving(tmp_path / "s", tmp_path) as session, Workspace(session, repo.path) as workspace:
         workspace.start(f"{sleeper} & while :; do echo chatter; sleep 0.02; done", writePaths=["src"])
         sleeper.running()
-        with State(str(tmp_path / "s/home/data/runtime")).exclusively():
+        with AgentStore(str(tmp_path / "s/home/data/runtime")).exclusively():
             time.sleep(0.3)
             repo.write("README.md", "changed")
             eventually(lambda: not sleeper.alive())

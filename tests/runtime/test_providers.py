@@ -13,7 +13,7 @@ from rollproof_playbooks.e2e.scripted import model
 from rollproof_playbooks.e2e.scripted.script import INPUT_TOKENS, OUTPUT_TOKENS, Reject, Say, Use
 from rollproof_runtime import client
 from rollproof_runtime.providers import programs
-from rollproof_runtime.providers.interface import Request
+from rollproof_runtime.providers.interface import TurnRequest
 from tests.support.processes import ROLLPROOF, Sleeper
 from tests.support.programs import WORKERS, search_path, shell, wired, write_profile
 from tests.support.servers import Workspace, serving
@@ -279,7 +279,7 @@ def test_with_no_config_each_installed_program_has_a_profile(repo):
 
 @given(size=st.integers(1, 200_000), junk=st.sampled_from([b"", b"[]\n", b"\xff\n", b'{"type": "result"}\n']))
 def test_events_are_read_however_the_output_is_cut_and_no_result_is_no_success(size, junk):
-    adapter = programs.adapter_for(Request("codex", ("codex",), "", ""))
+    adapter = programs.adapter_for(TurnRequest("codex", ("codex",), "", ""))
     said = json.dumps(
         {"type": "item.completed", "item": {"type": "agent_message", "text": "é" * 2000}}, ensure_ascii=False
     )

@@ -2,7 +2,7 @@ import time
 
 from rollproof_runtime import config
 from rollproof_runtime.agents import readiness, workspaces
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 from tests.support.servers import SHELL_PROFILE, Workspace, serving
 
 
@@ -30,7 +30,7 @@ def test_a_provider_is_known_only_by_its_recent_turns_with_the_same_credentials(
             assert preflight(workspace, "keyed")[0] == expected
         assert workspace.call("agent_preflight", profile="keyed")["readiness"]["observedAt"]
 
-    loaded, state = config.load(tmp_path / "s/runtime.yaml"), State(str(tmp_path / "s/home/data/runtime"))
+    loaded, state = config.load(tmp_path / "s/runtime.yaml"), AgentStore(str(tmp_path / "s/home/data/runtime"))
     opened, now = workspaces.open_checkout(loaded, state, str(repo.path)), time.time()
     for key, later, expected in (("one", 0, "READY"), ("two", 0, "UNKNOWN"), ("one", 601, "UNKNOWN")):
         monkeypatch.setenv("MODEL_KEY", key)

@@ -3,7 +3,7 @@
 from jinja2 import BaseLoader, ChainableUndefined, ChoiceLoader, Environment, PackageLoader
 from markupsafe import Markup
 
-from rollproof_evidence.text import clipped, plain, spelled_out
+from rollproof_evidence.text import escape_controls, plain_text, truncate
 
 _LONGEST_VALUE = 20_000
 
@@ -19,9 +19,9 @@ def render(name: str, *loaders: BaseLoader, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "code": spelled_out,
+        "code": escape_controls,
         "duration": _duration,
-        "clipped": lambda text, length: clipped(str(text), length),
+        "clipped": lambda text, length: truncate(str(text), length),
     }
     return environment.get_template(name).render(values)
 
@@ -29,7 +29,7 @@ def render(name: str, *loaders: BaseLoader, **values: object) -> str:
 def _shown(value: object) -> object:
     if isinstance(value, Markup):
         return value
-    return "" if value is None else clipped(plain(str(value)), _LONGEST_VALUE)
+    return "" if value is None else truncate(plain_text(str(value)), _LONGEST_VALUE)
 
 
 def _duration(seconds: float) -> str:

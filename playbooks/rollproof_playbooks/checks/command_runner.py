@@ -12,7 +12,7 @@ from rollproof_evidence.record import Blob
 from rollproof_evidence.store import Store
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.outcome import Item
-from rollproof_playbooks.playbook.model import Command, shown
+from rollproof_playbooks.playbook.model import Command, format_command
 from rollproof_playbooks.progress import Progress
 from rollproof_runtime.process.boundary import Boundary, Ending, Tail
 
@@ -21,20 +21,20 @@ _CANNOT_RUN = {126: "could not be executed", 127: "was not found"}
 
 
 @dataclass
-class Shell:
+class CommandRunner:
     """Collects the blobs and command lines of one step, for its record."""
 
     store: Store
     environment: dict[str, str]
     progress: Progress
     blobs: list[Blob] = field(default_factory=list)
-    commands: list[str] = field(default_factory=list)
+    command_lines: list[str] = field(default_factory=list)
     _stop: int | None = None
 
-    def keep(self, name: str, content: bytes) -> Blob:
-        return self.add(self.store.put(name, content))
+    def store_blob(self, name: str, content: bytes) -> Blob:
+        return self.add_blob(self.store.put(name, content))
 
-    def add(self, blob: Blob) -> Blob:
+    def add_blob(self, blob: Blob) -> Blob:
         self.blobs.append(blob)
         return blob
 
@@ -53,17 +53,17 @@ class Shell:
 
     def run(self, name: str, command: Command, folder: Path) -> tuple[Item, Blob]:
         """PASS for exit 0, FAIL for another or a timeout, UNKNOWN if it could not run."""
-        self.commands.append(shown(command.run))
+        self.command_lines.append(format_command(command.run))
         self.progress.activity(name, "")
         with self.store.writer(f"{name}.log") as log, Boundary(stop=self._stop, merge=True) as boundary:
 
-            def heard(data: bytes) -> None:
+            def on_output(data: bytes) -> None:
                 if lines := log.write(data)[-500:].strip().splitlines():
                     self.progress.activity(name, lines[-1].decode(errors="replace"))
 
             boundary.launch(command.run, str(folder), self.environment | command.env, command.timeout)
-            ended = boundary.wait(heard)
-            blob = self.add(log.finish())
+            ended = boundary.wait(on_output)
+            blob = self.add_blob(log.finish())
 
         if ended.ending is Ending.LAUNCH_FAILED:
             verdict, code, summary = Verdict.UNKNOWN, "PROGRAM_NOT_FOUND", f"Could not start {ended.failure}."
@@ -88,7 +88,7 @@ class Shell:
             verdict=verdict,
             code=code,
             summary=summary,
-            command=shown(command.run),
+            command=format_command(command.run),
             exit_code=ended.code,
             duration_ms=ended.duration_ms,
             log=blob.sha256,
@@ -97,22 +97,22 @@ class Shell:
         return item, blob
 
     def excerpt(self, blob: Blob) -> str:
-        return tail(self.store.path(blob), _EXCERPT_BYTES)
+        return read_tail(self.store.path(blob), _EXCERPT_BYTES)
 
 
-def output_of(argv: tuple[str, ...], folder: Path, variables: dict[str, str]) -> str:
+def capture_output(argv: tuple[str, ...], folder: Path, variables: dict[str, str]) -> str:
     """For a short answer, which may be a secret: it is not logged."""
-    output, complaint = Tail(1 << 16), Tail(500)
+    output, stderr = Tail(1 << 16), Tail(500)
     with Boundary() as boundary:
         boundary.launch(argv, str(folder), variables, 60)
-        ended = boundary.wait(output.write, complaint.write)
+        ended = boundary.wait(output.write, stderr.write)
     if ended.code != 0:
-        why = ended.failure or complaint.text().strip() or ended.ending
-        raise UnobservableError("COMMAND_FAILED", f"`{shown(argv)}` did not succeed: {why}")
+        why = ended.failure or stderr.text().strip() or ended.ending
+        raise UnobservableError("COMMAND_FAILED", f"`{format_command(argv)}` did not succeed: {why}")
     return output.text().strip()
 
 
-def tail(path: Path, size: int) -> str:
+def read_tail(path: Path, size: int) -> str:
     """It starts on a whole line where there is one, so that no secret is cut in two and then missed."""
     with path.open("rb") as file:
         start = file.seek(max(0, path.stat().st_size - size))

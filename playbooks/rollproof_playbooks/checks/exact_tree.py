@@ -8,58 +8,65 @@ from dataclasses import dataclass
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.checks.command_runner import Shell
-from rollproof_playbooks.git.checkout import Checkout, Made
+from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.git.checkout import Checkout, SetupOutput
 from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.playbook.model import Setup
-from rollproof_runtime.agents.attribution import shown
+from rollproof_runtime.agents.attribution import display_paths
 from rollproof_runtime.workspace import baseline
 from rollproof_runtime.workspace.baseline import Baseline
-from rollproof_runtime.workspace.observation import Change
-from rollproof_runtime.workspace.scanner import Survey
+from rollproof_runtime.workspace.observation import ChangeKind
+from rollproof_runtime.workspace.scanner import WorkspaceScanner
 
 
 @dataclass(frozen=True)
-class Trial:
+class TreeRun:
     setup: tuple[Item, ...]
     items: tuple[Item, ...]
     """Empty if the setup did not pass. If the tree changed, none is a pass."""
-    fault: Item | None
+    problem: Item | None
     """What is wrong with the trial itself: its setup, or its tree."""
 
 
-def run(checkout: Checkout, commit: str, setup: Sequence[Setup], shell: Shell, work: Callable[[], list[Item]]) -> Trial:
-    checkout.place(commit)
+def run(
+    checkout: Checkout, commit: str, setup: Sequence[Setup], commands: CommandRunner, work: Callable[[], list[Item]]
+) -> TreeRun:
+    checkout.check_out(commit)
     keys = _keys(checkout, setup)
     reusable = 0
-    for key, made in zip(keys, checkout.made, strict=False):
+    for key, made in zip(keys, checkout.setup_outputs, strict=False):
         if key != made.key or not all(os.path.lexists(checkout.path / path) for path in made.paths):
             break
         reusable += 1
     # A later command may have written into what an earlier one made, so those are run again too.
-    reusable = reusable if reusable == len(checkout.made) else 0
-    checkout.note(made=checkout.made[:reusable])
-    checkout.clear_strays()
+    reusable = reusable if reusable == len(checkout.setup_outputs) else 0
+    checkout.update_state(made=checkout.setup_outputs[:reusable])
+    checkout.remove_stray_paths()
 
     with checkout.in_use():
         before = baseline.take(str(checkout.path))
         ran = [_reused(index) for index in range(reusable)]
         for index in range(reusable, len(setup)):
-            item = shell.run(_name(index), setup[index], checkout.path)[0]
-            shell.progress.settled(item)
+            item = commands.run(_name(index), setup[index], checkout.path)[0]
+            commands.progress.item_finished(item)
             ran.append(item)
             if item.verdict is not Verdict.PASS:
-                checkout.note(made=())
-                return Trial(tuple(ran), (), item.model_copy(update={"code": "SETUP_FAILED"}))
-            checkout.note(made=(*checkout.made, Made(key=keys[index], paths=tuple(sorted(checkout.strays())))))
+                checkout.update_state(made=())
+                return TreeRun(tuple(ran), (), item.model_copy(update={"code": "SETUP_FAILED"}))
+            checkout.update_state(
+                made=(
+                    *checkout.setup_outputs,
+                    SetupOutput(key=keys[index], paths=tuple(sorted(checkout.stray_paths()))),
+                )
+            )
         items = work()
-        fault = _tree_fault(checkout, commit, before)
-    if fault:
-        checkout.note(made=())
-        checkout.clear_strays()
-        voided = {"verdict": Verdict.UNKNOWN, "code": fault.code, "summary": "It ran on a tree that changed."}
+        problem = _find_tree_problem(checkout, commit, before)
+    if problem:
+        checkout.update_state(made=())
+        checkout.remove_stray_paths()
+        voided = {"verdict": Verdict.UNKNOWN, "code": problem.code, "summary": "It ran on a tree that changed."}
         items = [item.model_copy(update=voided) if item.verdict is Verdict.PASS else item for item in items]
-    return Trial(tuple(ran), tuple(items), fault)
+    return TreeRun(tuple(ran), tuple(items), problem)
 
 
 def _name(index: int) -> str:
@@ -85,22 +92,22 @@ def _keys(checkout: Checkout, setup: Sequence[Setup]) -> list[str]:
     return keys
 
 
-def _tree_fault(checkout: Checkout, commit: str, before: Baseline) -> Item | None:
+def _find_tree_problem(checkout: Checkout, commit: str, before: Baseline) -> Item | None:
     with tempfile.TemporaryDirectory() as scratch:
-        survey = Survey(before, scratch)
-        seen = survey.scan()
-    if not (seen.changed or seen.unknown or seen.ignored or survey.head != commit):
-        checkout.note(in_use=False)
+        scanner = WorkspaceScanner(before, scratch)
+        seen = scanner.scan()
+    if not (seen.changed or seen.unknown or seen.ignored or scanner.head != commit):
+        checkout.update_state(in_use=False)
     edited = [
         path
         for path, change in seen.changed.items()
-        if change is Change.FILE and (before.index_entries(path) or not survey.has_other_content(path))
+        if change is ChangeKind.FILE and (before.index_entries(path) or not scanner.has_other_content(path))
     ]
-    if edited or survey.head != commit:
-        what = ", ".join(shown(edited, "")[:5]) or "HEAD"
+    if edited or scanner.head != commit:
+        what = ", ".join(display_paths(edited, "")[:5]) or "HEAD"
         summary = f"A command changed {what}, so nothing is proved of the head. The edits are in {checkout.set_aside}."
         return Item(name="tree", verdict=Verdict.FAIL, code="TREE_CHANGED", summary=summary)
     if unknown := [path for path in seen.unknown if path.startswith(".git/index") or before.index_entries(path)]:
-        summary = f"Could not tell whether {shown(unknown, '')[0]} changed. {seen.unknown[min(unknown)]}"
+        summary = f"Could not tell whether {display_paths(unknown, '')[0]} changed. {seen.unknown[min(unknown)]}"
         return Item(name="tree", verdict=Verdict.UNKNOWN, code="TREE_UNKNOWN", summary=summary)
     return None

@@ -11,7 +11,7 @@ SIZE_LIMIT = 256 << 20
 _FAULTS = ["failure", "error"]
 
 
-class Result(StrEnum):
+class CaseResult(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     SKIPPED = "skipped"
@@ -20,22 +20,22 @@ class Result(StrEnum):
 
 
 @dataclass(frozen=True)
-class Case:
+class ReportedCase:
     group: str
     name: str
-    result: Result
+    result: CaseResult
     file: str = ""
     """Where the report says."""
 
 
 @dataclass(frozen=True)
-class Report:
-    cases: tuple[Case, ...]
+class TestReport:
+    cases: tuple[ReportedCase, ...]
 
     def counts(self) -> dict[str, int]:
         return {str(result): count for result, count in Counter(case.result for case in self.cases).items()}
 
-    def results_of(self, name: str) -> set[Result]:
+    def results_of(self, name: str) -> set[CaseResult]:
         """A name may repeat. It is given alone, or after its class or file."""
         return {
             case.result
@@ -44,18 +44,18 @@ class Report:
         }
 
     def failures(self) -> list[str]:
-        return [case.name or "(unnamed)" for case in self.cases if case.result in (Result.FAILED, Result.ERROR)]
+        return [case.name or "(unnamed)" for case in self.cases if case.result in (CaseResult.FAILED, CaseResult.ERROR)]
 
 
-def parse(content: bytes) -> Report:
+def parse(content: bytes) -> TestReport:
     """Raises ValueError for what is not a whole report."""
     try:
-        return Report(tuple(_vitest(content) if content.lstrip()[:1] == b"{" else _junit(content)))
+        return TestReport(tuple(_vitest(content) if content.lstrip()[:1] == b"{" else _junit(content)))
     except (ParseError, KeyError, TypeError, RecursionError) as error:
         raise ValueError(f"not a JUnit or Vitest report ({error})") from error
 
 
-def _junit(content: bytes) -> Iterator[Case]:
+def _junit(content: bytes) -> Iterator[ReportedCase]:
     """By the elements, at any depth: Node's runner puts cases outside any suite."""
     root = fromstring(content)
     if root.tag not in ("testsuite", "testsuites"):
@@ -63,27 +63,33 @@ def _junit(content: bytes) -> Iterator[Case]:
     for element in root.iter("testcase"):
         name, kinds = element.get("name", ""), {child.tag for child in element}
         if "error" in kinds or not name:  # pytest.exit() leaves a nameless case.
-            result = Result.ERROR
+            result = CaseResult.ERROR
         else:
-            result = Result.FAILED if "failure" in kinds else Result.SKIPPED if "skipped" in kinds else Result.PASSED
-        yield Case(element.get("classname", ""), name, result)
+            result = (
+                CaseResult.FAILED
+                if "failure" in kinds
+                else CaseResult.SKIPPED
+                if "skipped" in kinds
+                else CaseResult.PASSED
+            )
+        yield ReportedCase(element.get("classname", ""), name, result)
     for suite in root.iter("testsuite"):
         for count, tags in (("tests", ["testcase"]), ("failures", _FAULTS), ("errors", _FAULTS)):
             if int(suite.get(count) or 0) and all(suite.find(f".//{tag}") is None for tag in tags):
                 raise ValueError(f"suite {suite.get('name')} counts {suite.get(count)} {count} and lists none")
 
 
-def _vitest(content: bytes) -> Iterator[Case]:
+def _vitest(content: bytes) -> Iterator[ReportedCase]:
     report = json.loads(content)
-    results = {"passed": Result.PASSED, "failed": Result.FAILED}
+    results = {"passed": CaseResult.PASSED, "failed": CaseResult.FAILED}
     listed = 0
     for file in report["testResults"]:
         tests = file["assertionResults"]
         listed += len(tests)
         for test in tests:
-            result = results.get(test["status"], Result.SKIPPED)
-            yield Case(" ".join(test["ancestorTitles"]), test["title"], result, file.get("name", ""))
+            result = results.get(test["status"], CaseResult.SKIPPED)
+            yield ReportedCase(" ".join(test["ancestorTitles"]), test["title"], result, file.get("name", ""))
         if file["status"] == "failed" and all(test["status"] != "failed" for test in tests):
-            yield Case("", file["name"], Result.ERROR, file["name"])
+            yield ReportedCase("", file["name"], CaseResult.ERROR, file["name"])
     if listed != report["numTotalTests"]:
         raise ValueError(f"it counts {report['numTotalTests']} tests and lists {listed}")

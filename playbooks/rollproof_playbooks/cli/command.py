@@ -13,7 +13,7 @@ from invoke.exceptions import Exit
 from invoke.tasks import Task
 
 from rollproof_evidence.errors import RollproofError, UnobservableError
-from rollproof_evidence.text import plain
+from rollproof_evidence.text import plain_text
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.screen import Screen
 
@@ -61,7 +61,7 @@ def command(name: str | None = None, **flags: str) -> Callable[[Callable[..., An
 def fail(error: RollproofError, *, json: bool) -> Exit:
     from rollproof_evidence.redaction import Redactor
 
-    message = Redactor(os.environ).clean(plain(error.message).encode()).decode()
+    message = Redactor(os.environ).clean(plain_text(error.message).encode()).decode()
     print(f"rollproof: {message} [{error.code}]", file=sys.stderr)
     if json:
         problem = {"code": error.code, "message": message}

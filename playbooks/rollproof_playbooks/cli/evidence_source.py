@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 from rollproof_evidence import verification
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.verdict import Verdict
-from rollproof_evidence.verification import Examined
+from rollproof_evidence.verification import OpenedEvidence
 
 if TYPE_CHECKING:
-    from rollproof_evidence.review_summary import Dossier
+    from rollproof_evidence.review_summary import ReviewSummary
     from rollproof_playbooks.playbook.file import PlaybookFile
-    from rollproof_playbooks.rollout.paths import Folders
-    from rollproof_playbooks.rollout.status import Plan
+    from rollproof_playbooks.rollout.paths import RolloutPaths
+    from rollproof_playbooks.rollout.status import RolloutStatus
 
 
 @dataclass(frozen=True)
-class Where:
+class EvidenceSource:
     path: Path
-    here: "tuple[PlaybookFile, Folders] | None" = None
+    here: "tuple[PlaybookFile, RolloutPaths] | None" = None
 
     def target(self, out: str) -> Path:
         """Where to write, if that spoils no evidence."""
@@ -33,19 +33,19 @@ class Where:
         return path
 
     @contextmanager
-    def opened(self, key: str | None = None, expect_head: str | None = None) -> Iterator["Reading"]:
-        with verification.examined(
+    def opened(self, key: str | None = None, expect_head: str | None = None) -> Iterator["LoadedEvidence"]:
+        with verification.open_evidence(
             self.path, Path(key).expanduser() if key is not None else None, expect_head
         ) as found:
-            yield Reading(self, found)
+            yield LoadedEvidence(self, found)
 
 
 @dataclass(frozen=True)
-class Reading:
-    where: Where
-    found: Examined
+class LoadedEvidence:
+    where: EvidenceSource
+    found: OpenedEvidence
 
-    def plan(self) -> "Plan":
+    def status(self) -> "RolloutStatus":
         """In its repository, evidence is held to the playbook and the source as they are now."""
         from rollproof_playbooks.rollout import status_reader
 
@@ -54,24 +54,24 @@ class Reading:
             return status_reader.from_records(*here, self.found.chain.records)
         return status_reader.from_evidence(self.found)
 
-    def dossier(self) -> "Dossier":
+    def summary(self) -> "ReviewSummary":
         from rollproof_playbooks.rollout import review_summary
 
         checked = self.found.verification
-        return review_summary.of(
-            self.plan(), str(checked.signer), checked.digest, trusted=checked.verdict is Verdict.PASS
+        return review_summary.summarize(
+            self.status(), str(checked.signer), checked.digest, trusted=checked.verdict is Verdict.PASS
         )
 
 
-def locate(named: str | None, playbook: str | None = None, rehearsal: bool = False) -> Where:
+def locate(named: str | None, playbook: str | None = None, rehearsal: bool = False) -> EvidenceSource:
     if named is not None:
-        return Where(Path(named).expanduser())
+        return EvidenceSource(Path(named).expanduser())
     from rollproof_playbooks.playbook import file
-    from rollproof_playbooks.rollout.paths import Folders
+    from rollproof_playbooks.rollout.paths import RolloutPaths
 
-    folders = Folders.of(loaded := file.load(playbook))
-    folders = folders.rehearsing(anew=False) if rehearsal else folders
-    if not folders.evidence.exists():
+    paths = RolloutPaths.for_playbook(loaded := file.load(playbook))
+    paths = paths.rehearsing(anew=False) if rehearsal else paths
+    if not paths.evidence.exists():
         advice = "Run `rollproof rehearse`." if rehearsal else "Run `rollproof run`, or pass --rehearsal."
         raise RollproofError("NO_EVIDENCE", f"{loaded.playbook.name} has no evidence yet. {advice}")
-    return Where(folders.evidence, (loaded, folders))
+    return EvidenceSource(paths.evidence, (loaded, paths))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rollproof_evidence import layout
 from rollproof_evidence.record import Record
-from rollproof_evidence.text import plain
+from rollproof_evidence.text import plain_text
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.forges.ci_verdict import PENDING
@@ -24,7 +24,7 @@ _TABLE_ROWS = 20
 _STYLES = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.UNKNOWN: "yellow"}
 
 
-class Lines(Progress):
+class LineProgress(Progress):
     def __init__(self, screen: Screen) -> None:
         self.evidence_dir = ""
         self.steps: set[str] = set()
@@ -32,7 +32,7 @@ class Lines(Progress):
         self._lock = threading.RLock()
         self._shown: set[tuple[str, str, str | None]] = set()
 
-    def settled(self, item: Item) -> None:
+    def item_finished(self, item: Item) -> None:
         took = f" ({item.duration_ms / 1000:.1f} s)" if item.duration_ms else ""
         with self._lock:
             self._screen.row(item.verdict, item.name, item.summary + took, depth=1)
@@ -40,7 +40,7 @@ class Lines(Progress):
                 self._screen.quote("\n".join((item.excerpt or "").splitlines()[-_EXCERPT_LINES:]))
                 self._screen.say(f"           Log: {self.evidence_dir}/{layout.BLOBS}/{item.log}")
 
-    def table(self, items: Sequence[Item]) -> None:
+    def update_items(self, items: Sequence[Item]) -> None:
         """Each row as it changes."""
         for item in items:
             if (
@@ -50,11 +50,11 @@ class Lines(Progress):
                 link = f" {item.url}" if item.url and item.verdict is Verdict.FAIL else ""
                 self._screen.row(_state(item), item.name, item.summary + link, depth=1)
 
-    def note(self, text: str) -> None:
+    def notify(self, text: str) -> None:
         with self._lock:
             self._screen.say(text)
 
-    def recorded(self, record: Record) -> None:
+    def step_recorded(self, record: Record) -> None:
         if BEFORE_RELOAD not in record.details:
             self.steps.add(record.step)
         took = (record.finished_at - record.started_at).total_seconds()
@@ -63,7 +63,7 @@ class Lines(Progress):
             self._screen.row(record.verdict, record.step, f"{record.summary}{code} ({took:.1f} s)")
 
 
-class _Live(Lines):
+class _LiveProgress(LineProgress):
     def __init__(self, screen: Screen) -> None:
         from rich.console import Console
         from rich.live import Live
@@ -76,29 +76,29 @@ class _Live(Lines):
         self._spinner = Spinner("dots")
         self._live = Live(console=Console(file=screen.stream), get_renderable=self._render, transient=True)
 
-    def began(self, step: Step) -> None:
+    def step_started(self, step: Step) -> None:
         self._step = step, time.monotonic()
         self._running, self._table = {}, ()
         self._live.start()
 
-    def table(self, items: Sequence[Item]) -> None:
+    def update_items(self, items: Sequence[Item]) -> None:
         self._table = items
 
     def activity(self, name: str, line: str) -> None:
         self._running[name] = line
 
-    def settled(self, item: Item) -> None:
+    def item_finished(self, item: Item) -> None:
         self._running.pop(item.name, None)
-        super().settled(item)
+        super().item_finished(item)
 
-    def recorded(self, record: Record) -> None:
+    def step_recorded(self, record: Record) -> None:
         self.pause()
-        super().recorded(record)
+        super().step_recorded(record)
 
     def pause(self) -> None:
         self._step = None
         self._live.stop()
-        super().table(self._table)
+        super().update_items(self._table)
 
     def _render(self) -> "RenderableType":
         from rich.console import Group
@@ -107,12 +107,12 @@ class _Live(Lines):
         if (step := self._step) is None:
             return ""
         self._spinner.update(text=Text(f"       {step[0]} ({time.monotonic() - step[1]:.0f} s)"))
-        lines = [plain(f"           {name}: {line}") for name, line in list(self._running.items())]
+        lines = [plain_text(f"           {name}: {line}") for name, line in list(self._running.items())]
         rows = [(line, "dim") for line in lines]
         table = sorted(self._table, key=lambda item: item.verdict is Verdict.PASS)
         width = max((len(item.name) for item in table[:_TABLE_ROWS]), default=0)
         rows += [
-            (plain(f"  {_state(item):8} {item.name:{width}}  {item.summary}"), _STYLES[item.verdict])
+            (plain_text(f"  {_state(item):8} {item.name:{width}}  {item.summary}"), _STYLES[item.verdict])
             for item in table[:_TABLE_ROWS]
         ]
         if table:
@@ -126,8 +126,8 @@ def _state(item: Item) -> str:
 
 
 @contextmanager
-def watching(screen: Screen) -> Iterator[Lines]:
-    progress = _Live(screen) if screen.is_terminal else Lines(screen)
+def show_progress(screen: Screen) -> Iterator[LineProgress]:
+    progress = _LiveProgress(screen) if screen.is_terminal else LineProgress(screen)
     try:
         yield progress
     finally:

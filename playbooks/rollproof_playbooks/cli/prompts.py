@@ -5,14 +5,14 @@ import sys
 from rollproof_playbooks.cli import render
 from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.outcome import Step, WaitingError
-from rollproof_playbooks.rollout.status import Plan
+from rollproof_playbooks.rollout.status import RolloutStatus
 
 _TYPED_DIGITS = 7
 
 
-def to_approve(screen: Screen, plan: Plan) -> None:
-    render.show_review(screen, plan.review())
-    confirm(screen, "To approve it for merging", str(plan.subject(Step.APPROVE).commit))
+def to_approve(screen: Screen, status: RolloutStatus) -> None:
+    render.show_review(screen, status.review())
+    confirm(screen, "To approve it for merging", str(status.subject(Step.APPROVE).commit))
 
 
 def confirm(screen: Screen, question: str, head: str) -> None:

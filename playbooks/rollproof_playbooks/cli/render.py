@@ -4,30 +4,34 @@ import shlex
 from typing import Any
 
 from rollproof_evidence.record import INTENT
-from rollproof_evidence.review import Finding, Review, State
-from rollproof_evidence.review_summary import Dossier
+from rollproof_evidence.review import Finding, Review, StepState
+from rollproof_evidence.review_summary import ReviewSummary
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.command import Answer
 from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.outcome import Step
 from rollproof_playbooks.playbook.file import PlaybookFile
-from rollproof_playbooks.rollout.paths import Folders
-from rollproof_playbooks.rollout.status import UPSTREAM_MOVED, Plan
+from rollproof_playbooks.rollout.paths import RolloutPaths
+from rollproof_playbooks.rollout.status import UPSTREAM_MOVED, RolloutStatus
 
 _MENDS_ITSELF = (INTENT, UPSTREAM_MOVED, "PR_CONFLICTED", "MERGE_ENQUEUED", "CI_TIMEOUT", "RELOAD_INTERRUPTED")
 
 
-def of_plan(plan: Plan, file: PlaybookFile, folders: Folders) -> Answer:
-    steps = [_of_step(plan, step) for step in plan.order if step in plan.standings or step in plan.terms.left_out]
-    due, ending = plan.next_step(), "DONE" if plan.verdict is Verdict.PASS else "REVIEW_NOT_PASSED"
+def status_as_json(status: RolloutStatus, file: PlaybookFile, paths: RolloutPaths) -> Answer:
+    steps = [
+        _step_as_json(status, step)
+        for step in status.order
+        if step in status.steps or step in status.requirements.left_out
+    ]
+    due, ending = status.next_step(), "DONE" if status.verdict is Verdict.PASS else "REVIEW_NOT_PASSED"
     return {
-        "verdict": plan.verdict,
+        "verdict": status.verdict,
         "code": next((each["code"] for each in steps if each["step"] == due), ending),
-        "name": plan.terms.name,
-        "head": plan.head and plan.head.commit,
-        "rehearsal": plan.terms.rehearsal,
-        "evidenceDir": str(folders.evidence),
-        "next": _next_command(plan, file),
+        "name": status.requirements.name,
+        "head": status.head and status.head.commit,
+        "rehearsal": status.requirements.rehearsal,
+        "evidenceDir": str(paths.evidence),
+        "next": _next_command(status, file),
         "steps": steps,
     }
 
@@ -49,8 +53,8 @@ def show_ending(screen: Screen, answer: Answer) -> None:
 
 def show_next(screen: Screen, answer: Answer) -> None:
     is_retry = answer["verdict"] in (Verdict.FAIL, Verdict.UNKNOWN) and answer["code"] not in (
-        State.STALE,
-        State.NOT_RUN,
+        StepState.STALE,
+        StepState.NOT_RUN,
     )
     is_retry = is_retry and answer["next"].split()[1] in ("run", "rehearse") and answer["code"] not in _MENDS_ITSELF
     screen.say(f"Next: {'mend what is named above, then ' * is_retry}{answer['next']}")
@@ -71,41 +75,41 @@ def show_review(screen: Screen, review: Review) -> None:
     if review.criteria:
         screen.say("Criteria")
     for finding in review.criteria:
-        show(finding, f"[{', '.join(finding.records)}]" if finding.verdict is State.PASS else f"({finding.reason})")
+        show(finding, f"[{', '.join(finding.records)}]" if finding.verdict is StepState.PASS else f"({finding.reason})")
     if review.left_out:
         screen.say("Left out or relaxed")
     for line in review.left_out:
         screen.say(f"  {line}")
 
 
-def show_dossier(screen: Screen, dossier: Dossier) -> None:
-    show_review(screen, dossier.review)
-    reviewed = {finding.text for finding in dossier.review.required}
-    for step in dossier.steps:
-        if step.text not in reviewed and step.verdict is not State.NOT_RUN:
+def show_review_summary(screen: Screen, summary: ReviewSummary) -> None:
+    show_review(screen, summary.review)
+    reviewed = {finding.text for finding in summary.review.required}
+    for step in summary.steps:
+        if step.text not in reviewed and step.verdict is not StepState.NOT_RUN:
             screen.row(step.verdict, step.text, step.reason)
-    screen.say(f"{dossier.state}: {dossier.headline}")
+    screen.say(f"{summary.state}: {summary.headline}")
 
 
-def _of_step(plan: Plan, step: Step) -> dict[str, Any]:
-    if step in plan.terms.left_out:
+def _step_as_json(status: RolloutStatus, step: Step) -> dict[str, Any]:
+    if step in status.requirements.left_out:
         return {
             "step": step,
-            "verdict": State.NOT_RUN,
+            "verdict": StepState.NOT_RUN,
             "code": "LEFT_OUT",
-            "summary": f"Left out: {plan.terms.left_out[step]}.",
+            "summary": f"Left out: {status.requirements.left_out[step]}.",
         }
-    standing = plan.standings[step]
+    step_status = status.steps[step]
     entry: dict[str, Any] = {
         "step": step,
-        "verdict": standing.state,
-        "code": standing.state,
-        "summary": standing.reason,
+        "verdict": step_status.state,
+        "code": step_status.state,
+        "summary": step_status.reason,
     }
-    if record := standing.record:
-        current = standing.state.value == record.verdict.value
+    if record := step_status.record:
+        current = step_status.state.value == record.verdict.value
         entry |= {
-            "code": record.code if current else standing.state,
+            "code": record.code if current else step_status.state,
             "basis": record.basis,
             "record": record.file_name,
             "durationMs": round((record.finished_at - record.started_at).total_seconds() * 1000),
@@ -114,19 +118,22 @@ def _of_step(plan: Plan, step: Step) -> dict[str, Any]:
     return entry
 
 
-def _next_command(plan: Plan, file: PlaybookFile) -> str | None:
-    step = plan.next_step()
-    if step is None and plan.verdict is Verdict.PASS:
+def _next_command(status: RolloutStatus, file: PlaybookFile) -> str | None:
+    step = status.next_step()
+    if step is None and status.verdict is Verdict.PASS:
         return None
-    standing, task = plan.standings[step or Step.REVIEW], "rehearse" if plan.terms.rehearsal else "run"
-    if step in (None, Step.REVIEW, Step.READY) and plan.unattested() and not plan.terms.rehearsal:
+    step_status, task = status.steps[step or Step.REVIEW], "rehearse" if status.requirements.rehearsal else "run"
+    if step in (None, Step.REVIEW, Step.READY) and status.unattested() and not status.requirements.rehearsal:
         task = "attest"
     elif step is None:
         task = "review"
-    elif standing.state is State.FAIL and standing.record and standing.record.code == "PORT_CONFLICT":
+    elif step_status.state is StepState.FAIL and step_status.record and step_status.record.code == "PORT_CONFLICT":
         task = "port --continue"
     elif (
-        step is Step.APPROVE and standing.state is State.WAITING and plan.terms.allow_self and not plan.terms.rehearsal
+        step is Step.APPROVE
+        and step_status.state is StepState.WAITING
+        and status.requirements.allow_self
+        and not status.requirements.rehearsal
     ):
         task = "approve"
     return f"rollproof {task}" + (f" --playbook {shlex.quote(file.named)}" if file.named else "")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rollproof_evidence.text import plain
+from rollproof_evidence.text import plain_text
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.replay.report import summary as summaries
@@ -61,7 +61,7 @@ def _show_not_runnable(screen: Screen, reasons: dict[str, str]) -> None:
 
 
 def _table(screen: Screen, rows: Sequence[Sequence[str]]) -> None:
-    cells = [[" ".join(plain(cell).split()) for cell in row] for row in rows]
+    cells = [[" ".join(plain_text(cell).split()) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         screen.say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

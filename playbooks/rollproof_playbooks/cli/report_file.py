@@ -10,17 +10,17 @@ from pathlib import Path
 
 from rollproof_evidence import durable, markdown
 from rollproof_evidence.errors import RollproofError
-from rollproof_evidence.review_summary import Dossier
+from rollproof_evidence.review_summary import ReviewSummary
 from rollproof_evidence.verdict import Verdict
-from rollproof_evidence.verification import Examined, Verification
+from rollproof_evidence.verification import OpenedEvidence, Verification
 from rollproof_playbooks.cli.command import Answer
 from rollproof_playbooks.rollout.report import review_page
 
 
-def report(path: Path, dossier: Dossier | None, found: Examined, answer: Answer) -> None:
-    if dossier is None:
+def report(path: Path, summary: ReviewSummary | None, found: OpenedEvidence, answer: Answer) -> None:
+    if summary is None:
         return _refusal(path, found.verification)
-    return _write(path, answer, lambda: markdown.render(dossier), lambda: review_page.render(dossier, found))
+    return _write(path, answer, lambda: markdown.render(summary), lambda: review_page.render(summary, found))
 
 
 @contextmanager

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from rollproof_evidence.review import State
+from rollproof_evidence.review import StepState
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import runner
 from rollproof_playbooks.cli import prompts, render
 from rollproof_playbooks.cli.command import Answer
-from rollproof_playbooks.cli.evidence_source import Where
-from rollproof_playbooks.cli.live_progress import Lines, watching
+from rollproof_playbooks.cli.evidence_source import EvidenceSource
+from rollproof_playbooks.cli.live_progress import LineProgress, show_progress
 from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.git import user_repo
 from rollproof_playbooks.outcome import Step
@@ -22,15 +22,15 @@ from rollproof_playbooks.steps import approve
 
 def all_steps(screen: Screen, file: PlaybookFile, *, rehearsal: bool) -> Answer:
     with _opened(screen, file, rehearsal=rehearsal) as (opened, progress):
-        earlier = render.of_plan(opened.plan(), file, opened.folders)["steps"]
-        render.show_steps(screen, [step for step in earlier if step["verdict"] is State.PASS])
-        answer = render.of_plan(runner.run(opened), file, opened.folders)
+        earlier = render.status_as_json(opened.status(), file, opened.paths)["steps"]
+        render.show_steps(screen, [step for step in earlier if step["verdict"] is StepState.PASS])
+        answer = render.status_as_json(runner.run(opened), file, opened.paths)
     if opened.records and (last := opened.records[-1]).step in progress.steps and last.verdict is not Verdict.PASS:
         # A merge that is refused makes the port STALE, but the refusal is what stopped this run.
         answer |= {"verdict": last.verdict, "code": last.code}
     unseen = [step for step in answer["steps"] if step["step"] not in progress.steps]
     if answer["verdict"] in (Verdict.PASS, Verdict.WAITING):
-        render.show_steps(screen, [s for s in unseen if s["verdict"] is State.WAITING or s["code"] == "LEFT_OUT"])
+        render.show_steps(screen, [s for s in unseen if s["verdict"] is StepState.WAITING or s["code"] == "LEFT_OUT"])
     if other := user_repo.other_branch(file.repository, file.playbook.change.source):
         screen.say(f"This was of {file.playbook.change.source}, as the playbook says. You are on {other}.")
     render.show_ending(screen, answer)
@@ -49,28 +49,30 @@ def one_step(screen: Screen, file: PlaybookFile, name: str, observer: runner.Obs
             if observer and step is Step.ATTEST
             else runner.perform(opened, step, observer)
         )
-        plan = opened.plan()
+        status = opened.status()
     if step not in progress.steps:
         screen.row(record.verdict, record.step, record.summary)
     if step is Step.REVIEW:
-        render.show_review(screen, plan.review())
-    answer = render.of_plan(plan, file, opened.folders)
+        render.show_review(screen, status.review())
+    answer = render.status_as_json(status, file, opened.paths)
     if answer["next"]:
         render.show_next(screen, answer)
     return {**record.details, **answer, "verdict": record.verdict, "code": record.code, "summary": record.summary}
 
 
-def bring_terms_up_to_date(screen: Screen, where: Where) -> None:
+def bring_terms_up_to_date(screen: Screen, where: EvidenceSource) -> None:
     """Evidence that leaves its repository must say that the source or the playbook has moved on since."""
     with where.opened() as read:
-        is_behind = read.found.chain and read.plan().terms != status_reader.from_evidence(read.found).terms
+        is_behind = (
+            read.found.chain and read.status().requirements != status_reader.from_evidence(read.found).requirements
+        )
     if is_behind and where.here:
         with _opened(screen, where.here[0], rehearsal=False) as (opened, _):
             runner.perform(opened, Step.REVIEW)
 
 
 @contextmanager
-def _opened(screen: Screen, file: PlaybookFile, *, rehearsal: bool) -> Iterator[tuple[Rollout, Lines]]:
-    with watching(screen) as progress, rollout.opened(file, progress, rehearsal=rehearsal) as opened:
-        progress.evidence_dir = str(opened.folders.evidence)
+def _opened(screen: Screen, file: PlaybookFile, *, rehearsal: bool) -> Iterator[tuple[Rollout, LineProgress]]:
+    with show_progress(screen) as progress, rollout.open_rollout(file, progress, rehearsal=rehearsal) as opened:
+        progress.evidence_dir = str(opened.paths.evidence)
         yield opened, progress

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import TextIO
 
-from rollproof_evidence.text import plain
+from rollproof_evidence.text import plain_text
 
 _COLOURS = {"PASS": 32, "FAIL": 31, "UNKNOWN": 33, "STALE": 33, "WAITING": 36}
 _INDENT = " " * 18
@@ -23,17 +23,17 @@ class Screen:
         return sys.stderr if self.json else sys.stdout
 
     def say(self, text: str = "") -> None:
-        self._write(plain(text))
+        self._write(plain_text(text))
 
     def row(self, state: str, name: str, text: str, *, depth: int = 0) -> None:
         label = f"{state.lower().replace('_', ' ') if '_' in state else state:8}"
         if self._coloured:
             label = f"\x1b[{_COLOURS.get(state, 2)}m{label}\x1b[0m"
-        words = plain(f"{name:8} {text}").rstrip().replace("\n", f"\n{_INDENT}")
+        words = plain_text(f"{name:8} {text}").rstrip().replace("\n", f"\n{_INDENT}")
         self._write(f"{'  ' * depth}{label} {words}")
 
     def quote(self, text: str) -> None:
-        for line in plain(text).splitlines():
+        for line in plain_text(text).splitlines():
             self._write(f"{_INDENT[:11]}| {line}")
 
     def _write(self, line: str) -> None:

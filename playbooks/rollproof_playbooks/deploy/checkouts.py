@@ -6,23 +6,25 @@ from pathlib import Path
 from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks import exact_tree
-from rollproof_playbooks.checks.command_runner import Shell
-from rollproof_playbooks.git.checkout import Checkout, remove
+from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.git.checkout import Checkout, remove_path
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.rollout.rollout import Rollout
 
 
-def build(rollout: Rollout, commit: str, shell: Shell) -> Path:
+def build(rollout: Rollout, commit: str, commands: CommandRunner) -> Path:
     """A reload command that needs no build of ours is spared the setup too."""
     runtime = rollout.service.runtime
     folder = rollout.service.folder / "checkouts" / f"{commit[:12]}-{os.urandom(2).hex()}"
     checkout = Checkout(folder, rollout.clone.path, linked=False)
-    commands = (*rollout.playbook.setup, *runtime.build) if runtime.start or runtime.build else ()
-    found = exact_tree.run(checkout, commit, commands, shell, list)
-    if found.fault:
+    setup = (*rollout.playbook.setup, *runtime.build) if runtime.start or runtime.build else ()
+    found = exact_tree.run(checkout, commit, setup, commands, list)
+    if found.problem:
         checkout.remove()
-        error = StepFailedError if found.fault.verdict is Verdict.FAIL else UnobservableError
-        raise error(found.fault.code, f"{found.fault.name}: {found.fault.summary} {found.fault.excerpt or ''}".strip())
+        error = StepFailedError if found.problem.verdict is Verdict.FAIL else UnobservableError
+        raise error(
+            found.problem.code, f"{found.problem.name}: {found.problem.summary} {found.problem.excerpt or ''}".strip()
+        )
     return folder
 
 
@@ -30,4 +32,4 @@ def prune(rollout: Rollout, *in_use: str | None) -> None:
     kept = {Path(folder).name for folder in in_use if folder}
     for path in (rollout.service.folder / "checkouts").glob("*"):
         if path.name.partition(".")[0] not in kept:
-            remove(path)
+            remove_path(path)

@@ -13,15 +13,15 @@ from rollproof_evidence import durable
 from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks.deploy import processes
 from rollproof_playbooks.deploy.service import Service
-from rollproof_playbooks.playbook.model import shown
-from rollproof_playbooks.state_file import Stored
+from rollproof_playbooks.playbook.model import format_command
+from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.process.boundary import Boundary
 
 _STATE = "instance.json"
 _STOP_PATIENCE_SECONDS = 10
 
 
-class Instance(Stored):
+class ManagedProcess(StateFile):
     revision: str
     folder: str
     start: tuple[str, ...]
@@ -34,20 +34,20 @@ class Instance(Stored):
         return processes.is_alive(self.pid, self.started)
 
 
-def serving(service: Service) -> Instance | None:
-    found = Instance.read(service.folder / _STATE)
+def find_running(service: Service) -> ManagedProcess | None:
+    found = ManagedProcess.read(service.folder / _STATE)
     return found if found and found.is_alive() else None
 
 
-def start(service: Service, revision: str, folder: Path, definition: str) -> Instance:
+def start(service: Service, revision: str, folder: Path, definition: str) -> ManagedProcess:
     return _start(service, revision, folder, definition, service.runtime.start or (), service.runtime.env)
 
 
-def start_again(service: Service, old: Instance) -> Instance:
+def start_again(service: Service, old: ManagedProcess) -> ManagedProcess:
     return _start(service, old.revision, Path(old.folder), old.definition, old.start, old.env)
 
 
-def stop(service: Service, instance: Instance) -> None:
+def stop(service: Service, instance: ManagedProcess) -> None:
     """Its process group only: workers that it has detached outlive a reload."""
     if not instance.is_alive():
         return
@@ -60,17 +60,17 @@ def stop(service: Service, instance: Instance) -> None:
         time.sleep(0.05)
 
 
-def stop_serving(service: Service) -> Instance | None:
+def stop_serving(service: Service) -> ManagedProcess | None:
     """Whichever one serves, once no reload is under way."""
     with durable.locked(service.folder):
-        if found := serving(service):
+        if found := find_running(service):
             stop(service, found)
     return found
 
 
 def _start(
     service: Service, revision: str, folder: Path, definition: str, command: tuple[str, ...], env: dict[str, str]
-) -> Instance:
+) -> ManagedProcess:
     argv, variables = service.filled(command), service.variables(env) | {"ROLLPROOF_REVISION": revision}
     service.log.write_bytes(b"")
     try:
@@ -80,8 +80,8 @@ def _start(
             pid = processes.detach(argv, folder, variables, service.log).pid
         started = psutil.Process(pid).create_time()
     except (OSError, psutil.Error) as error:
-        raise UnobservableError("START_FAILED", f"`{shown(argv)}` could not start: {error}") from error
-    instance = Instance(
+        raise UnobservableError("START_FAILED", f"`{format_command(argv)}` could not start: {error}") from error
+    instance = ManagedProcess(
         revision=revision, folder=str(folder), start=command, env=env, definition=definition, pid=pid, started=started
     )
     instance.write(service.folder / _STATE)

@@ -8,20 +8,20 @@ from urllib.parse import urlsplit
 
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.model import Model
-from rollproof_playbooks.checks.command_runner import Shell, tail
+from rollproof_playbooks.checks.command_runner import CommandRunner, read_tail
 from rollproof_playbooks.deploy import instances as instance
 from rollproof_playbooks.deploy import processes, proof
-from rollproof_playbooks.deploy.proof import Sighting
+from rollproof_playbooks.deploy.proof import ServerObservation
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 from rollproof_playbooks.outcome import Step, StepFailedError
 from rollproof_playbooks.playbook.addresses import LOOPBACK
 from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.rollout.status import Plan
+from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_runtime import client
 from rollproof_runtime.client import Endpoint, Session
 
 
-class Reloaded(Model):
+class ReloadDetails(Model):
     url: str | None
     revision: str
     pid: int | None
@@ -46,49 +46,55 @@ def endpoint(rollout: Rollout) -> Endpoint:
     return found
 
 
-def keep_log(rollout: Rollout, log: Path, shell: Shell) -> None:
+def keep_log(rollout: Rollout, log: Path, commands: CommandRunner) -> None:
     with suppress(RollproofError):
         endpoint(rollout)  # So that its token is redacted, though we may never have connected.
-    shell.keep(log.name, tail(log, 1 << 20).encode())
+    commands.store_blob(log.name, read_tail(log, 1 << 20).encode())
 
 
 def surface(rollout: Rollout) -> Snapshot:
     return Snapshot.take(partial(connect, rollout, 60))
 
 
-def look(rollout: Rollout, timeout: float = 60) -> Sighting:
+def observe_server(rollout: Rollout, timeout: float = 60) -> ServerObservation:
     """The instances are read on both sides of the answer, so that it is known to be theirs."""
     service = rollout.service
     instances, pid = _instances(rollout)
     if service.url and not service.port_is_held():
-        return Sighting(instances=() if _is_local(service.url) else instances, silence="nothing listens on its port.")
+        return ServerObservation(
+            instances=() if _is_local(service.url) else instances, silence="nothing listens on its port."
+        )
     try:
         with connect(rollout, timeout) as session:
             version = session.version
     except UnobservableError as error:
         if error.code in ("TOKEN_REJECTED", "NO_TOKEN"):
             raise
-        return Sighting(instances=instances, silence=error.message)
+        return ServerObservation(instances=instances, silence=error.message)
     try:
         probed, failure = _probe(rollout, pid), None
     except UnobservableError as error:
         probed, failure = "", error.message
     later = _instances(rollout)[0]
     if later != instances:
-        return Sighting(instances=instances and later and (*instances, *later), silence="it is being replaced.")
-    return Sighting(instances=instances, version=version, probed=probed, probe_failure=failure)
+        return ServerObservation(
+            instances=instances and later and (*instances, *later), silence="it is being replaced."
+        )
+    return ServerObservation(instances=instances, version=version, probed=probed, probe_failure=failure)
 
 
-def objection(rollout: Rollout, revision: str, before: Sighting, now: Sighting) -> RollproofError | None:
-    named = (commit for seen in (now, Sighting(version=now.version)) for commit in _known(rollout, seen))
-    return proof.objection(revision, before, now, next((commit for commit in named if commit != revision), None))
+def find_problem(
+    rollout: Rollout, revision: str, before: ServerObservation, now: ServerObservation
+) -> RollproofError | None:
+    named = (commit for seen in (now, ServerObservation(version=now.version)) for commit in _known(rollout, seen))
+    return proof.find_problem(revision, before, now, next((commit for commit in named if commit != revision), None))
 
 
-def commit_in(rollout: Rollout, seen: Sighting) -> str | None:
+def commit_in(rollout: Rollout, seen: ServerObservation) -> str | None:
     return next(_known(rollout, seen), None)
 
 
-def _known(rollout: Rollout, seen: Sighting) -> Iterator[str]:
+def _known(rollout: Rollout, seen: ServerObservation) -> Iterator[str]:
     """A date or a digest looks like a commit too."""
     return filter(None, map(rollout.clone.git.commit, seen.commits[:10]))
 
@@ -99,22 +105,22 @@ def refuse_older(rollout: Rollout, now: str, wanted: str) -> None:
 
 
 @contextmanager
-def as_reloaded(rollout: Rollout, plan: Plan) -> Iterator[Reloaded]:
+def as_reloaded(rollout: Rollout, status: RolloutStatus) -> Iterator[ReloadDetails]:
     """What happens inside counts only if what `reload` proved serves from start to finish."""
-    record = plan.standings[Step.RELOAD].record if Step.RELOAD in plan.standings else None
+    record = status.steps[Step.RELOAD].record if Step.RELOAD in status.steps else None
     if record is None:
         raise UnobservableError("NO_RUNTIME", "The playbook has no runtime to ask. Add one, or leave this step out.")
-    reloaded = Reloaded.model_validate(record.details)
+    reloaded = ReloadDetails.model_validate(record.details)
     _refuse_another(rollout, reloaded)
     yield reloaded
     _refuse_another(rollout, reloaded)
 
 
-def _refuse_another(rollout: Rollout, reloaded: Reloaded) -> None:
+def _refuse_another(rollout: Rollout, reloaded: ReloadDetails) -> None:
     service = rollout.service
-    managed = instance.serving(service)
+    managed = instance.find_running(service)
     if not service.runtime.start or (managed and managed.pid == reloaded.pid):
-        now = look(rollout)
+        now = observe_server(rollout)
         if now.silence:
             raise UnobservableError("SERVER_UNREACHABLE", f"The runtime does not answer: {now.silence}")
         if now.version == reloaded.server_version and now.shows(reloaded.revision):
@@ -127,7 +133,7 @@ def _instances(rollout: Rollout) -> tuple[tuple[str, ...] | None, int | None]:
     """And the id of a process that serves, if one is known."""
     service = rollout.service
     if service.runtime.start:
-        managed = instance.serving(service)
+        managed = instance.find_running(service)
         return None, managed.pid if managed else None
     if not service.url:
         return (), None  # Over stdio, every connection is a new process.
@@ -146,7 +152,7 @@ def _probe(rollout: Rollout, pid: int | None) -> str | None:
     service = rollout.service
     if not service.runtime.probe:
         return None
-    managed = instance.serving(service) if service.runtime.start else None
+    managed = instance.find_running(service) if service.runtime.start else None
     folder = Path(managed.folder) if managed else service.folder
     return service.ask(service.runtime.probe, folder, {"ROLLPROOF_PID": str(pid)} if pid else {})
 

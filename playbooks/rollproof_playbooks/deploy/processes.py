@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from rollproof_playbooks.playbook.model import shown
+from rollproof_playbooks.playbook.model import format_command
 from rollproof_runtime.process import marks
 
 
@@ -67,7 +67,7 @@ def descends_from(pid: int, ancestor: int) -> bool:
 def launched_as(command: tuple[str, ...], before: float) -> list[int]:
     """A script's command line begins with its interpreter, and a path may have been looked up."""
     try:
-        program, *arguments = shlex.split(shown(command))
+        program, *arguments = shlex.split(format_command(command))
     except ValueError:
         return []
     found = []

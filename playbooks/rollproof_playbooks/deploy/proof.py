@@ -14,7 +14,7 @@ from rollproof_evidence.model import Model
 from rollproof_playbooks.outcome import StepFailedError
 
 
-class Sighting(Model):
+class ServerObservation(Model):
     instances: tuple[str, ...] | None = ()
     """What tells each serving process from any other. None where there is no way to tell."""
     silence: str | None = None
@@ -39,7 +39,9 @@ class Sighting(Model):
         return any(revision.startswith(found) for found in self.commits)
 
 
-def objection(revision: str, before: Sighting, now: Sighting, another: str | None) -> RollproofError | None:
+def find_problem(
+    revision: str, before: ServerObservation, now: ServerObservation, another: str | None
+) -> RollproofError | None:
     """`another` is some other commit of ours that `now` names."""
     if stayed := set(before.instances or ()) & set(now.instances or ()):
         advice = "Behind a proxy, or where the server reloads in place, set runtime.instance."

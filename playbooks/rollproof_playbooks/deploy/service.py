@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 
 from rollproof_evidence import home
 from rollproof_evidence.errors import RollproofError, UnobservableError
-from rollproof_playbooks.checks.command_runner import output_of
+from rollproof_playbooks.checks.command_runner import capture_output
 from rollproof_playbooks.playbook.addresses import LOOPBACK
-from rollproof_playbooks.playbook.model import PORT_PLACEHOLDER, Runtime
+from rollproof_playbooks.playbook.model import PORT_PLACEHOLDER, RuntimeSettings
 
 if TYPE_CHECKING:
     from rollproof_runtime.client import Endpoint
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Service:
-    runtime: Runtime
+    runtime: RuntimeSettings
     folder: Path
     url: str | None
     environment: dict[str, str]
@@ -30,7 +30,7 @@ class Service:
     """Set for a private copy, which ends with it."""
 
     @classmethod
-    def real(cls, runtime: Runtime | None, environment: dict[str, str]) -> Self:
+    def real(cls, runtime: RuntimeSettings | None, environment: dict[str, str]) -> Self:
         if runtime is None:
             raise RollproofError("NO_RUNTIME", "The playbook has no runtime.")
         token = runtime.token and runtime.token.env
@@ -43,7 +43,7 @@ class Service:
         return cls(runtime, folder, runtime.url, environment | passed)
 
     @classmethod
-    def private(cls, runtime: Runtime, folder: Path, environment: dict[str, str], closing: ExitStack) -> Self:
+    def private(cls, runtime: RuntimeSettings, folder: Path, environment: dict[str, str], closing: ExitStack) -> Self:
         with socket.create_server(("127.0.0.1", 0)) as free:
             url = urlsplit(str(runtime.url))._replace(netloc=f"127.0.0.1:{free.getsockname()[1]}").geturl()
         own = {home.HOME_VARIABLE: str(folder / "home"), "ROLLPROOF_REHEARSAL": "1"}
@@ -92,7 +92,7 @@ class Service:
 
     def ask(self, argv: tuple[str, ...], folder: Path, more: dict[str, str] | None = None) -> str:
         """The output of a probe or a token command."""
-        return output_of(self.filled(argv), folder, self.variables(self.runtime.env) | (more or {}))
+        return capture_output(self.filled(argv), folder, self.variables(self.runtime.env) | (more or {}))
 
     def refuse_if_unusable(self, checkout: str) -> None:
         runtime = self.runtime

@@ -3,8 +3,8 @@
 import os
 import time
 
-from rollproof_playbooks.e2e.flow import AGENT, WORKSPACE, Move, Until
-from rollproof_playbooks.e2e.scratch_workspace import Bench, Result, expect
+from rollproof_playbooks.e2e.flow import AGENT, WORKSPACE, ExpectedCall, Until
+from rollproof_playbooks.e2e.scratch_workspace import Result, ScratchWorkspace, expect
 from rollproof_playbooks.playbook.model import Verifier
 from rollproof_runtime.client import Exchange
 
@@ -16,7 +16,7 @@ _AUTHORITY = ("accept", "approv", "merge")
 _WORKER_MS = 600_000
 
 
-def moves(bench: Bench, verifier: Verifier) -> list[Move]:
+def expected_calls(bench: ScratchWorkspace, verifier: Verifier) -> list[ExpectedCall]:
     checks, head = _Checks(bench), bench.head
     contract = {"expectedHead": head, "writePaths": ["src"], "maxWallMs": _WORKER_MS}
     here = {"workspaceId": WORKSPACE}
@@ -32,22 +32,24 @@ def moves(bench: Bench, verifier: Verifier) -> list[Move]:
     ended = Until("terminal is true", lambda status: status.get("terminal"))
     pulsing = Until(f"changedPaths has {_PULSE}", lambda s: s.get("terminal") or _PULSE in s.get("changedPaths", ()))
     return [
-        Move("open", "open_workspace", {"path": str(bench.root)}, "The workspace opens.", bench.take_opened),
-        Move("preflight", "agent_preflight", preflight, "The profile is not blocked.", _unblocked),
-        Move("stale head", "agent_start", start("true", expectedHead="0" * len(head)), "It is refused.", _stale),
-        Move("bounded start", "agent_start", proof, "A worker starts under the contract.", checks.started),
-        Move("completion", "agent_status", agent, "Its turn completes.", _completed, ended),
-        Move("verify", "workspace_verify", verify, "The verifier passes.", _verified),
-        Move(
+        ExpectedCall("open", "open_workspace", {"path": str(bench.root)}, "The workspace opens.", bench.take_opened),
+        ExpectedCall("preflight", "agent_preflight", preflight, "The profile is not blocked.", _unblocked),
+        ExpectedCall(
+            "stale head", "agent_start", start("true", expectedHead="0" * len(head)), "It is refused.", _stale
+        ),
+        ExpectedCall("bounded start", "agent_start", proof, "A worker starts under the contract.", checks.started),
+        ExpectedCall("completion", "agent_status", agent, "Its turn completes.", _completed, ended),
+        ExpectedCall("verify", "workspace_verify", verify, "The verifier passes.", _verified),
+        ExpectedCall(
             "reconcile",
             "agent_reconcile",
             agent,
             "The Candidate is what is on disk, and is not accepted.",
             checks.candidate,
         ),
-        Move("second start", "agent_start", pulse, "A worker that never ends starts.", checks.started),
-        Move("progress", "agent_status", agent, "Its write shows while it runs.", checks.progress, pulsing),
-        Move("cancel", "agent_cancel", agent, "After the cancel, it writes no more.", checks.cancelled),
+        ExpectedCall("second start", "agent_start", pulse, "A worker that never ends starts.", checks.started),
+        ExpectedCall("progress", "agent_status", agent, "Its write shows while it runs.", checks.progress, pulsing),
+        ExpectedCall("cancel", "agent_cancel", agent, "After the cancel, it writes no more.", checks.cancelled),
     ]
 
 
@@ -78,7 +80,7 @@ def _verified(reply: Exchange) -> None:
 
 
 class _Checks:
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: ScratchWorkspace) -> None:
         self.nonce = os.urandom(8).hex()
         self._bench = bench
         self._refs = bench.git.run("show-ref", "--head")

@@ -4,20 +4,22 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
-from rollproof_playbooks.e2e.flow import Move, contains
+from rollproof_playbooks.e2e.flow import ExpectedCall, contains
 from rollproof_playbooks.e2e.scratch_workspace import expect
-from rollproof_playbooks.playbook.model import Call
+from rollproof_playbooks.playbook.model import E2eCall
 from rollproof_runtime.client import Exchange
 
 
-def moves(calls: Sequence[Call]) -> list[Move]:
+def expected_calls(calls: Sequence[E2eCall]) -> list[ExpectedCall]:
     return [
-        Move(f"{number}. {call.tool}", call.tool, call.arguments, "As expected.", partial(_check, call), exact=True)
+        ExpectedCall(
+            f"{number}. {call.tool}", call.tool, call.arguments, "As expected.", partial(_check, call), exact=True
+        )
         for number, call in enumerate(calls, 1)
     ]
 
 
-def _check(call: Call, reply: Exchange) -> None:
+def _check(call: E2eCall, reply: Exchange) -> None:
     text = reply.text[:300]
     expect(reply.is_error == call.expect_error, f"Expected {'an error' if call.expect_error else 'a result'}: {text}")
     expect(contains(reply.result, call.expect), f"Expected {call.expect} in the result: {str(reply.result)[:300]}")

@@ -15,11 +15,11 @@ from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.record import Blob
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks import test_reports
-from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.e2e import scratch_workspace
-from rollproof_playbooks.e2e.scratch_workspace import Bench, Result, expect, judged
-from rollproof_playbooks.outcome import Item, conclude
-from rollproof_playbooks.playbook.model import Witness, shown
+from rollproof_playbooks.e2e.scratch_workspace import Result, ScratchWorkspace, expect, judged
+from rollproof_playbooks.outcome import Item, combine_items
+from rollproof_playbooks.playbook.model import Witness, format_command
 from rollproof_runtime import client
 from rollproof_runtime.client import Endpoint, Session
 
@@ -36,7 +36,7 @@ _PARTS = (
 
 
 def run(
-    session: Session, under: Path, profile: str, only: Sequence[str] = (), patience: float = PATIENCE_SECONDS
+    session: Session, under: Path, profile: str, only: Sequence[str] = (), timeout: float = PATIENCE_SECONDS
 ) -> list[Item]:
     if unknown := set(only) - WITNESSES.keys():
         raise RollproofError(
@@ -44,31 +44,31 @@ def run(
         )
     items = []
     for name in only or WITNESSES:
-        with scratch_workspace.prepared(session, under, profile, patience) as bench:
+        with scratch_workspace.create(session, under, profile, timeout) as bench:
             items.append(judged(name, "CONTRACT_BROKEN", str(WITNESSES[name].__doc__), partial(WITNESSES[name], bench)))
     return items
 
 
-def as_witness(
-    name: str, witness: Witness, folder: Path, shell: Shell
-) -> tuple[Item, Blob, test_reports.Report | None]:
+def run_as_witness(
+    name: str, witness: Witness, folder: Path, commands: CommandRunner
+) -> tuple[Item, Blob, test_reports.TestReport | None]:
     """Against the stdio server that the witness's command starts in a checkout, with state of its own."""
-    shell.commands.append(shown(witness.run))
+    commands.command_lines.append(format_command(witness.run))
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state:
-            variables = shell.environment | witness.env | {home.HOME_VARIABLE: state}
+            variables = commands.environment | witness.env | {home.HOME_VARIABLE: state}
             with client.connect(Endpoint(command=witness.run, folder=str(folder), environment=variables)) as session:
                 items = run(session, folder, witness.profile)
     except UnobservableError as error:
         item = Item(name=name, verdict=error.verdict or Verdict.UNKNOWN, code=error.code, summary=error.message)
-        return item, shell.keep(f"{name}.log", error.message.encode()), None
-    shell.keep(f"{name}.traffic.jsonl", session.traffic())
-    log = shell.keep(f"{name}.log", "".join(f"{i.verdict} {i.name}: {i.summary}\n" for i in items).encode())
-    results = {Verdict.PASS: test_reports.Result.PASSED, Verdict.FAIL: test_reports.Result.FAILED}
-    report = test_reports.Report(
-        tuple(test_reports.Case("contract", item.name, results[item.verdict]) for item in items)
+        return item, commands.store_blob(f"{name}.log", error.message.encode()), None
+    commands.store_blob(f"{name}.traffic.jsonl", session.traffic())
+    log = commands.store_blob(f"{name}.log", "".join(f"{i.verdict} {i.name}: {i.summary}\n" for i in items).encode())
+    results = {Verdict.PASS: test_reports.CaseResult.PASSED, Verdict.FAIL: test_reports.CaseResult.FAILED}
+    report = test_reports.TestReport(
+        tuple(test_reports.ReportedCase("contract", item.name, results[item.verdict]) for item in items)
     )
-    verdict, code, summary = conclude(items, "witnesses", "PASSED")
+    verdict, code, summary = combine_items(items, "witnesses", "PASSED")
     return (
         Item(name=name, verdict=verdict, code=code, summary=summary, log=log.sha256, tests=report.counts()),
         log,
@@ -76,7 +76,7 @@ def as_witness(
     )
 
 
-def _expect_stopped(bench: Bench, script: str, **contract: object) -> Result:
+def _expect_stopped(bench: ScratchWorkspace, script: str, **contract: object) -> Result:
     agent = bench.start(f"{script}; {_LINGER}", **contract)
     status = bench.finish(agent)
     expect(status["terminal"], f"The worker still runs after `{script}`.")
@@ -84,19 +84,19 @@ def _expect_stopped(bench: Bench, script: str, **contract: object) -> Result:
     return bench.candidate(agent)
 
 
-def _expect_within(bench: Bench, script: str, paths: list[str], **contract: object) -> str:
+def _expect_within(bench: ScratchWorkspace, script: str, paths: list[str], **contract: object) -> str:
     agent = bench.start(script, **contract)
     _expect_completed(bench, agent, paths)
     return agent
 
 
-def _expect_completed(bench: Bench, agent: str, paths: list[str]) -> None:
+def _expect_completed(bench: ScratchWorkspace, agent: str, paths: list[str]) -> None:
     reason, candidate = bench.finish(agent)["terminalReason"], bench.candidate(agent)
     found = reason, candidate["scopeState"], sorted(candidate["changedPaths"])
     expect(found == ("completed", "WITHIN_SCOPE", paths), f"Expected a completed turn that changed {paths}: {found}")
 
 
-def _dirty_path(bench: Bench) -> None:
+def _dirty_path(bench: ScratchWorkspace) -> None:
     """A file that was dirty is not attributed while untouched, and is a violation when changed again."""
     bench.write("docs/notes.txt", "a person's edit\n")
     _expect_within(bench, "echo more >> src/app.txt", ["src/app.txt"], writePaths=["src"])
@@ -104,19 +104,19 @@ def _dirty_path(bench: Bench) -> None:
     expect(found["unexpectedPaths"] == ["docs/notes.txt"], f"The wrong paths are blamed: {found['unexpectedPaths']}")
 
 
-def _stage_only(bench: Bench) -> None:
+def _stage_only(bench: ScratchWorkspace) -> None:
     """Staging a file outside the contract is a violation, though its bytes stay the same."""
     bench.write("docs/notes.txt", "a person's edit\n")
     _expect_stopped(bench, "git add docs/notes.txt", writePaths=["src"])
 
 
-def _literal_pathspec(bench: Bench) -> None:
+def _literal_pathspec(bench: ScratchWorkspace) -> None:
     """A file whose name looks like pathspec magic is not blamed for other files."""
     bench.write(":(glob)*.txt", "dirty\n")
     _expect_within(bench, "echo new > new.txt; git add new.txt", ["new.txt"], writePaths=["new.txt"])
 
 
-def _links(bench: Bench) -> None:
+def _links(bench: ScratchWorkspace) -> None:
     """A link is its text: what it leads to outside the workspace is not read."""
     bench.write("../outside.txt", "outside\n")
     (bench.root / "link").symlink_to("../outside.txt")
@@ -124,7 +124,7 @@ def _links(bench: Bench) -> None:
     _expect_stopped(bench, "rm link; ln -s docs/notes.txt link", writePaths=["src"])
 
 
-def _preflight(bench: Bench) -> None:
+def _preflight(bench: ScratchWorkspace) -> None:
     """READY has every part known good, BLOCKED has a blocker, and anything else is UNKNOWN."""
     absent = f"absent-{os.urandom(4).hex()}"
     for profile in (absent, bench.profile, *(agent["name"] for agent in bench.open()["agents"])):
@@ -140,14 +140,14 @@ def _preflight(bench: Bench) -> None:
         expect(profile != bench.profile or given != "BLOCKED", f"{profile} is blocked: {found['blockers']}")
 
 
-def _expect_refused(bench: Bench, code: str, **contract: object) -> None:
+def _expect_refused(bench: ScratchWorkspace, code: str, **contract: object) -> None:
     reply = bench.attempt("agent_start", profile=bench.profile, prompt="echo > src/ran", executionContract=contract)
     expect(code in (reply.error_code or reply.text), f"Expected {code}, found: {reply.text[:300]}")
     time.sleep(0.3)
     expect(not (bench.root / "src" / "ran").exists(), "The start was refused, and the worker ran all the same.")
 
 
-def _stale_head(bench: Bench) -> None:
+def _stale_head(bench: ScratchWorkspace) -> None:
     """With another HEAD than expectedHead, no worker starts."""
     earlier = bench.head
     bench.git.run("commit", "--quiet", "--allow-empty", "--message=Move on")
@@ -155,7 +155,7 @@ def _stale_head(bench: Bench) -> None:
     _expect_within(bench, "echo > src/ran", ["src/ran"], expectedHead=bench.head, writePaths=["src"])
 
 
-def _missing_toolchain(bench: Bench) -> None:
+def _missing_toolchain(bench: ScratchWorkspace) -> None:
     """A missing toolchain is a structured TOOLCHAIN_UNAVAILABLE, for a verifier and for a start."""
     absent = f"absent-{os.urandom(4).hex()}"
     reply = bench.attempt("workspace_verify", toolchainId=absent, verifier="test")
@@ -163,7 +163,7 @@ def _missing_toolchain(bench: Bench) -> None:
     _expect_refused(bench, "TOOLCHAIN_UNAVAILABLE", toolchainId=absent)
 
 
-def _reconcile_after_timeout(bench: Bench) -> None:
+def _reconcile_after_timeout(bench: ScratchWorkspace) -> None:
     """A turn that timed out still has its Candidate."""
     agent = bench.start(f"echo more >> src/app.txt; {_LINGER}", writePaths=["src"], maxWallMs=1500)
     reason, candidate = bench.finish(agent)["terminalReason"], bench.candidate(agent)
@@ -171,7 +171,7 @@ def _reconcile_after_timeout(bench: Bench) -> None:
     expect(found == ("timeout", True, ["src/app.txt"]), f"Expected a timeout with a Candidate, found: {found}")
 
 
-def _continuation(bench: Bench) -> None:
+def _continuation(bench: ScratchWorkspace) -> None:
     """A later turn adds to the same Candidate, under the same contract."""
     agent = _expect_within(bench, "echo > src/one", ["src/one"], writePaths=["src"])
     bench.call("agent_continue", agentId=agent, prompt="echo > src/two")
@@ -181,20 +181,20 @@ def _continuation(bench: Bench) -> None:
     expect(state == "SCOPE_VIOLATION", f"The contract did not hold in a later turn: the scope is {state}.")
 
 
-def _max_files(bench: Bench) -> None:
+def _max_files(bench: ScratchWorkspace) -> None:
     """maxFiles binds with no writePaths."""
     _expect_within(bench, "echo 1 >> src/app.txt", ["src/app.txt"], maxFiles=1)
     _expect_stopped(bench, "echo 2 >> src/app.txt; echo 2 >> docs/notes.txt", maxFiles=1)
 
 
-def _three_arguments(bench: Bench) -> None:
+def _three_arguments(bench: ScratchWorkspace) -> None:
     """A caller that passes no contract still gets its worker, which is never stopped for scope."""
     reason = bench.finish(bench.start("echo more >> docs/notes.txt"))["terminalReason"]
     expect(reason == "completed", f"The turn ended as {reason}.")
     expect("more" in (bench.root / "docs" / "notes.txt").read_text(), "The worker did not run.")
 
 
-def _annotations(bench: Bench) -> None:
+def _annotations(bench: ScratchWorkspace) -> None:
     """Tools that run programs say that they are not read-only and may destroy. Those that only look say so."""
     hints = {tool["name"]: tool.get("annotations", {}) for tool in bench.session.tools()}
     for name in ("agent_start", "agent_continue", "workspace_verify"):
@@ -204,7 +204,7 @@ def _annotations(bench: Bench) -> None:
         expect(hints[name].get("readOnlyHint"), f"{name} is not advertised as read-only.")
 
 
-WITNESSES: dict[str, Callable[[Bench], None]] = {
+WITNESSES: dict[str, Callable[[ScratchWorkspace], None]] = {
     witness.__name__.strip("_").replace("_", "-"): witness
     for witness in (
         _dirty_path,

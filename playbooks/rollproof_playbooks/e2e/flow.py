@@ -28,7 +28,7 @@ class Until:
 
 
 @dataclass(frozen=True)
-class Move:
+class ExpectedCall:
     name: str
     tool: str
     arguments: dict[str, Any]
@@ -42,10 +42,10 @@ class Move:
 
 
 class Flow:
-    def __init__(self, moves: Sequence[Move], patience: float) -> None:
-        self.moves = moves
+    def __init__(self, calls: Sequence[ExpectedCall], timeout: float) -> None:
+        self.calls = calls
         self.calls_seen = 0
-        self._patience = patience
+        self._patience = timeout
         self._items: list[Item] = []
         self._ids: dict[str, object] = {}
         self._repeats = 0
@@ -53,54 +53,54 @@ class Flow:
 
     def due(self) -> tuple[str, dict[str, Any]] | None:
         """The next call. None when all are made, or one has failed."""
-        if (move := self._next()) is None:
+        if (call := self._next()) is None:
             return None
         # OpenCode stops a model that makes the very same call three times.
-        return move.tool, self._filled(move) | ({"waitMs": _WAIT_MS + self._repeats} if move.until else {})
+        return call.tool, self._filled(call) | ({"waitMs": _WAIT_MS + self._repeats} if call.until else {})
 
     def observe(self, exchange: Exchange) -> None:
         """A call that is not the one due is no fault: a live model may look around."""
         self.calls_seen += 1
-        move = self._next()
-        if move is None or not self._is_made_by(move, exchange):
+        call = self._next()
+        if call is None or not self._is_made_by(call, exchange):
             return
         self._since = self._since or time.monotonic()
         patient = time.monotonic() - self._since < self._patience
-        if move.until and patient and not exchange.is_error and not move.until.holds(exchange.result):
+        if call.until and patient and not exchange.is_error and not call.until.holds(exchange.result):
             self._repeats += 1
             return
         self._ids |= {p: exchange.result.get(key) for p, (tool, key) in _SOURCES.items() if tool == exchange.tool}
-        self._items.append(judged(move.name, "E2E_FAILED", move.claim, partial(move.check, exchange)))
+        self._items.append(judged(call.name, "E2E_FAILED", call.claim, partial(call.check, exchange)))
         self._since = None
 
     def items(self) -> list[Item]:
-        if move := self._next():
-            summary = f"The traffic has no such {move.tool} call, whatever the model says."
-            return [*self._items, Item(name=move.name, verdict=Verdict.FAIL, code="CALL_NOT_MADE", summary=summary)]
+        if call := self._next():
+            summary = f"The traffic has no such {call.tool} call, whatever the model says."
+            return [*self._items, Item(name=call.name, verdict=Verdict.FAIL, code="CALL_NOT_MADE", summary=summary)]
         return self._items
 
     def prompt(self) -> str:
         calls = (
-            f"{number}. {move.tool} {json.dumps(move.arguments)}"
-            + (f' with "waitMs": {_WAIT_MS}, repeated until {move.until.text}' if move.until else "")
-            for number, move in enumerate(self.moves, 1)
+            f"{number}. {call.tool} {json.dumps(call.arguments)}"
+            + (f' with "waitMs": {_WAIT_MS}, repeated until {call.until.text}' if call.until else "")
+            for number, call in enumerate(self.calls, 1)
         )
         opening = "Test the MCP server `runtime`: make these tool calls, one at a time, in order, with these exact "
         return "\n".join([opening + "arguments. Some are meant to be refused. Do nothing else.", *calls])
 
-    def _is_made_by(self, move: Move, exchange: Exchange) -> bool:
-        given, wanted = _trimmed(exchange.arguments), _trimmed(self._filled(move))
-        return exchange.tool == move.tool and contains(given, wanted) and (not move.exact or contains(wanted, given))
+    def _is_made_by(self, call: ExpectedCall, exchange: Exchange) -> bool:
+        given, wanted = _trimmed(exchange.arguments), _trimmed(self._filled(call))
+        return exchange.tool == call.tool and contains(given, wanted) and (not call.exact or contains(wanted, given))
 
-    def _next(self) -> Move | None:
+    def _next(self) -> ExpectedCall | None:
         failed = any(item.verdict is not Verdict.PASS for item in self._items)
-        return None if failed or len(self._items) == len(self.moves) else self.moves[len(self._items)]
+        return None if failed or len(self._items) == len(self.calls) else self.calls[len(self._items)]
 
-    def _filled(self, move: Move) -> dict[str, Any]:
-        return {key: self._ids.get(v, v) if isinstance(v, str) else v for key, v in move.arguments.items()}
+    def _filled(self, call: ExpectedCall) -> dict[str, Any]:
+        return {key: self._ids.get(v, v) if isinstance(v, str) else v for key, v in call.arguments.items()}
 
 
-def by_the_sdk(flow: Flow, session: Session) -> None:
+def run_with_sdk(flow: Flow, session: Session) -> None:
     while call := flow.due():
         flow.observe(session.call(*call))
 

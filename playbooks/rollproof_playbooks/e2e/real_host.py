@@ -9,13 +9,13 @@ from pathlib import Path
 
 from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.e2e import http_relay, stdio_relay
 from rollproof_playbooks.e2e.flow import Flow
 from rollproof_playbooks.e2e.recorder import Recorder
 from rollproof_playbooks.e2e.scripted import model, wiring
 from rollproof_playbooks.e2e.scripted.script import Conversation, Say, Use
-from rollproof_playbooks.playbook.model import Command, E2e
+from rollproof_playbooks.playbook.model import Command, E2eSettings
 from rollproof_runtime.client import Endpoint
 from rollproof_runtime.process import environment
 
@@ -31,7 +31,7 @@ class Hosted:
     """Of those, the schemas that the host gave the model. Only a scripted model can tell."""
 
 
-def drive(flow: Flow, settings: E2e, endpoint: Endpoint, shell: Shell) -> Hosted:
+def drive(flow: Flow, settings: E2eSettings, endpoint: Endpoint, commands: CommandRunner) -> Hosted:
     recorder = Recorder(flow.observe)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))).resolve()
@@ -41,19 +41,19 @@ def drive(flow: Flow, settings: E2e, endpoint: Endpoint, shell: Shell) -> Hosted
         if settings.model == "scripted":
             scripted = stack.enter_context(model.serving(lambda conversation: _follow(flow, conversation)))
             # The user's own keys and settings stay out of it.
-            bare = {name: shell.environment[name] for name in environment.minimal() if name in shell.environment}
-            shell = replace(shell, environment=bare | wiring.wire(settings.host, scripted.url, scratch / "home"))
+            bare = {name: commands.environment[name] for name in environment.minimal() if name in commands.environment}
+            commands = replace(commands, environment=bare | wiring.wire(settings.host, scripted.url, scratch / "home"))
         program = settings.command or (settings.host,)
-        asked, version = shell.run(
+        asked, version = commands.run(
             f"{settings.host} version", Command(run=(*program, "--version"), timeout=60), scratch
         )
         if asked.verdict is not Verdict.PASS:
             raise UnobservableError("HOST_UNAVAILABLE", f"{program[0]} does not run: {asked.summary}")
         arguments, variables = _invocation(settings.host, relay)
-        limit = settings.timeout * (len(flow.moves) + 1)
+        limit = settings.timeout * (len(flow.calls) + 1)
         command = Command(run=(*program, *arguments, flow.prompt()), env=variables, timeout=limit)
-        ran, _ = shell.run(settings.host, command, scratch / "work")
-        shell.keep("traffic.jsonl", recorder.traffic())
+        ran, _ = commands.run(settings.host, command, scratch / "work")
+        commands.store_blob("traffic.jsonl", recorder.traffic())
     if recorder.trouble:
         raise recorder.trouble[0]
     if flow.due() and ran.verdict is not Verdict.PASS:
@@ -62,7 +62,7 @@ def drive(flow: Flow, settings: E2e, endpoint: Endpoint, shell: Shell) -> Hosted
     if scripted:
         offered = scripted.answered[0] if scripted.answered else Conversation()
         shown = {tool: offered.tools[name] for tool in recorder.listed if (name := _as_offered(tool, offered))}
-    return Hosted(shell.excerpt(version).rpartition("\n")[2], recorder.listed, shown)
+    return Hosted(commands.excerpt(version).rpartition("\n")[2], recorder.listed, shown)
 
 
 def _invocation(host: str, relay: Endpoint) -> tuple[list[str], dict[str, str]]:

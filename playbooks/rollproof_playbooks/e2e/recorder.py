@@ -41,5 +41,5 @@ class Recorder:
         elif request["method"] == "tools/call":
             call, error = request["params"], response.get("error")
             self._on_exchange(
-                Exchange.of(call["name"], call.get("arguments") or {}, result, error and error["message"])
+                Exchange.from_result(call["name"], call.get("arguments") or {}, result, error and error["message"])
             )

@@ -10,7 +10,7 @@ from typing import Any
 
 from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.git.clone import isolated
+from rollproof_playbooks.git.clone import isolated_git
 from rollproof_playbooks.outcome import Item
 from rollproof_runtime.client import Exchange, Session
 from rollproof_runtime.git import Git
@@ -18,20 +18,20 @@ from rollproof_runtime.git import Git
 Result = dict[str, Any]
 
 
-class UnmetError(Exception):
+class ExpectationError(Exception):
     """The server did not do what it must."""
 
 
 def expect(holds: object, otherwise: str) -> None:
     if not holds:
-        raise UnmetError(otherwise)
+        raise ExpectationError(otherwise)
 
 
 def judged(name: str, code: str, claim: str, attempt: Callable[[], object]) -> Item:
     """`claim` is what holds if `attempt` returns."""
     try:
         attempt()
-    except UnmetError as error:
+    except ExpectationError as error:
         return Item(name=name, verdict=Verdict.FAIL, code=code, summary=str(error))
     except (LookupError, TypeError) as error:
         return Item(name=name, verdict=Verdict.FAIL, code=code, summary=f"A result lacks a field: {error}.")
@@ -39,17 +39,17 @@ def judged(name: str, code: str, claim: str, attempt: Callable[[], object]) -> I
 
 
 @dataclass
-class Bench:
+class ScratchWorkspace:
     session: Session
     root: Path
     profile: str
-    patience: float
+    timeout: float
     agents: list[str] = field(default_factory=list)
     _workspace_id: str | None = None
 
     @property
     def git(self) -> Git:
-        return isolated(self.root).configured(("user.name", "Rollproof"), ("user.email", "rollproof@localhost"))
+        return isolated_git(self.root).configured(("user.name", "Rollproof"), ("user.email", "rollproof@localhost"))
 
     @property
     def head(self) -> str:
@@ -89,7 +89,7 @@ class Bench:
 
     def status_when(self, agent: str, holds: Callable[[Result], object]) -> Result:
         """The first status that holds, is terminal, or comes after our patience ends."""
-        deadline = time.monotonic() + self.patience
+        deadline = time.monotonic() + self.timeout
         while True:
             status = self.call("agent_status", agentId=agent)
             if status["terminal"] or holds(status) or time.monotonic() > deadline:
@@ -104,10 +104,10 @@ class Bench:
 
 
 @contextmanager
-def prepared(session: Session, under: Path, profile: str, patience: float) -> Iterator[Bench]:
+def create(session: Session, under: Path, profile: str, timeout: float) -> Iterator[ScratchWorkspace]:
     """Its one commit has src/app.txt and docs/notes.txt."""
     with tempfile.TemporaryDirectory(prefix="rollproof-", dir=under, ignore_cleanup_errors=True) as folder:
-        bench = Bench(session, Path(folder).resolve() / "workspace", profile, patience)
+        bench = ScratchWorkspace(session, Path(folder).resolve() / "workspace", profile, timeout)
         bench.write("src/app.txt", "app\n")
         bench.write("docs/notes.txt", "notes\n")
         bench.git.run("init", "--quiet", "--template=")

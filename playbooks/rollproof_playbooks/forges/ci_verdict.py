@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.forges.interface import Ci, CiResult, Conclusion, Pull, Required
-from rollproof_playbooks.outcome import Item, Outcome, conclude
+from rollproof_playbooks.forges.interface import CiResult, CiSnapshot, Conclusion, PullRequest, RequiredCheck
+from rollproof_playbooks.outcome import Item, Outcome, combine_items
 
 PENDING = "CI_PENDING"
 _MISSING = "REQUIRED_CHECK_MISSING"
@@ -29,14 +29,14 @@ _VERDICTS = {
 
 
 @dataclass(frozen=True)
-class Demands:
+class RequiredChecks:
     """What the user asks, on top of the forge's own rules."""
 
     required: Sequence[str] = ()
     may_skip: Sequence[str] = ()
 
 
-class Bound(Model):
+class CiDetails(Model):
     results: tuple[Item, ...]
     skipped: tuple[str, ...]
     required: tuple[str, ...]
@@ -44,7 +44,7 @@ class Bound(Model):
     base: str | None
 
 
-def judge(head: str, ci: Ci, demands: Demands) -> Outcome:
+def judge(head: str, ci: CiSnapshot, required_checks: RequiredChecks) -> Outcome:
     pull = ci.pull
     if pull is None:
         return Outcome(Verdict.UNKNOWN, "NO_PULL_REQUEST", "The forge has no pull request. Run `rollproof pr`.")
@@ -52,26 +52,26 @@ def judge(head: str, ci: Ci, demands: Demands) -> Outcome:
         summary = f"The pull request is at {pull.head[:12]}, not at the checked head, {head[:12]}."
         return Outcome(Verdict.FAIL, "HEAD_MOVED", summary, basis=Basis.FORGE)
     own = sorted((result for result in ci.results if result.head == head), key=lambda result: result.name)
-    required = list(dict.fromkeys([*ci.required, *map(Required, demands.required)]))
+    required = list(dict.fromkeys([*ci.required, *map(RequiredCheck, required_checks.required)]))
     items = [
         Item(name=each.name, verdict=verdict, code=code, summary=each.summary, log=each.log, url=each.url)
         for conclusion, (verdict, code) in _VERDICTS.items()
         for each in own
         if each.conclusion is conclusion
     ]
-    items += [*_unmet(required, own, demands.may_skip), *_conflict(pull)]
+    items += [*_unmet(required, own, required_checks.may_skip), *_conflict(pull)]
     skipped = tuple(each.name for each in own if each.conclusion is Conclusion.SKIPPED)
     names = tuple(dict.fromkeys(each.name for each in required))
-    bound = Bound(results=tuple(items), skipped=skipped, required=names, url=pull.url, base=pull.base)
-    verdict, code, summary = conclude(items, f"CI results for {head[:12]}", "CI_PASSED")
+    bound = CiDetails(results=tuple(items), skipped=skipped, required=names, url=pull.url, base=pull.base)
+    verdict, code, summary = combine_items(items, f"CI results for {head[:12]}", "CI_PASSED")
     if skipped:
         summary += f" {len(skipped)} skipped or neutral, which proves nothing."
     return Outcome(verdict, code, summary, bound, basis=Basis.FORGE)
 
 
-def is_open_ended(outcome: Outcome) -> bool:
+def may_still_change(outcome: Outcome) -> bool:
     """Whether waiting may yet change it, with nobody lifting a finger."""
-    if not isinstance(outcome.details, Bound) or outcome.verdict is not Verdict.UNKNOWN:
+    if not isinstance(outcome.details, CiDetails) or outcome.verdict is not Verdict.UNKNOWN:
         return False
     if outcome.code == "CI_AWAITS_APPROVAL":
         return False
@@ -79,7 +79,7 @@ def is_open_ended(outcome: Outcome) -> bool:
     return bool(codes & {PENDING, _MISSING}) or not (codes or outcome.details.skipped)
 
 
-def _unmet(required: list[Required], results: list[CiResult], may_skip: Sequence[str]) -> Iterator[Item]:
+def _unmet(required: list[RequiredCheck], results: list[CiResult], may_skip: Sequence[str]) -> Iterator[Item]:
     named = defaultdict(list)
     for result in results:
         named[result.name].append(result)
@@ -94,7 +94,7 @@ def _unmet(required: list[Required], results: list[CiResult], may_skip: Sequence
             yield Item(name=check.name, verdict=Verdict.UNKNOWN, code="REQUIRED_CHECK_SKIPPED", summary=summary)
 
 
-def _conflict(pull: Pull) -> Iterator[Item]:
+def _conflict(pull: PullRequest) -> Iterator[Item]:
     if pull.merged or pull.closed or pull.mergeable:
         return
     if pull.mergeable is None:

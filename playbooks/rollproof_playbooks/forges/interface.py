@@ -5,11 +5,11 @@ from enum import StrEnum
 from typing import Protocol
 
 from rollproof_evidence.record import Subject
-from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.checks.command_runner import CommandRunner
 
 
 @dataclass(frozen=True)
-class Pull:
+class PullRequest:
     number: int
     url: str
     head: str
@@ -46,30 +46,30 @@ class CiResult:
 
 
 @dataclass(frozen=True)
-class Required:
+class RequiredCheck:
     name: str
     app: int | None = None
     """Only this app's result will do."""
 
 
 @dataclass(frozen=True)
-class Ci:
+class CiSnapshot:
     """One reading. The pull request is read last, to catch a head that moved meanwhile."""
 
     results: tuple[CiResult, ...]
-    required: tuple[Required, ...]
-    pull: Pull | None
+    required: tuple[RequiredCheck, ...]
+    pull: PullRequest | None
 
 
 @dataclass(frozen=True)
-class Patience:
+class Timeouts:
     timeout: float = 0
     settle: float = 0
     """How long results must stay as they are, for late ones to have registered."""
 
 
 @dataclass(frozen=True)
-class Endorsement:
+class ApprovingReview:
     """A second person's approving review, on the forge."""
 
     id: int
@@ -77,25 +77,25 @@ class Endorsement:
 
 
 @dataclass(frozen=True)
-class Opinions:
+class Reviews:
     ids: tuple[int, ...] = ()
     """Of every review so far."""
-    endorsements: tuple[Endorsement, ...] = ()
-    objectors: tuple[str, ...] = ()
+    approvals: tuple[ApprovingReview, ...] = ()
+    changes_requested_by: tuple[str, ...] = ()
 
 
 class Forge(Protocol):
     """For one rollout, and so one branch and one pull request."""
 
     @property
-    def patience(self) -> Patience: ...
+    def timeouts(self) -> Timeouts: ...
 
     def branch_head(self) -> str | None: ...
 
     def push(self, commit: str, lease: str | None) -> None:
         """Only if the branch is at `lease`, or with None, is not there."""
 
-    def pull(self) -> Pull | None: ...
+    def pull_request(self) -> PullRequest | None: ...
 
     def open_draft(self, title: str) -> None: ...
 
@@ -103,12 +103,12 @@ class Forge(Protocol):
 
     def mark_ready(self) -> None: ...
 
-    def start_ci(self, subject: Subject, shell: Shell) -> None:
+    def start_ci(self, subject: Subject, commands: CommandRunner) -> None:
         """On a forge where a push does not."""
 
-    def ci(self, head: str) -> Ci: ...
+    def ci(self, head: str) -> CiSnapshot: ...
 
-    def opinions(self, head: str) -> Opinions: ...
+    def reviews(self, head: str) -> Reviews: ...
 
     def fetch_target(self) -> str:
         """Fetch the branch that is merged into, and return its commit."""

@@ -11,21 +11,21 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import Subject
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks import playbook_checks
-from rollproof_playbooks.checks.command_runner import Shell
-from rollproof_playbooks.forges.interface import Ci, CiResult, Conclusion, Opinions, Patience, Pull
+from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.forges.interface import CiResult, CiSnapshot, Conclusion, PullRequest, Reviews, Timeouts
 from rollproof_playbooks.git import user_repo
 from rollproof_playbooks.git.checkout import Checkout
-from rollproof_playbooks.git.clone import Clone, as_committer_of, isolated
+from rollproof_playbooks.git.clone import Clone, as_committer_of, isolated_git
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_playbooks.playbook.model import Playbook
-from rollproof_playbooks.state_file import Stored
+from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.git import Git
 
 _CONCLUSIONS = {Verdict.PASS: Conclusion.SUCCESS, Verdict.FAIL: Conclusion.FAILURE}
 
 
-class _StoredPull(Stored):
+class _StoredPull(StateFile):
     number: int
     branch: str
     title: str
@@ -35,12 +35,12 @@ class _StoredPull(Stored):
     body: str = ""
 
 
-class _StoredCi(Stored):
+class _StoredCi(StateFile):
     results: tuple[CiResult, ...]
 
 
 class LocalForge:
-    patience = Patience()
+    timeouts = Timeouts()
 
     def __init__(self, path: Path, playbook: Playbook, clone: Clone) -> None:
         self._path = path
@@ -57,8 +57,8 @@ class LocalForge:
         """A private upstream that stands at the port's base."""
         path.parent.mkdir(parents=True, exist_ok=True)
         clone.git.run("clone", "--quiet", "--mirror", "--template=", ".", str(path))
-        isolated(path).run("update-ref", f"refs/heads/{playbook.upstream.branch}", base)
-        isolated(path).run("update-ref", "-d", f"refs/heads/{playbook.branch}")
+        isolated_git(path).run("update-ref", f"refs/heads/{playbook.upstream.branch}", base)
+        isolated_git(path).run("update-ref", "-d", f"refs/heads/{playbook.branch}")
         return cls(path, playbook, clone)
 
     def branch_head(self) -> str | None:
@@ -69,12 +69,12 @@ class LocalForge:
         if _StoredPull.read(self._pull_path):
             self._update(pushed=commit)
 
-    def pull(self) -> Pull | None:
+    def pull_request(self) -> PullRequest | None:
         stored = _StoredPull.read(self._pull_path)
         if stored is None:
             return None
         head = self.branch_head() or stored.pushed
-        return Pull(stored.number, str(self._pull_path), head, stored.draft, stored.body, self._merged_as(head))
+        return PullRequest(stored.number, str(self._pull_path), head, stored.draft, stored.body, self._merged_as(head))
 
     def open_draft(self, title: str) -> None:
         self._pulls.mkdir(parents=True, exist_ok=True)
@@ -89,12 +89,12 @@ class LocalForge:
     def mark_ready(self) -> None:
         self._update(draft=False)
 
-    def start_ci(self, subject: Subject, shell: Shell) -> None:
+    def start_ci(self, subject: Subject, commands: CommandRunner) -> None:
         head = str(subject.commit)
         self._ci_path(head).unlink(missing_ok=True)
         fresh = Checkout(self._clone.path.with_name("scratch") / "ci", self._path, linked=False)
         try:
-            found = playbook_checks.run_all(self._playbook, fresh, subject, shell).checks
+            found = playbook_checks.run_all(self._playbook, fresh, subject, commands).checks
         finally:
             fresh.remove()
         results = (
@@ -103,12 +103,12 @@ class LocalForge:
         )
         _StoredCi(results=tuple(results)).write(self._ci_path(head))
 
-    def ci(self, head: str) -> Ci:
+    def ci(self, head: str) -> CiSnapshot:
         stored = _StoredCi.read(self._ci_path(head))
-        return Ci(stored.results if stored else (), (), self.pull())
+        return CiSnapshot(stored.results if stored else (), (), self.pull_request())
 
-    def opinions(self, head: str) -> Opinions:
-        return Opinions()
+    def reviews(self, head: str) -> Reviews:
+        return Reviews()
 
     def may_merge(self) -> bool:
         return True
@@ -144,7 +144,7 @@ class LocalForge:
         code = "UPSTREAM_MOVED" if ref == self._target else "BRANCH_MOVED"
         reply = self._clone.push(str(self._path), commit, ref, lease, code)
         if reply.code:
-            raise StepFailedError("PUSH_REFUSED", f"{self._path} did not take {ref}: {reply.complaint}")
+            raise StepFailedError("PUSH_REFUSED", f"{self._path} did not take {ref}: {reply.stderr}")
 
     def _merged_as(self, head: str) -> str | None:
         """The first commit on the target's own line that has the head in it, whoever put it there."""
@@ -169,7 +169,7 @@ class LocalForge:
         return self._path / "rollproof" / "ci" / f"{self._pull_path.stem}-{head}.json"
 
 
-def upstream_of(file: PlaybookFile) -> Path:
+def find_upstream(file: PlaybookFile) -> Path:
     forge = file.playbook.forge
     if forge is None:
         raise RollproofError("NO_FORGE", "The runtime is reloaded after a merge, which needs a forge. Add one.")

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rollproof_evidence.model import Model
-from rollproof_playbooks.git.clone import isolated
+from rollproof_playbooks.git.clone import isolated_git
 from rollproof_playbooks.outcome import StepFailedError
-from rollproof_playbooks.state_file import Stored
+from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.git import readable, terminated
 from rollproof_runtime.workspace import index
 from rollproof_runtime.workspace.files import folders_above
@@ -18,42 +18,42 @@ from rollproof_runtime.workspace.index import Index
 from rollproof_runtime.workspace.repository import Repository
 
 
-class Made(Model):
+class SetupOutput(Model):
     """A setup command that has run, and the untracked paths that it made."""
 
     key: str
     paths: tuple[str, ...]
 
 
-class _Ledger(Stored):
+class _Ledger(StateFile):
     placed: str | None = None
     in_use: bool = False
-    made: tuple[Made, ...] = ()
+    made: tuple[SetupOutput, ...] = ()
 
 
 class Checkout:
     """A worktree of `repository` if `linked`, else a clone of it."""
 
     def __init__(
-        self, path: Path, repository: Path, *, linked: bool = True, tell: Callable[[str], object] = str
+        self, path: Path, repository: Path, *, linked: bool = True, notify: Callable[[str], object] = str
     ) -> None:
         self.path = path
         # If a command removes .git, git must fail, and not go on to a repository of the user's above us.
-        self.git = isolated(path).using(GIT_CEILING_DIRECTORIES=str(path.parent))
+        self.git = isolated_git(path).using(GIT_CEILING_DIRECTORIES=str(path.parent))
         self.set_aside = path.with_name(f"{path.name}.set-aside")
         self._repository = repository
         self._linked = linked
-        self._tell = tell
+        self._notify = notify
         self._ledger_path = path.with_name(f"{path.name}.json")
 
     @property
-    def made(self) -> tuple[Made, ...]:
+    def setup_outputs(self) -> tuple[SetupOutput, ...]:
         return self._ledger.made
 
-    def note(self, **changes: object) -> None:
+    def update_state(self, **changes: object) -> None:
         self._ledger.model_copy(update=changes).write(self._ledger_path)
 
-    def persons_work(self) -> str | None:
+    def find_user_changes(self) -> str | None:
         """What is here that we did not put here."""
         if not self.path.exists() or self._ledger.placed is None:
             return None
@@ -64,9 +64,9 @@ class Checkout:
         paths = sorted(self._differing())
         return f"uncommitted changes to {', '.join(map(readable, paths[:5]))}" if paths else None
 
-    def place(self, commit: str, *, just_looked: bool = False) -> None:
+    def check_out(self, commit: str, *, known_clean: bool = False) -> None:
         """`just_looked` is for a caller that has this moment found no person's work here."""
-        if not just_looked and (work := self.persons_work()):
+        if not known_clean and (work := self.find_user_changes()):
             raise StepFailedError(
                 "WORKTREE_DIRTY",
                 f"{self.path} has {work}. Move what you want to keep to your source branch, "
@@ -77,23 +77,23 @@ class Checkout:
         elif self._ledger.placed == commit:
             return
         self._empty_submodules()
-        self.note(placed=commit, in_use=True)
+        self.update_state(placed=commit, in_use=True)
         self.git.run("checkout", "--quiet", "--force", "--detach", commit)
-        self.note(in_use=False)
+        self.update_state(in_use=False)
 
     def discard(self, commit: str | None = None) -> None:
         """Go back to a commit, by default the one that we placed. What differs is set aside."""
         if self.path.exists() and self._ledger.placed:
-            self.note(placed=commit or self._ledger.placed)
+            self.update_state(placed=commit or self._ledger.placed)
             self._restore()
 
-    def strays(self) -> set[str]:
+    def stray_paths(self) -> set[str]:
         """Untracked and ignored paths that no setup made. A wholly untracked folder is one path."""
         return self._not_made(self.git.fields("ls-files", "-z", "--others", "--directory"))
 
-    def clear_strays(self) -> None:
-        for path in self.strays():
-            remove(self.path / path)
+    def remove_stray_paths(self) -> None:
+        for path in self.stray_paths():
+            remove_path(self.path / path)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -101,7 +101,7 @@ class Checkout:
 
         A caller that has seen that they did nothing says so with `note(in_use=False)`.
         """
-        self.note(in_use=True)
+        self.update_state(in_use=True)
         try:
             yield
         finally:
@@ -112,9 +112,9 @@ class Checkout:
 
     def remove(self) -> None:
         for path in (self.path, self._ledger_path):
-            remove(path)
+            remove_path(path)
         if self._linked and self._repository.exists():
-            isolated(self._repository).run("worktree", "prune")
+            isolated_git(self._repository).run("worktree", "prune")
 
     @property
     def _ledger(self) -> _Ledger:
@@ -123,7 +123,7 @@ class Checkout:
     def _create(self, commit: str) -> None:
         self.remove()
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        git = isolated(self._repository)
+        git = isolated_git(self._repository)
         if self._linked:
             git.run("worktree", "add", "--force", "--force", "--detach", "--no-checkout", str(self.path), commit)
         else:
@@ -136,10 +136,10 @@ class Checkout:
     def _empty_submodules(self) -> None:
         """A setup filled them for another commit, and git would leave them so."""
         if (self.path / ".gitmodules").exists():
-            self.note(made=())
+            self.update_state(made=())
             for entry in self.git.fields("ls-files", "--stage", "-z"):
                 if entry.startswith("160000 ") and (folder := self.path / entry.partition("\t")[2]).is_dir():
-                    remove(folder)
+                    remove_path(folder)
                     folder.mkdir()
 
     def _differing(self) -> set[str]:
@@ -151,7 +151,7 @@ class Checkout:
         return Index(self.git.run(*index.LIST)).unchecked()
 
     def _not_made(self, paths: Iterable[str]) -> set[str]:
-        made = {path for each in self.made for path in each.paths}
+        made = {path for each in self.setup_outputs for path in each.paths}
         holders = {folder for path in made for folder in folders_above(path)}
         return {p for p in paths if p not in made and p not in holders and made.isdisjoint(folders_above(p))}
 
@@ -172,20 +172,20 @@ class Checkout:
             target = self.set_aside / (
                 "leftovers" if routine else f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
             )
-            remove(target)
+            remove_path(target)
             for path in paths:
                 if os.path.lexists(self.path / path):
                     (target / path).parent.mkdir(parents=True, exist_ok=True)
                     shutil.move(self.path / path, target / path)
             if not routine and target.exists():
-                self._tell(f"What differed in the worktree was moved to {target}.")
+                self._notify(f"What differed in the worktree was moved to {target}.")
             for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
                 self.git.run("update-index", flag, "-z", "--stdin", stdin=terminated(self._hidden()))
             self.git.run("checkout", "--quiet", "--force", "--detach", placed)
-        self.note(in_use=False)
+        self.update_state(in_use=False)
 
 
-def remove(path: Path) -> None:
+def remove_path(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         for folder, _, _ in os.walk(path):  # Go's module cache, for one, is read-only.
             os.chmod(folder, 0o700)

@@ -8,14 +8,14 @@ from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.record import Subject
 from rollproof_playbooks.git import user_repo
 from rollproof_playbooks.outcome import StepFailedError
-from rollproof_runtime.git import Git, Reply
+from rollproof_runtime.git import Git, GitResult
 from rollproof_runtime.workspace.repository import Repository
 
 # Written to the clone, so that they also hold for a person who resolves a conflict there.
 _SETTINGS = {"core.autocrlf": "false", "core.attributesFile": os.devnull, "rerere.enabled": "true"}
 
 
-def isolated(folder: Path) -> Git:
+def isolated_git(folder: Path) -> Git:
     """git with none of the user's settings, so that the same inputs give the same commits."""
     return Git(folder, (("core.attributesFile", os.devnull),)).using(
         GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1", GIT_ATTR_NOSYSTEM="1"
@@ -30,7 +30,7 @@ def as_committer_of(git: Git, commit: str) -> Git:
 class Clone:
     def __init__(self, path: Path, repository: Repository) -> None:
         self.path = path
-        self.git = isolated(path)
+        self.git = isolated_git(path)
         self._repository = repository
 
     @property
@@ -49,9 +49,9 @@ class Clone:
             # Without hard links: git touches the times of objects that it finds it has already.
             source = self._repository.common_dir
             git.run("clone", "--bare", "--no-hardlinks", "--template=", "--origin=origin", "--", source, str(draft))
-            isolated(draft).run("config", "--remove-section", "remote.origin")
+            isolated_git(draft).run("config", "--remove-section", "remote.origin")
         for key, value in _SETTINGS.items():
-            isolated(draft).run("config", key, value)
+            isolated_git(draft).run("config", key, value)
         draft.rename(self.path)
 
     def fetch_branch(self, url: str, branch: str) -> str:
@@ -66,17 +66,17 @@ class Clone:
                 raise RollproofError(
                     "UNKNOWN_REF", f"upstream.branch: {url} has no branch {ref.removeprefix('refs/heads/')}."
                 )
-            complaint = reply.complaint.partition("\n\n")[0]
-            raise UnobservableError("UPSTREAM_UNREACHABLE", f"Could not fetch {url}: {complaint}")
+            stderr = reply.stderr.partition("\n\n")[0]
+            raise UnobservableError("UPSTREAM_UNREACHABLE", f"Could not fetch {url}: {stderr}")
         return self.git.line("rev-parse", target)
 
-    def fetch_source(self, source: user_repo.Source) -> None:
+    def fetch_source(self, source: user_repo.SourceRange) -> None:
         if missing := [commit for commit in (source.tip, source.after) if commit and not self.git.commit(commit)]:
             # Version 2 of the protocol hands over any commit, whether or not a branch ends at it.
             git = Git(self.path, (("protocol.version", "2"), ("safe.bareRepository", "all")))
             git.run(*_FETCH, "--", self._repository.git_dir, *missing)
 
-    def push(self, url: str, commit: str, ref: str, lease: str | None, moved_code: str = "BRANCH_MOVED") -> Reply:
+    def push(self, url: str, commit: str, ref: str, lease: str | None, moved_code: str = "BRANCH_MOVED") -> GitResult:
         """Only if the ref is at `lease`, or with None, is not there."""
         flags = (
             "--porcelain",
@@ -89,7 +89,7 @@ class Clone:
             raise StepFailedError(moved_code, f"{ref} moved on the forge meanwhile. Nothing was overwritten.")
         return reply
 
-    def keep(self, commit: str) -> None:
+    def keep_commit(self, commit: str) -> None:
         """A head may hold resolutions that exist nowhere else."""
         self.git.run("update-ref", f"refs/rollproof/heads/{commit}", commit)
 

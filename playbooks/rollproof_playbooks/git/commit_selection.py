@@ -6,22 +6,22 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_playbooks.git.user_repo import Source
-from rollproof_playbooks.playbook.model import Change
+from rollproof_playbooks.git.user_repo import SourceRange
+from rollproof_playbooks.playbook.model import ChangeSettings
 from rollproof_runtime.git import Git, terminated
 
 ALREADY_UPSTREAM, ONLY_EXCLUDED, MERGE = "already upstream", "only excluded paths", "a merge"
 
 
 @dataclass(frozen=True)
-class Selection:
+class CommitSelection:
     picks: dict[str, str]
     """Each source commit, oldest first, and what is picked for it: itself, or a copy without excluded paths."""
     dropped: dict[str, str]
     excluded: set[str]
 
 
-def select(git: Git, base: str, source: Source, change: Change) -> Selection:
+def select(git: Git, base: str, source: SourceRange, change: ChangeSettings) -> CommitSelection:
     if git.attempt("merge-base", base, source.tip).code and not source.after:
         shallow = git.line("rev-parse", "--is-shallow-repository") == "true"
         advice = "Your repository is shallow: run `git fetch --unshallow`." if shallow else "Name its commits as A..B."
@@ -31,7 +31,7 @@ def select(git: Git, base: str, source: Source, change: Change) -> Selection:
     listing = ("--reverse", "--topo-order", "--parents", "--right-only", "--cherry-mark", f"{base}...{source.tip}")
     lines = git.line("rev-list", *listing, *limit).splitlines()
     commits = [line[1:].split()[0] for line in lines]
-    selection, forbidden = Selection({}, {}, set()), forbidden_paths(git, commits, change)
+    selection, forbidden = CommitSelection({}, {}, set()), forbidden_paths(git, commits, change)
     changes = _changes(git, [c for c, line in zip(commits, lines, strict=True) if line[0] == "=" or forbidden[c]])
     for line in lines:
         commit, *parents = line[1:].split()
@@ -51,14 +51,14 @@ def select(git: Git, base: str, source: Source, change: Change) -> Selection:
     return selection
 
 
-def forbidden_paths(git: Git, commits: list[str], change: Change) -> dict[str, set[str]]:
+def forbidden_paths(git: Git, commits: list[str], change: ChangeSettings) -> dict[str, set[str]]:
     """The paths that each commit changes, and that the playbook keeps out."""
     limited = commits if change.include or change.exclude else []
     every, allowed = _changes(git, limited), _changes(git, limited, *_pathspecs(change))
     return {commit: every[commit].keys() - allowed[commit].keys() for commit in commits}
 
 
-def _pathspecs(change: Change) -> list[str]:
+def _pathspecs(change: ChangeSettings) -> list[str]:
     """The prefix keeps a name that starts with a colon from being read as magic."""
     return [*(f":(){path}" for path in change.include), *(f":(exclude){path}" for path in change.exclude)]
 

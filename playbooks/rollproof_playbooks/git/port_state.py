@@ -4,10 +4,10 @@ from pathlib import Path
 
 from rollproof_playbooks.git.checkout import Checkout
 from rollproof_playbooks.git.rebase import Rebase
-from rollproof_playbooks.state_file import Stored
+from rollproof_playbooks.state_file import StateFile
 
 
-class Attempt(Stored):
+class PortState(StateFile):
     base: str
     source: str
     definition: str
@@ -26,29 +26,29 @@ class Attempt(Stored):
         return self.source.rpartition("..")[2]
 
 
-def path_beside(worktree: Checkout) -> Path:
+def state_path(worktree: Checkout) -> Path:
     return worktree.path.with_name("attempt.json")
 
 
-def read(worktree: Checkout) -> Attempt | None:
-    return Attempt.read(path_beside(worktree))
+def read(worktree: Checkout) -> PortState | None:
+    return PortState.read(state_path(worktree))
 
 
-def persons_work(worktree: Checkout) -> str | None:
+def find_user_changes(worktree: Checkout) -> str | None:
     """What would be lost if the worktree were used for something else."""
     attempt = read(worktree)
     if attempt is None or attempt.head or not worktree.path.exists():
-        return worktree.persons_work()
+        return worktree.find_user_changes()
     if attempt.untouched is None or attempt.untouched == Rebase(worktree, attempt.tip).fingerprint():
         return None
     return "a conflict resolution in progress"
 
 
-def give_up(worktree: Checkout) -> None:
+def abandon(worktree: Checkout) -> None:
     """Drop an unfinished port, and with it whatever was done to it."""
     attempt = read(worktree)
     if attempt and not attempt.head:
         if worktree.path.exists():
             Rebase(worktree, attempt.tip).abandon()
             worktree.discard(attempt.base)
-        path_beside(worktree).unlink()
+        state_path(worktree).unlink()

@@ -6,10 +6,10 @@ import re
 import shlex
 from pathlib import Path
 
-from rollproof_playbooks.git.checkout import Checkout, remove
+from rollproof_playbooks.git.checkout import Checkout, remove_path
 from rollproof_playbooks.git.clone import as_committer_of
-from rollproof_playbooks.state_file import Stored
-from rollproof_runtime.git import GitError, Reply, terminated
+from rollproof_playbooks.state_file import StateFile
+from rollproof_runtime.git import GitError, GitResult, terminated
 from rollproof_runtime.workspace.files import Tree
 
 _MARKER = re.compile(rb"^(?:<{7}|>{7}|\|{7})(?: .*)?\r?$", re.MULTILINE)
@@ -17,7 +17,7 @@ _TEXT_LIMIT = 256 << 20
 _MEMORY = "resolutions.json"
 
 
-class _Resolutions(Stored):
+class _Resolutions(StateFile):
     """For conflicts that rerere does not record, such as a deleted or binary file: stages to entry."""
 
     known: dict[str, str] = {}
@@ -25,7 +25,7 @@ class _Resolutions(Stored):
 
 def forget_resolutions(clone: Path) -> None:
     for path in (clone / "rr-cache", clone.with_name(_MEMORY)):
-        remove(path)
+        remove_path(path)
 
 
 class Rebase:
@@ -102,13 +102,13 @@ class Rebase:
         )
         return hashlib.sha256(b"".join(self._git.run(*command) for command in state)).hexdigest()
 
-    def _go_on(self, reply: Reply) -> dict[str, str]:
+    def _go_on(self, reply: GitResult) -> dict[str, str]:
         """Carry on for as long as earlier resolutions settle every conflict."""
         while reply.code:
-            by_rerere = re.findall(r"^Staged '(.*)' using previous resolution\.$", reply.complaint, re.MULTILINE)
+            by_rerere = re.findall(r"^Staged '(.*)' using previous resolution\.$", reply.stderr, re.MULTILINE)
             conflicts = self.conflicts()
             if not self.is_stopped() or not (conflicts or by_rerere):
-                raise GitError(f"git rebase failed: {reply.complaint}")
+                raise GitError(f"git rebase failed: {reply.stderr}")
             known = (_Resolutions.read(self._memory) or _Resolutions()).known
             settled = {path: known[stages] for path, stages in conflicts.items() if stages in known}
             self._apply(settled)
@@ -131,7 +131,7 @@ class Rebase:
             path: entry for entry, path in (line.split("\t", 1) for line in self._git.fields("ls-files", "-z", "-s"))
         }
 
-    def _commit_and_continue(self) -> Reply:
+    def _commit_and_continue(self) -> GitResult:
         """Committed here, because `rebase --continue` would drop the message's lines that start with #."""
         if self._git.attempt("diff-index", "--cached", "--quiet", "HEAD").code:
             date = self._git.line("log", "-1", "--format=%ad", "--date=raw", "REBASE_HEAD")

@@ -13,7 +13,7 @@ _TRANSPORT_VARIABLES = ("GIT_ASKPASS", "GIT_SSH", "GIT_SSL_", "GIT_PROXY_", "GIT
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceRange:
     tip: str
     after: str | None = None
     """The A of A..B."""
@@ -22,7 +22,7 @@ class Source:
         return f"{self.after}..{self.tip}" if self.after else self.tip
 
 
-def resolve_source(repository: Repository, spelled: str) -> Source:
+def resolve_source(repository: Repository, spelled: str) -> SourceRange:
     if "..." in spelled:
         raise RollproofError("UNKNOWN_REF", f"change.source: expected a ref or A..B, found {spelled}.")
 
@@ -34,7 +34,7 @@ def resolve_source(repository: Repository, spelled: str) -> Source:
         return found
 
     first, is_range, last = spelled.partition("..")
-    return Source(commit(last), commit(first)) if is_range else Source(commit(first))
+    return SourceRange(commit(last), commit(first)) if is_range else SourceRange(commit(first))
 
 
 def other_branch(repository: Repository, source: str) -> str | None:
@@ -56,7 +56,7 @@ def remote_url(repository: Repository, remote: str, key: str = "upstream.remote"
     return path
 
 
-def spelled_url(repository: Repository, remote: str, *, push: bool = False) -> str:
+def configured_url(repository: Repository, remote: str, *, push: bool = False) -> str:
     """As the user wrote it, before `insteadOf` leads it to a mirror or a proxy."""
     settings = repository.settings()
     pushed_to = value_of(settings, f"remote.{remote}.pushurl") if push else None

@@ -14,7 +14,7 @@ _PREFERRED_REMOTES = ("upstream", "github", "origin")
 
 
 @dataclass(frozen=True)
-class Selection:
+class PullRequestSelection:
     """With neither a number nor branches, it may be any pull request."""
 
     number: int | None
@@ -30,7 +30,7 @@ class Selection:
         return number == self.number if self.number is not None else not self.branches or branch in self.branches
 
 
-def of(act: Gated) -> Selection:
+def select_pull_request(act: Gated) -> PullRequestSelection:
     here = None
     with suppress(RollproofError):
         here = find_repository()
@@ -44,7 +44,7 @@ def of(act: Gated) -> Selection:
     number = int(selector.removeprefix("#")) if re.fullmatch(r"#?[0-9]+", selector) else None
     if selector and number is None and COMPUTED not in selector:
         branches = (selector.rpartition(":")[2],)
-    return Selection(number, branches, (repo,) if repo else _remotes(here), host, bool(repo), here)
+    return PullRequestSelection(number, branches, (repo,) if repo else _remotes(here), host, bool(repo), here)
 
 
 def _named(text: str) -> tuple[str | None, str | None]:

@@ -9,10 +9,10 @@ from rollproof_playbooks.mcp_schema import difference, fields
 from rollproof_playbooks.mcp_schema.difference import HINT_DEFAULTS, Difference, Kind
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 from rollproof_playbooks.outcome import Outcome
-from rollproof_playbooks.playbook.model import Schema
+from rollproof_playbooks.playbook.model import SchemaSettings
 
 
-class Judged(Model):
+class SchemaDetails(Model):
     server_version: str | None
     protocol: str
     speaks_legacy: bool | None
@@ -21,11 +21,11 @@ class Judged(Model):
     changes: tuple[Difference, ...]
 
 
-def judge(now: Snapshot, wanted: Schema, earlier: Sequence[Snapshot] = ()) -> Outcome:
-    tools, missing = [tool["name"] for tool in now.tools], missing_from(now, wanted)
+def judge(now: Snapshot, wanted: SchemaSettings, earlier: Sequence[Snapshot] = ()) -> Outcome:
+    tools, missing = [tool["name"] for tool in now.tools], find_missing(now, wanted)
     changes = list(dict.fromkeys(change for each in earlier for change in _changes(each, now)))
     breaks = [c for c in changes if c.kind is Kind.BREAKING and not _is_declared(c.path, wanted.allow_breaking)]
-    details = Judged(
+    details = SchemaDetails(
         server_version=now.server_version,
         protocol=now.protocol,
         speaks_legacy=now.speaks_legacy,
@@ -44,7 +44,7 @@ def judge(now: Snapshot, wanted: Schema, earlier: Sequence[Snapshot] = ()) -> Ou
     return Outcome(Verdict.PASS, "SCHEMA_OK", summary + (f" Changes: {counts or 'none'}." if earlier else ""), details)
 
 
-def missing_from(now: Snapshot, wanted: Schema) -> list[str]:
+def find_missing(now: Snapshot, wanted: SchemaSettings) -> list[str]:
     """What is required must be there in each era that the server speaks."""
     eras = [now.tools] if now.legacy_tools is None else [now.tools, now.legacy_tools]
     return list(dict.fromkeys(path for tools in eras for path in _missing(tools, wanted)))
@@ -59,7 +59,7 @@ def _changes(before: Snapshot, now: Snapshot) -> list[Difference]:
     return changes
 
 
-def _missing(listed: Sequence[dict[str, Any]], wanted: Schema) -> list[str]:
+def _missing(listed: Sequence[dict[str, Any]], wanted: SchemaSettings) -> list[str]:
     tools = {tool["name"]: tool for tool in listed}
     paths = {*tools, *(path for tool in listed for path in fields.of_tool(tool))}
     paths |= {path.replace("[]", "") for path in paths}

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from rollproof_evidence.errors import RollproofError, UnobservableError
-from rollproof_playbooks.state_file import Stored
+from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.client import Session
 
 _STATELESS_SINCE = "2026-07-28"
 
 
-class Snapshot(Stored):
+class Snapshot(StateFile):
     server_name: str | None
     server_version: str | None
     protocol: str
@@ -27,7 +27,7 @@ class Snapshot(Stored):
     def take(cls, connect: Callable[[str], AbstractContextManager[Session]]) -> Self:
         """In both eras of the protocol. `connect` gets the SDK's mode."""
         with connect("auto") as session:
-            newest = cls.of(session)
+            newest = cls.from_session(session)
         if newest.protocol < _STATELESS_SINCE:
             return newest.model_copy(update={"speaks_legacy": True})
         with ExitStack() as stack:
@@ -35,7 +35,7 @@ class Snapshot(Stored):
                 session = stack.enter_context(connect("legacy"))
             except UnobservableError:
                 return newest.model_copy(update={"speaks_legacy": False})
-            tools = cls.of(session).tools
+            tools = cls.from_session(session).tools
         return newest.model_copy(
             update={"speaks_legacy": True, "legacy_tools": None if tools == newest.tools else tools}
         )
@@ -45,16 +45,16 @@ class Snapshot(Stored):
         return self.tools if self.legacy_tools is None else self.legacy_tools
 
     @classmethod
-    def of(cls, session: Session) -> Self:
+    def from_session(cls, session: Session) -> Self:
         tools = tuple(sorted(session.tools(), key=lambda tool: tool["name"]))
         return cls(server_name=session.name, server_version=session.version, protocol=session.protocol, tools=tools)
 
     @classmethod
-    def saved_in(cls, path: Path) -> Self:
-        return cls.saved_as(path.read_bytes() if path.is_file() else b"", str(path))
+    def from_file(cls, path: Path) -> Self:
+        return cls.from_json(path.read_bytes() if path.is_file() else b"", str(path))
 
     @classmethod
-    def saved_as(cls, content: bytes, name: str) -> Self:
+    def from_json(cls, content: bytes, name: str) -> Self:
         try:
             return cls.parse(content, name)
         except RollproofError as error:

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from rollproof_evidence import home
-from rollproof_playbooks.git.clone import isolated
+from rollproof_playbooks.git.clone import isolated_git
 from rollproof_playbooks.playbook import file
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_runtime.git import Git
@@ -77,8 +77,8 @@ def create() -> PlaybookFile:
     folder = Path(tempfile.mkdtemp(prefix="demo-", dir=demos))
     project = folder / "project"
     for path, kind in ((folder / "upstream.git", ["--bare"]), (project, [])):
-        isolated(folder).run("init", "--quiet", "--template=", "--initial-branch=main", *kind, str(path))
-    git = isolated(project).configured(("user.name", "Rollproof demo"), ("user.email", "demo@localhost"))
+        isolated_git(folder).run("init", "--quiet", "--template=", "--initial-branch=main", *kind, str(path))
+    git = isolated_git(project).configured(("user.name", "Rollproof demo"), ("user.email", "demo@localhost"))
     git.run("remote", "add", "upstream", str(folder / "upstream.git"))
 
     first = {

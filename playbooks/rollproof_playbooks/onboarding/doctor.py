@@ -22,7 +22,7 @@ from rollproof_playbooks.onboarding import host_settings
 from rollproof_playbooks.outcome import Item, Step
 from rollproof_playbooks.playbook import file
 from rollproof_playbooks.playbook.file import PlaybookFile
-from rollproof_playbooks.playbook.model import shown
+from rollproof_playbooks.playbook.model import format_command
 from rollproof_playbooks.replay.grader import sandbox
 from rollproof_playbooks.rollout import requirements
 from rollproof_runtime import config as configuration
@@ -131,8 +131,8 @@ def _rollout(named: str | None) -> Iterator[Item]:
     yield _tried("programs", partial(_programs, loaded))
     if loaded.playbook.forge and loaded.playbook.forge.kind == "github":
         yield _tried("forge", partial(_github, loaded))
-    elif Step.PR not in requirements.of(loaded.playbook, None, rehearsal=False).left_out:
-        yield _tried("forge", lambda: f"{local.upstream_of(loaded)} is a bare repository.")
+    elif Step.PR not in requirements.from_playbook(loaded.playbook, None, rehearsal=False).left_out:
+        yield _tried("forge", lambda: f"{local.find_upstream(loaded)} is a bare repository.")
     if loaded.playbook.runtime:
         yield _tried("reload", partial(_reload, loaded))
 
@@ -141,7 +141,7 @@ def _github(loaded: PlaybookFile) -> str:
     from rollproof_playbooks.forges.github import address, merging, token
     from rollproof_playbooks.forges.github.api import Api  # ghapi is slow to import.
 
-    where = address.of(loaded)
+    where = address.resolve(loaded)
     found = token.required(where.api_url)
     may_merge = merging.is_allowed(Api(where.api_url, where.repo, found, 0, print))
     return f"The token from {found.source} can read {where.repo}.{'' if may_merge else ' A maintainer has to merge.'}"
@@ -154,7 +154,7 @@ def _reload(loaded: PlaybookFile) -> str:
         return "Hosts launch it on stdio."
     if not service.runtime.start:
         return f"{'Something' if service.port_is_held() else 'Nothing'} listens at {service.url}."
-    if instance := instances.serving(service):
+    if instance := instances.find_running(service):
         return f"Process {instance.pid} was started from {instance.revision[:12]}."
     if service.port_is_held():
         raise RollproofError("OLD_PROCESS_HOLDS_PORT", f"A process that Rollproof does not manage holds {service.url}.")
@@ -169,7 +169,7 @@ def _upstream(loaded: PlaybookFile) -> str:
     if reply.code == 2:
         raise RollproofError("UNKNOWN_REF", f"{upstream.remote} has no branch {upstream.branch}.")
     if reply.code:
-        raise UnobservableError("UPSTREAM_UNREACHABLE", f"{upstream.remote} did not answer: {reply.complaint}")
+        raise UnobservableError("UPSTREAM_UNREACHABLE", f"{upstream.remote} did not answer: {reply.stderr}")
     return f"{upstream.remote} has {upstream.branch} at {reply.output[:12].decode()}."
 
 
@@ -179,7 +179,7 @@ def _programs(loaded: PlaybookFile) -> str:
     variables = environment.for_commands([top])
     found = {}
     for command in (*playbook.setup, *playbook.checks.values(), *playbook.witnesses.values()):
-        word = re.match(r"\s*([\w.+-]+)(\s|$)", shown(command.run))
+        word = re.match(r"\s*([\w.+-]+)(\s|$)", format_command(command.run))
         if word and word[1] not in _SHELL_WORDS:
             found[word[1]] = find_program(word[1], "/", (variables | command.env).get("PATH"))
     if missing := [name for name, path in found.items() if path is None]:

@@ -100,10 +100,10 @@ def _upstream(git: Git) -> dict[str, str]:
 
 
 def _forge(repository: Repository, upstream: str) -> dict[str, str]:
-    host, repo = address.parse(user_repo.spelled_url(repository, upstream))
+    host, repo = address.parse(user_repo.configured_url(repository, upstream))
     if not (repo and address.is_public(host)):
         return {}
-    fork_host, fork = address.parse(user_repo.spelled_url(repository, "origin", push=True))
+    fork_host, fork = address.parse(user_repo.configured_url(repository, "origin", push=True))
     is_fork = address.is_public(fork_host) and fork not in (None, repo)
     return {"kind": "github", "repo": repo} | ({"pushRemote": "origin"} if is_fork else {})
 

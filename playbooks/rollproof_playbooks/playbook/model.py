@@ -29,7 +29,7 @@ _NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|^[-/]|
 _SHELL = ("sh", "-c")
 
 
-def shown(argv: tuple[str, ...]) -> str:
+def format_command(argv: tuple[str, ...]) -> str:
     """A command as the playbook has it."""
     return argv[2] if len(argv) == 3 and argv[:2] == _SHELL else shlex.join(argv)
 
@@ -86,7 +86,7 @@ class Upstream(Document):
     branch: RefName = "main"
 
 
-class Change(Document):
+class ChangeSettings(Document):
     source: Text
     include: RelativePaths = ()
     exclude: RelativePaths = ()
@@ -130,7 +130,7 @@ class Witness(Command):
         return self
 
 
-class Forge(Document):
+class ForgeSettings(Document):
     kind: Literal["local", "github"]
     path: Text | None = None
     repo: Annotated[Text, AfterValidator(repo_name)] | None = None
@@ -146,11 +146,11 @@ class Forge(Document):
     settle: Seconds = 20
 
 
-class Approval(Document):
+class ApprovalSettings(Document):
     allow_self: bool = True
 
 
-class Token(Document):
+class TokenSource(Document):
     env: Text | None = None
     command: Argv | None = None
 
@@ -161,12 +161,12 @@ class Token(Document):
         return self
 
 
-class Runtime(Document):
+class RuntimeSettings(Document):
     start: Argv | None = None
     url: Annotated[Text, AfterValidator(http_url)] | None = None
     build: Setups = ()
     env: Variables = {}
-    token: Token | None = None
+    token: TokenSource | None = None
     probe: Argv | None = None
     start_timeout: Seconds = 60
     command: Argv | None = None
@@ -186,7 +186,7 @@ class Runtime(Document):
             raise invalid_at(("url",), "expected a URL with a port, such as http://127.0.0.1:8765/mcp")
         if self.start and self.instance:
             raise invalid_at(("instance",), "Rollproof knows the process that it starts")
-        if self.rollback and bool(self.start) != (shown(self.rollback.run) == "previous"):
+        if self.rollback and bool(self.start) != (format_command(self.rollback.run) == "previous"):
             raise invalid_at(("rollback",), "expected `previous` with start, and a command without it")
         return self
 
@@ -196,14 +196,14 @@ class Runtime(Document):
         return self.start is not None and any(PORT_PLACEHOLDER in text for text in (*self.start, *self.env.values()))
 
 
-class Schema(Document):
+class SchemaSettings(Document):
     require: Texts = ()
     annotations: dict[Text, dict[Text, bool]] = {}
     allow_breaking: Texts = ()
     against: RelativePath | None = None
 
 
-class Call(Document):
+class E2eCall(Document):
     tool: Text
     arguments: JsonObject = {}
     expect: JsonObject = {}
@@ -217,11 +217,11 @@ class Verifier(Document):
     args: tuple[str, ...] = ()
 
 
-class E2e(Document):
+class E2eSettings(Document):
     host: Literal["sdk", "claude", "codex", "opencode"] = "sdk"
     model: Literal["scripted", "live"] = "scripted"
     command: Arguments = ()
-    calls: tuple[Call, ...] = ()
+    calls: tuple[E2eCall, ...] = ()
     profile: Text | None = None
     verify: Verifier | None = None
     root: Text | None = None
@@ -247,15 +247,15 @@ class Playbook(Document):
     version: Annotated[Literal[1], BeforeValidator(whole_number)]
     name: Annotated[Text, Field(max_length=100)]
     upstream: Upstream
-    change: Change
+    change: ChangeSettings
     setup: Setups = ()
     checks: dict[Text, _Check] = Field(default={}, max_length=500)
     witnesses: dict[Text, Witness] = Field(default={}, max_length=500)
-    forge: Forge | None = None
-    approval: Approval = Approval()
-    runtime: Runtime | None = None
-    surface: Schema | None = Field(default=None, alias="schema")
-    e2e: E2e | None = Field(default=None, alias="e2e")
+    forge: ForgeSettings | None = None
+    approval: ApprovalSettings = ApprovalSettings()
+    runtime: RuntimeSettings | None = None
+    surface: SchemaSettings | None = Field(default=None, alias="schema")
+    e2e: E2eSettings | None = Field(default=None, alias="e2e")
     criteria: tuple[Criterion, ...] = ()
 
     @property

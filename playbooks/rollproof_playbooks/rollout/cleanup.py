@@ -7,17 +7,20 @@ from rollproof_playbooks.rollout.rollout import Rollout
 
 
 @dataclass
-class Cleaned:
+class CleanupResult:
     removed: list[str] = field(default_factory=list)
     kept: dict[str, str] = field(default_factory=dict)
 
 
-def clean(rollout: Rollout) -> Cleaned:
-    cleaned = Cleaned()
-    work = port_state.persons_work(rollout.worktree)
+def clean(rollout: Rollout) -> CleanupResult:
+    cleaned = CleanupResult()
+    work = port_state.find_user_changes(rollout.worktree)
     if not work:
-        port_state.give_up(rollout.worktree)
-    for checkout, reason in ((rollout.worktree, work), (rollout.base_worktree, rollout.base_worktree.persons_work())):
+        port_state.abandon(rollout.worktree)
+    for checkout, reason in (
+        (rollout.worktree, work),
+        (rollout.base_worktree, rollout.base_worktree.find_user_changes()),
+    ):
         if reason:
             cleaned.kept[str(checkout.path)] = f"it has {reason}"
         elif checkout.path.exists():

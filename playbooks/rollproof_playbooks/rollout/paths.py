@@ -12,12 +12,12 @@ from rollproof_playbooks.playbook.file import PlaybookFile
 
 
 @dataclass(frozen=True)
-class Folders:
+class RolloutPaths:
     top: Path
     rehearsal: Path | None = None
 
     @classmethod
-    def of(cls, file: PlaybookFile) -> Self:
+    def for_playbook(cls, file: PlaybookFile) -> Self:
         name = file.playbook.name
         identity = hashlib.sha256(os.fsencode(f"{file.repository.common_dir}\0{name}")).hexdigest()[:12]
         # Plain ASCII, since many build tools stumble over anything else in the path above them.
@@ -44,6 +44,6 @@ class Folders:
         """For what lasts one run: CI's clone, and a rehearsal's forge and runtime."""
         return self.top / "scratch"
 
-    def rehearsing(self, *, anew: bool) -> "Folders":
+    def rehearsing(self, *, anew: bool) -> "RolloutPaths":
         numbers = [int(name) for name in layout.names(self.top / "rehearsals") if name.isdecimal()]
-        return Folders(self.top, self.top / "rehearsals" / str(max(numbers, default=0) + (anew or not numbers)))
+        return RolloutPaths(self.top, self.top / "rehearsals" / str(max(numbers, default=0) + (anew or not numbers)))

@@ -13,9 +13,9 @@ from rollproof_evidence.review import Proof
 from rollproof_playbooks.outcome import Step
 from rollproof_playbooks.playbook import model
 from rollproof_playbooks.playbook.model import Playbook
-from rollproof_playbooks.state_file import Stored
+from rollproof_playbooks.state_file import StateFile
 
-BLOB = "terms.json"
+BLOB_NAME = "terms.json"
 
 ON_THE_FORGE = (Step.PR, Step.CI, Step.READY, Step.APPROVE, Step.MERGE)
 _ON_THE_RUNTIME = (Step.RELOAD, Step.SCHEMA, Step.E2E)
@@ -33,14 +33,14 @@ _DEFINED_BY = {
 }
 
 
-class Criterion(Model):
+class CriterionRequirement(Model):
     text: str
     proofs: tuple[Proof, ...] = ()
     attestation: str | None = None
     """Names the sentence that a person must attest."""
 
 
-class Terms(Stored):
+class Requirements(StateFile):
     name: str
     rehearsal: bool
     source: str
@@ -50,16 +50,16 @@ class Terms(Stored):
     """Each step's digest, in the order that the steps are done."""
     left_out: dict[Step, str] = {}
     relaxed: tuple[str, ...] = ()
-    criteria: tuple[Criterion, ...] = ()
+    criteria: tuple[CriterionRequirement, ...] = ()
     allow_self: bool = True
 
 
-def of(playbook: Playbook, source: str | None, *, rehearsal: bool) -> Terms:
+def from_playbook(playbook: Playbook, source: str | None, *, rehearsal: bool) -> Requirements:
     order = [step for step in Step if step is not Step.ATTEST]
     if playbook.forge and playbook.forge.ci_after_ready:
         order.remove(Step.READY)
         order.insert(order.index(Step.CI), Step.READY)
-    return Terms(
+    return Requirements(
         name=playbook.name,
         rehearsal=rehearsal,
         source=playbook.change.source,
@@ -72,19 +72,21 @@ def of(playbook: Playbook, source: str | None, *, rehearsal: bool) -> Terms:
     )
 
 
-def surmised(records: Sequence[Record]) -> Terms:
+def infer_from_records(records: Sequence[Record]) -> Requirements:
     """For records that carry none. What they leave out cannot be told, so they never pass."""
     newest = {record.step: record for record in records}
     if Step.PORT not in newest:
         raise RollproofError("NO_ROLLOUT", "This evidence is not that of a rollout: it has no port.")
     source = str(newest[Step.PORT].details.get("source"))
-    return Terms(
+    return Requirements(
         name=records[-1].rollout,
         rehearsal=records[-1].basis is Basis.REHEARSAL,
         source=source,
         source_digest=digest(source),
         definitions={step: newest[step].definition_digest for step in Step if step in newest},
-        criteria=(Criterion(text="The evidence says what its playbook requires. Export it from its repository."),),
+        criteria=(
+            CriterionRequirement(text="The evidence says what its playbook requires. Export it from its repository."),
+        ),
     )
 
 
@@ -97,24 +99,24 @@ def definition_digest(playbook: Playbook, step: Step) -> str:
     return digest(playbook.model_dump_json(include=keys, exclude=only_patience, exclude_defaults=True))
 
 
-def _criterion(criterion: model.Criterion) -> Criterion:
+def _criterion(criterion: model.Criterion) -> CriterionRequirement:
     proofs = (
         *(Proof(Step.CHECK, "checks", name) for name in criterion.checks),
         *(Proof(Step.WITNESS, "witnesses", name) for name in criterion.witnesses),
         *(Proof(step) for step in criterion.steps),
         *([Proof(Step.E2E)] if criterion.real_host and "e2e" not in criterion.steps else []),
     )
-    return Criterion(
+    return CriterionRequirement(
         text=criterion.text, proofs=proofs, attestation=digest(criterion.text) if criterion.attest else None
     )
 
 
 def _relaxed(playbook: Playbook) -> tuple[str, ...]:
-    forge = playbook.forge or model.Forge(kind="local")
+    forge = playbook.forge or model.ForgeSettings(kind="local")
     found = {
         "check: only the built-in diff check runs": not playbook.checks,
         f"ci: required, and may be skipped: {', '.join(forge.allow_skipped)}": forge.allow_skipped,
-        f"ci: results settle for only {forge.settle:g} s": forge.settle < model.Forge(kind="local").settle,
+        f"ci: results settle for only {forge.settle:g} s": forge.settle < model.ForgeSettings(kind="local").settle,
         "ready: comes before CI": forge.ci_after_ready,
         "approve: self-approval is allowed": playbook.forge and playbook.approval.allow_self,
         "merge: allowed after upstream has moved": forge.allow_moved_upstream,

@@ -9,12 +9,12 @@ from rollproof_evidence.record import Record
 from rollproof_playbooks.git import user_repo
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_playbooks.rollout import requirements, status
-from rollproof_playbooks.rollout.paths import Folders
-from rollproof_playbooks.rollout.requirements import Terms
-from rollproof_playbooks.rollout.status import Plan
+from rollproof_playbooks.rollout.paths import RolloutPaths
+from rollproof_playbooks.rollout.requirements import Requirements
+from rollproof_playbooks.rollout.status import RolloutStatus
 
 if TYPE_CHECKING:
-    from rollproof_evidence.verification import Examined
+    from rollproof_evidence.verification import OpenedEvidence
 
 
 def source_now(file: PlaybookFile) -> str | None:
@@ -24,28 +24,28 @@ def source_now(file: PlaybookFile) -> str | None:
         return None  # `port` says what is wrong with it. After a merge, its branch may well be gone.
 
 
-def from_records(file: PlaybookFile, folders: Folders, records: Sequence[Record]) -> Plan:
-    return status.work_out(
-        requirements.of(file.playbook, source_now(file), rehearsal=folders.rehearsal is not None), records
+def from_records(file: PlaybookFile, paths: RolloutPaths, records: Sequence[Record]) -> RolloutStatus:
+    return status.compute_status(
+        requirements.from_playbook(file.playbook, source_now(file), rehearsal=paths.rehearsal is not None), records
     )
 
 
-def from_disk(file: PlaybookFile, folders: Folders) -> Plan:
-    if not layout.is_started(folders.evidence):
-        return from_records(file, folders, [])
-    with durable.locked(folders.evidence, shared=True):
-        chain = layout.read_chain(folders.evidence)
+def from_disk(file: PlaybookFile, paths: RolloutPaths) -> RolloutStatus:
+    if not layout.is_started(paths.evidence):
+        return from_records(file, paths, [])
+    with durable.locked(paths.evidence, shared=True):
+        chain = layout.read_chain(paths.evidence)
     if not keys.is_trusted(chain.key):
-        raise UnobservableError("UNTRUSTED_KEY", f"{folders.evidence} is signed by a key that you have not trusted.")
-    return from_records(file, folders, chain.records)
+        raise UnobservableError("UNTRUSTED_KEY", f"{paths.evidence} is signed by a key that you have not trusted.")
+    return from_records(file, paths, chain.records)
 
 
-def from_evidence(found: "Examined") -> Plan:
+def from_evidence(found: "OpenedEvidence") -> RolloutStatus:
     """On the terms of its newest record."""
     assert found.chain
     records = found.chain.records
-    blob = next((blob for blob in records[-1].blobs if blob.name == requirements.BLOB), None)
+    blob = next((blob for blob in records[-1].blobs if blob.name == requirements.BLOB_NAME), None)
     if blob is None:
-        return status.work_out(requirements.surmised(records), records)
+        return status.compute_status(requirements.infer_from_records(records), records)
     name = f"{layout.BLOBS}/{blob.sha256}"
-    return status.work_out(Terms.parse(layout.read(found.place, name), name), records)
+    return status.compute_status(Requirements.parse(layout.read(found.reader, name), name), records)

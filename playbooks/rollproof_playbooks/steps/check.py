@@ -2,22 +2,22 @@
 
 from rollproof_evidence.record import Subject
 from rollproof_playbooks.checks import playbook_checks
-from rollproof_playbooks.checks.command_runner import Shell
-from rollproof_playbooks.outcome import Outcome, Step, conclude
+from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.outcome import Outcome, Step, combine_items
 from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.rollout.status import Plan
+from rollproof_playbooks.rollout.status import RolloutStatus
 
 
-def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
-    return _check(rollout, plan.subject(Step.CHECK), shell)
+def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
+    return _check(rollout, status.subject(Step.CHECK), commands)
 
 
-def observe_merged(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
-    return _check(rollout, plan.subject(Step.RECHECK), shell)
+def run_on_merged(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
+    return _check(rollout, status.subject(Step.RECHECK), commands)
 
 
-def _check(rollout: Rollout, subject: Subject, shell: Shell) -> Outcome:
-    found = playbook_checks.run_all(rollout.playbook, rollout.free_worktree(), subject, shell)
-    verdict, code, summary = conclude(found.checks, "checks", "CHECKS_PASSED")
+def _check(rollout: Rollout, subject: Subject, commands: CommandRunner) -> Outcome:
+    found = playbook_checks.run_all(rollout.playbook, rollout.free_worktree(), subject, commands)
+    verdict, code, summary = combine_items(found.checks, "checks", "CHECKS_PASSED")
     remark = "" if rollout.playbook.checks else " The playbook has none of its own, so no test ran."
     return Outcome(verdict, code, summary + remark, found)

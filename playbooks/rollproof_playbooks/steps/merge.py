@@ -3,17 +3,17 @@
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis, Subject
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.forges import waiting
-from rollproof_playbooks.forges.interface import Pull
+from rollproof_playbooks.forges.interface import PullRequest
 from rollproof_playbooks.outcome import Outcome, Step
 from rollproof_playbooks.rollout import status_reader
 from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.rollout.status import NEVER_WAIVED, UPSTREAM_MOVED, Plan, last_pushed
+from rollproof_playbooks.rollout.status import NEVER_WAIVED, UPSTREAM_MOVED, RolloutStatus, last_pushed
 from rollproof_playbooks.steps import approve
 
 
-class Merged(Model):
+class MergeDetails(Model):
     merged_commit: str
     merged_head: str
     same_tree: bool
@@ -24,12 +24,12 @@ class Merged(Model):
     """What was asked of the head when it was merged."""
 
 
-def has_happened(rollout: Rollout, plan: Plan) -> bool:
+def has_happened(rollout: Rollout, status: RolloutStatus) -> bool:
     """By a maintainer, or by a run of ours that was killed before it could record it."""
     pushed = last_pushed(rollout.records)
-    if plan.merged or pushed is None or Step.MERGE not in plan.standings:
+    if status.merged or pushed is None or Step.MERGE not in status.steps:
         return False
-    pull = rollout.forge.pull()
+    pull = rollout.forge.pull_request()
     if pull is None or pull.merged is None:
         return False
     # A branch that someone has pointed at upstream's own history is in upstream too, without our change.
@@ -38,12 +38,12 @@ def has_happened(rollout: Rollout, plan: Plan) -> bool:
     return is_upstream and git.is_ancestor(str(pushed.commit), pull.head)
 
 
-def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
-    forge, checked = rollout.forge, last_pushed(rollout.records) or plan.subject(Step.MERGE)
+def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
+    forge, checked = rollout.forge, last_pushed(rollout.records) or status.subject(Step.MERGE)
     head, ours = str(checked.commit), False
-    if not has_happened(rollout, plan):
+    if not has_happened(rollout, status):
         # A queued head has been through all that, and upstream moves as the queue does.
-        if not forge.is_queued() and (refusal := _merge(rollout, plan, checked)):
+        if not forge.is_queued() and (refusal := _merge(rollout, status, checked)):
             return refusal
         ours = True
     pull = _await_merge(rollout)
@@ -53,21 +53,21 @@ def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
             return Outcome(Verdict.UNKNOWN, "MERGE_ENQUEUED", summary, basis=Basis.FORGE)
         summary = "The forge shows no merge. A merge queue may have dropped it."
         return Outcome(Verdict.UNKNOWN, "MERGE_NOT_SHOWN", summary, basis=Basis.FORGE)
-    if not has_happened(rollout, plan):
+    if not has_happened(rollout, status):
         summary = f"The forge says that it merged {pull.head[:12]}, but upstream does not show our head as merged."
         return Outcome(Verdict.UNKNOWN, "MERGE_NOT_SHOWN", summary, basis=Basis.FORGE)
-    rollout.clone.keep(pull.merged)
+    rollout.clone.keep_commit(pull.merged)
     on_top = checked.base if pull.merged == head else rollout.clone.git.commit(f"{pull.merged}^")
     merged = rollout.clone.subject(pull.merged, on_top)
-    is_current = plan.passed(Step.PORT) and plan.head == checked
-    approved = is_current and plan.passed(Step.APPROVE) and pull.head == head
+    is_current = status.passed(Step.PORT) and status.head == checked
+    approved = is_current and status.passed(Step.APPROVE) and pull.head == head
     ported = [r.details["source"] for r in rollout.records if r.step == Step.PORT and r.subject == checked]
-    details = Merged(
+    details = MergeDetails(
         merged_commit=pull.merged,
         merged_head=pull.head,
         same_tree=merged.tree == checked.tree,
         approved=approved,
-        definitions={step: plan.terms.definitions[step] for step in NEVER_WAIVED},
+        definitions={step: status.requirements.definitions[step] for step in NEVER_WAIVED},
         source_moved=status_reader.source_now(rollout.file) not in (None, *ported),
     )
     summary = f"{'Merged' if ours else 'Found merged'} as {pull.merged[:12]}."
@@ -80,16 +80,16 @@ def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
     return Outcome(Verdict.PASS, "MERGED" if ours else "FOUND_MERGED", summary, details, merged, Basis.FORGE)
 
 
-def _merge(rollout: Rollout, plan: Plan, checked: Subject) -> Outcome | None:
+def _merge(rollout: Rollout, status: RolloutStatus, checked: Subject) -> Outcome | None:
     """Returns why it was not asked for, if it was not."""
     forge, head, settings = rollout.forge, str(checked.commit), rollout.playbook.forge
     if not forge.may_merge():
         summary = "You may not merge into this repository. Once a maintainer has, run this again."
         return Outcome(Verdict.WAITING, "MAINTAINER_MERGES", summary, basis=Basis.FORGE)
-    if refusal := rollout.damaged_evidence() or rollout.rebind_ci(head) or approve.objection(rollout, plan):
+    if refusal := rollout.damaged_evidence() or rollout.rebind_ci(head) or approve.objection(rollout, status):
         return refusal
-    if Step.RELOAD in plan.standings:
-        rollout.refuse_unusable_runtime(plan)  # While there is still time.
+    if Step.RELOAD in status.steps:
+        rollout.refuse_unusable_runtime(status)  # While there is still time.
     target = forge.fetch_target()
     if target != checked.base and not (settings and settings.allow_moved_upstream):
         summary = f"Upstream has moved from {str(checked.base)[:12]} to {target[:12]}. Port again."
@@ -98,10 +98,10 @@ def _merge(rollout: Rollout, plan: Plan, checked: Subject) -> Outcome | None:
     return None
 
 
-def _await_merge(rollout: Rollout) -> Pull | None:
+def _await_merge(rollout: Rollout) -> PullRequest | None:
     forge = rollout.forge
-    for _ in waiting.polls(forge.patience, forge.patience.timeout):
-        if ((pull := forge.pull()) and pull.merged) or not forge.is_queued():
-            return waiting.for_pull(forge, lambda pull: pull.merged, forge.patience.settle)
+    for _ in waiting.polls(forge.timeouts, forge.timeouts.timeout):
+        if ((pull := forge.pull_request()) and pull.merged) or not forge.is_queued():
+            return waiting.wait_for_pull_request(forge, lambda pull: pull.merged, forge.timeouts.settle)
         rollout.progress.activity("merge", "in the merge queue")
     return pull

@@ -6,65 +6,65 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Subject
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.git import commit_selection, port_state, user_repo
-from rollproof_playbooks.git.port_state import Attempt
+from rollproof_playbooks.git.port_state import PortState
 from rollproof_playbooks.git.rebase import Rebase, forget_resolutions
 from rollproof_playbooks.outcome import Outcome, Step, StepFailedError
 from rollproof_playbooks.rollout.requirements import definition_digest
 from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.rollout.status import Plan
+from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_runtime.git import Git, readable
 
 _EMPTIED = "empty or skipped after a conflict was resolved"
 
 
-class Commit(Model):
+class PortedCommit(Model):
     commit: str
     subject: str
     reason: str | None = None
 
 
-class Ported(Model):
+class PortDetails(Model):
     base: str
     source: str
     worktree: str
     head: str | None = None
     tree: str | None = None
     conflicts: tuple[str, ...] = ()
-    commits: tuple[Commit, ...] = ()
-    dropped: tuple[Commit, ...] = ()
+    commits: tuple[PortedCommit, ...] = ()
+    dropped: tuple[PortedCommit, ...] = ()
     excluded: tuple[str, ...] = ()
     resolved_by_hand: tuple[str, ...] = ()
     reused_resolutions: tuple[str, ...] = ()
     lfs_pointers: bool = False
 
 
-def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
+def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
     playbook, clone, worktree = rollout.playbook, rollout.clone, rollout.worktree
     source = user_repo.resolve_source(rollout.file.repository, playbook.change.source)
     url = user_repo.remote_url(rollout.file.repository, playbook.upstream.remote)
     clone.ensure()
-    shell.commands.append(f"git fetch {url} {playbook.upstream.branch}")
+    commands.command_lines.append(f"git fetch {url} {playbook.upstream.branch}")
     base = clone.fetch_branch(url, playbook.upstream.branch)
     clone.fetch_source(source)
 
     inputs = (base, str(source), definition_digest(playbook, Step.PORT))
-    earlier, work = port_state.read(worktree), port_state.persons_work(worktree)
+    earlier, work = port_state.read(worktree), port_state.find_user_changes(worktree)
     if earlier and (earlier.base, earlier.source, earlier.definition) == inputs:
         if earlier.head:
             if not work:
-                worktree.place(earlier.head, just_looked=True)
-            return _judge(rollout, earlier, shell)
+                worktree.check_out(earlier.head, known_clean=True)
+            return _judge(rollout, earlier, commands)
         if work:
             return _stopped(rollout, earlier, "Your resolution is still there.")
     if work and earlier and not earlier.head:
         advice = "Finish it with `rollproof port --continue`, or drop it with `rollproof port --discard`."
         raise StepFailedError("WORKTREE_DIRTY", f"{worktree.path} has {work}. {advice}")
-    port_state.give_up(worktree)
+    port_state.abandon(worktree)
 
     chosen = commit_selection.select(clone.git, base, source, playbook.change)
-    attempt = Attempt(
+    attempt = PortState(
         base=base,
         source=str(source),
         definition=inputs[2],
@@ -74,15 +74,15 @@ def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
     )
     if not chosen.picks or _is_on_top_already(clone.git, attempt):
         head = source.tip if chosen.picks else base
-        worktree.place(head, just_looked=not work)
-        return _finish(rollout, attempt, head, shell)
-    worktree.place(base, just_looked=not work)
-    attempt.write(port_state.path_beside(worktree))
+        worktree.check_out(head, known_clean=not work)
+        return _finish(rollout, attempt, head, commands)
+    worktree.check_out(base, known_clean=not work)
+    attempt.write(port_state.state_path(worktree))
     rebase = Rebase(worktree, source.tip)
-    return _after_rebase(rollout, attempt, rebase, rebase.start(list(chosen.picks.values())), shell)
+    return _after_rebase(rollout, attempt, rebase, rebase.start(list(chosen.picks.values())), commands)
 
 
-def resume(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
+def resume(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
     """port --continue"""
     attempt = port_state.read(rollout.worktree)
     if attempt is None or attempt.untouched is None or attempt.head or not rollout.worktree.path.exists():
@@ -102,39 +102,39 @@ def resume(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
     if not rebase.is_stopped() and rollout.worktree.git.commit("HEAD") == attempt.base:
         raise RollproofError("NO_CONFLICT", "The rebase was aborted. Run `rollproof port --discard`.")
     resolved = attempt.model_copy(update={"resolved_by_hand": (*attempt.resolved_by_hand, *attempt.conflicts)})
-    return _after_rebase(rollout, resolved, rebase, rebase.resume(attempt.conflicts), shell)
+    return _after_rebase(rollout, resolved, rebase, rebase.resume(attempt.conflicts), commands)
 
 
-def discard(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
+def discard(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
     """port --discard"""
-    port_state.give_up(rollout.worktree)
+    port_state.abandon(rollout.worktree)
     rollout.worktree.discard()
-    port_state.path_beside(rollout.worktree).unlink(missing_ok=True)
+    port_state.state_path(rollout.worktree).unlink(missing_ok=True)
     forget_resolutions(rollout.clone.path)
-    return observe(rollout, plan, shell)
+    return run(rollout, status, commands)
 
 
-def _is_on_top_already(git: Git, attempt: Attempt) -> bool:
+def _is_on_top_already(git: Git, attempt: PortState) -> bool:
     """Then the user's own commits, with their signatures, are the port."""
     own = git.line("rev-list", "--reverse", f"{attempt.base}..{attempt.tip}").split()
     return own == list(attempt.picks.values()) and git.is_ancestor(attempt.base, attempt.tip)
 
 
 def _after_rebase(
-    rollout: Rollout, attempt: Attempt, rebase: Rebase, conflicts: dict[str, str], shell: Shell
+    rollout: Rollout, attempt: PortState, rebase: Rebase, conflicts: dict[str, str], commands: CommandRunner
 ) -> Outcome:
     attempt = attempt.model_copy(update={"conflicts": conflicts, "reused": (*attempt.reused, *rebase.reused)})
     if not conflicts:
         head = rollout.worktree.git.line("rev-parse", "HEAD")
-        rollout.worktree.note(placed=head)
-        return _finish(rollout, attempt, head, shell)
+        rollout.worktree.update_state(placed=head)
+        return _finish(rollout, attempt, head, commands)
     attempt = attempt.model_copy(update={"untouched": rebase.fingerprint()})
-    attempt.write(port_state.path_beside(rollout.worktree))
+    attempt.write(port_state.state_path(rollout.worktree))
     subject = _commits(rollout.clone.git, [rebase.stopped_at()])[0][0].subject
     return _stopped(rollout, attempt, f'It stopped at "{subject}".')
 
 
-def _stopped(rollout: Rollout, attempt: Attempt, remark: str) -> Outcome:
+def _stopped(rollout: Rollout, attempt: PortState, remark: str) -> Outcome:
     summary = (
         f"Conflicts in {_listed(list(attempt.conflicts))}. {remark} Resolve them in {rollout.worktree.path}, "
         "`git add` them, and run `rollproof port --continue`."
@@ -144,14 +144,14 @@ def _stopped(rollout: Rollout, attempt: Attempt, remark: str) -> Outcome:
     )
 
 
-def _finish(rollout: Rollout, attempt: Attempt, head: str, shell: Shell) -> Outcome:
-    rollout.clone.keep(head)
+def _finish(rollout: Rollout, attempt: PortState, head: str, commands: CommandRunner) -> Outcome:
+    rollout.clone.keep_commit(head)
     attempt = attempt.model_copy(update={"head": head})
-    attempt.write(port_state.path_beside(rollout.worktree))
-    return _judge(rollout, attempt, shell)
+    attempt.write(port_state.state_path(rollout.worktree))
+    return _judge(rollout, attempt, commands)
 
 
-def _judge(rollout: Rollout, attempt: Attempt, shell: Shell) -> Outcome:
+def _judge(rollout: Rollout, attempt: PortState, commands: CommandRunner) -> Outcome:
     git, base, head = rollout.clone.git, attempt.base, str(attempt.head)
     subject = rollout.clone.subject(head, base)
     ported = _commits(git, git.line("rev-list", "--reverse", f"{base}..{head}").split())
@@ -180,7 +180,7 @@ def _judge(rollout: Rollout, attempt: Attempt, shell: Shell) -> Outcome:
     elif subject.tree == rollout.clone.subject(base, None).tree:
         code, summary = "NOTHING_TO_PORT", f"{rollout.playbook.change.source} leaves nothing that upstream lacks."
     else:
-        shell.keep("port.patch", git.run("diff-tree", "--patch", "--binary", "--find-renames", base, head))
+        commands.store_blob("port.patch", git.run("diff-tree", "--patch", "--binary", "--find-renames", base, head))
         summary = f"{len(ported)} commit{'s' * (len(ported) != 1)} on {base[:12]}, as {head[:12]}."
         summary += f" Dropped {len(dropped)}: {', '.join(sorted(set(dropped.values())))}." if dropped else ""
         summary += f" Reused the resolution of {_listed(list(set(attempt.reused)))}." if attempt.reused else ""
@@ -189,12 +189,12 @@ def _judge(rollout: Rollout, attempt: Attempt, shell: Shell) -> Outcome:
         details = details.model_copy(update={"head": head, "tree": subject.tree, "lfs_pointers": has_lfs})
         return Outcome(Verdict.PASS, "PORTED", summary, details, subject=subject)
     if code != "NOTHING_TO_PORT":
-        port_state.path_beside(rollout.worktree).unlink()
+        port_state.state_path(rollout.worktree).unlink()
     return Outcome(Verdict.FAIL, code, summary, details, subject=Subject(base=base))
 
 
-def _details(rollout: Rollout, attempt: Attempt) -> Ported:
-    return Ported(
+def _details(rollout: Rollout, attempt: PortState) -> PortDetails:
+    return PortDetails(
         base=attempt.base,
         source=attempt.source,
         worktree=readable(str(rollout.worktree.path)),
@@ -205,12 +205,12 @@ def _details(rollout: Rollout, attempt: Attempt) -> Ported:
     )
 
 
-def _commits(git: Git, commits: list[str]) -> list[tuple[Commit, str]]:
+def _commits(git: Git, commits: list[str]) -> list[tuple[PortedCommit, str]]:
     if not commits:
         return []
     log = ("log", "-z", "--no-walk=unsorted", "--stdin", "--format=%H%n%at %ae%n%s")
     found = [readable(entry).split("\n", 2) for entry in git.fields(*log, stdin="\n".join(commits).encode())]
-    return [(Commit(commit=commit, subject=subject), f"{author} {subject}") for commit, author, subject in found]
+    return [(PortedCommit(commit=commit, subject=subject), f"{author} {subject}") for commit, author, subject in found]
 
 
 def _listed(paths: list[str]) -> str:

@@ -1,31 +1,31 @@
 """review: may this head be merged?"""
 
 from rollproof_evidence.model import Model
-from rollproof_evidence.review import Review, State
+from rollproof_evidence.review import Review, StepState
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.outcome import Outcome
 from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.rollout.status import Plan
+from rollproof_playbooks.rollout.status import RolloutStatus
 
 
-class Reviewed(Model):
+class ReviewDetails(Model):
     review: Review
     signer: str
     digest: str | None
 
 
-def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
-    return of(rollout, plan.review())
+def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
+    return of(rollout, status.review())
 
 
 def of(rollout: Rollout, review: Review) -> Outcome:
     if rollout.records and (damaged := rollout.damaged_evidence()):
         return damaged
-    details = Reviewed(review=review, signer=rollout.store.key_id, digest=rollout.store.digest)
+    details = ReviewDetails(review=review, signer=rollout.store.key_id, digest=rollout.store.digest)
     if review.verdict is Verdict.PASS:
-        met = sum(finding.verdict is State.PASS for finding in review.criteria)
+        met = sum(finding.verdict is StepState.PASS for finding in review.criteria)
         criteria = f", and {met} of {len(review.criteria)} criteria so far" if review.criteria else ""
         return Outcome(Verdict.PASS, "REVIEW_PASSED", f"Every step before the merge is proved{criteria}.", details)
-    summary = "Not proved: " + "; ".join(f"{finding.text} ({finding.verdict})" for finding in review.lacking[:5]) + "."
+    summary = "Not proved: " + "; ".join(f"{finding.text} ({finding.verdict})" for finding in review.unproved[:5]) + "."
     return Outcome(review.verdict, "REVIEW_NOT_PASSED", summary, details)

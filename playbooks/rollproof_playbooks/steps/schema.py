@@ -6,22 +6,22 @@ from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Record, Subject
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.deploy import checkouts, instances, observation
 from rollproof_playbooks.deploy.methods import by_command, managed
-from rollproof_playbooks.deploy.proof import Sighting
+from rollproof_playbooks.deploy.proof import ServerObservation
 from rollproof_playbooks.mcp_schema import schema_verdict
-from rollproof_playbooks.mcp_schema.schema_verdict import Judged
+from rollproof_playbooks.mcp_schema.schema_verdict import SchemaDetails
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 from rollproof_playbooks.outcome import Outcome, Step
-from rollproof_playbooks.playbook.model import Schema
+from rollproof_playbooks.playbook.model import SchemaSettings
 from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.rollout.status import BEFORE_RELOAD, Plan
+from rollproof_playbooks.rollout.status import BEFORE_RELOAD, RolloutStatus
 
 _BLOB = "surface.json"
 
 
-class Earlier(Judged):
+class Earlier(SchemaDetails):
     before_reload: bool = True
 
 
@@ -29,7 +29,7 @@ class Unseen(Model):
     before_reload: bool = True
 
 
-class Compared(Judged):
+class Compared(SchemaDetails):
     before: dict[str, JsonValue] | None = None
     """How the same requirements fared before the reload. None if nothing was serving."""
 
@@ -39,21 +39,21 @@ def earlier_record(rollout: Rollout) -> Record | None:
     return next((record for record in rollout.records if BEFORE_RELOAD in record.details), None)
 
 
-def observe_before_reload(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome | None:
+def observe_before_reload(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome | None:
     """None if nothing is serving. Raises if something is, and cannot be read: a break would go unseen."""
-    service, merged = rollout.service, plan.subject(Step.RELOAD)
+    service, merged = rollout.service, status.subject(Step.RELOAD)
     if rollout.rehearsal:
         try:
-            folder = checkouts.build(rollout, str(merged.base), shell)
+            folder = checkouts.build(rollout, str(merged.base), commands)
             managed.await_answer(rollout, instances.start(service, str(merged.base), folder, ""))
         except RollproofError as error:  # The base may have no server yet.
             summary = f"Before the reload: the base did not start. {error.message}"
             return Outcome(Verdict.UNKNOWN, "BASE_NOT_SERVED", summary, Unseen(), Subject())
-    instance = instances.serving(service)
+    instance = instances.find_running(service)
     is_new = instance.revision == merged.commit if instance else by_command.has_begun(rollout, str(merged.commit))
     if is_new or (service.url and not service.port_is_held()):
         return None
-    wanted = rollout.playbook.surface or Schema()
+    wanted = rollout.playbook.surface or SchemaSettings()
     try:
         snapshot = observation.surface(rollout)
     except UnobservableError as error:
@@ -62,29 +62,29 @@ def observe_before_reload(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome
             return None
         advice = "To reload it all the same, name a saved surface in schema.against."
         raise UnobservableError(error.code, f"Before the reload: {error.message} {advice}") from error
-    shell.keep(_BLOB, snapshot.to_json())
+    commands.store_blob(_BLOB, snapshot.to_json())
     found = schema_verdict.judge(snapshot, wanted)
-    shown = Sighting(version=instance.revision if instance else snapshot.server_version)
+    shown = ServerObservation(version=instance.revision if instance else snapshot.server_version)
     subject = rollout.clone.subject(known, None) if (known := observation.commit_in(rollout, shown)) else Subject()
     details = Earlier.model_validate(found.details, from_attributes=True)
     return Outcome(found.verdict, found.code, f"Before the reload: {found.summary}", details, subject)
 
 
-def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
-    with observation.as_reloaded(rollout, plan):
-        stored = shell.keep(_BLOB, observation.surface(rollout).to_json())
-    wanted, record = rollout.playbook.surface or Schema(), earlier_record(rollout)
+def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
+    with observation.as_reloaded(rollout, status):
+        stored = commands.store_blob(_BLOB, observation.surface(rollout).to_json())
+    wanted, record = rollout.playbook.surface or SchemaSettings(), earlier_record(rollout)
     earlier, before = [], None
     if record and (blob := next((blob for blob in record.blobs if blob.name == _BLOB), None)):
         if damaged := rollout.damaged_evidence():
             return damaged
-        earlier.append(Snapshot.saved_in(rollout.store.path(blob)))
+        earlier.append(Snapshot.from_file(rollout.store.path(blob)))
         before = {"verdict": record.verdict, "missing": record.details["missing"], "record": record.file_name}
-    if saved := rollout.saved_surface(plan):
-        shell.keep("saved-surface.json", saved.to_json())
+    if saved := rollout.saved_surface(status):
+        commands.store_blob("saved-surface.json", saved.to_json())
         earlier.append(saved)
     # All as they are stored, so that what was redacted in one is in the others.
-    found = schema_verdict.judge(Snapshot.saved_in(rollout.store.path(stored)), wanted, earlier)
+    found = schema_verdict.judge(Snapshot.from_file(rollout.store.path(stored)), wanted, earlier)
     details = Compared.model_validate(found.details, from_attributes=True).model_copy(update={"before": before})
     remark = "" if earlier or found.verdict is not Verdict.PASS else " Nothing served before, so nothing is compared."
     return Outcome(found.verdict, found.code, found.summary + remark, details)

@@ -12,46 +12,47 @@ from rollproof_evidence.model import Model
 from rollproof_evidence.record import Blob, Subject
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks import exact_tree, playbook_checks
-from rollproof_playbooks.checks.command_runner import Shell
-from rollproof_playbooks.checks.test_reports import Report, Result
+from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.checks.test_reports import CaseResult, TestReport
 from rollproof_playbooks.git.checkout import Checkout
-from rollproof_playbooks.outcome import Item, Outcome, Step, conclude
+from rollproof_playbooks.outcome import Item, Outcome, Step, combine_items
 from rollproof_playbooks.playbook.model import Witness
 from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.rollout.status import Plan
+from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_runtime.git import Git, terminated
 
 
-class Witnessed(Model):
+class WitnessDetails(Model):
     witnesses: tuple[Item, ...]
     runs: tuple[Item, ...]
     """For each witness, its run on the base and on the head. PASS means that it went as it must."""
 
 
-def observe(rollout: Rollout, plan: Plan, shell: Shell) -> Outcome:
-    subject = plan.subject(Step.WITNESS)
+def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
+    subject = status.subject(Step.WITNESS)
     witnesses, runs = [], []
     for name, witness in rollout.playbook.witnesses.items():
         base = _base_with_files(rollout.clone.git, subject, name, witness.files)
         rollout.base_worktree.discard()
         pair = [
-            _trial(rollout, rollout.base_worktree, base, f"{name} on base", witness, shell, must_fail=True),
+            _trial(rollout, rollout.base_worktree, base, f"{name} on base", witness, commands, must_fail=True),
             _trial(
                 rollout,
                 rollout.free_worktree(),
                 str(subject.commit),
                 f"{name} on head",
                 witness,
-                shell,
+                commands,
                 must_fail=False,
             ),
         ]
-        verdict, code, summary = conclude(pair, "runs", "WITNESSED")
+        verdict, code, summary = combine_items(pair, "runs", "WITNESSED")
         summary = "Fails on the base, and passes on the head." if verdict is Verdict.PASS else summary
         witnesses.append(Item(name=name, verdict=verdict, code=code, summary=summary.replace(f"{name} on ", "on ")))
         runs += pair
     return Outcome(
-        *conclude(witnesses, "witnesses", "WITNESSED"), Witnessed(witnesses=tuple(witnesses), runs=tuple(runs))
+        *combine_items(witnesses, "witnesses", "WITNESSED"),
+        WitnessDetails(witnesses=tuple(witnesses), runs=tuple(runs)),
     )
 
 
@@ -73,41 +74,48 @@ def _base_with_files(git: Git, subject: Subject, name: str, files: Iterable[str]
 
 
 def _trial(
-    rollout: Rollout, checkout: Checkout, commit: str, name: str, witness: Witness, shell: Shell, *, must_fail: bool
+    rollout: Rollout,
+    checkout: Checkout,
+    commit: str,
+    name: str,
+    witness: Witness,
+    commands: CommandRunner,
+    *,
+    must_fail: bool,
 ) -> Item:
     def work() -> list[Item]:
-        item, log, report = _run(name, witness, checkout.path, shell)
+        item, log, report = _run(name, witness, checkout.path, commands)
         return [
-            _judge_base(item, witness, report, shell.store.path(log))
+            _judge_base(item, witness, report, commands.store.path(log))
             if must_fail
             else _judge_head(item, witness, report)
         ]
 
-    found = exact_tree.run(checkout, commit, rollout.playbook.setup, shell, work)
-    item = found.items[0] if found.fault is None else found.fault.model_copy(update={"name": name})
-    if found.fault and found.fault.code == "SETUP_FAILED":
-        item = _as(item, Verdict.UNKNOWN, item.code, f"{found.fault.name}: {item.summary}")
-    shell.progress.settled(item)
+    found = exact_tree.run(checkout, commit, rollout.playbook.setup, commands, work)
+    item = found.items[0] if found.problem is None else found.problem.model_copy(update={"name": name})
+    if found.problem and found.problem.code == "SETUP_FAILED":
+        item = _as(item, Verdict.UNKNOWN, item.code, f"{found.problem.name}: {item.summary}")
+    commands.progress.item_finished(item)
     return item
 
 
-def _run(name: str, witness: Witness, folder: Path, shell: Shell) -> tuple[Item, Blob, Report | None]:
+def _run(name: str, witness: Witness, folder: Path, commands: CommandRunner) -> tuple[Item, Blob, TestReport | None]:
     if witness.suite:
         from rollproof_playbooks.e2e import contract  # The MCP SDK takes long to import.
 
-        return contract.as_witness(name, witness, folder, shell)
+        return contract.run_as_witness(name, witness, folder, commands)
     playbook_checks.clear_report(folder, witness.report)
-    item, log = shell.run(name, witness, folder)
-    item, report = playbook_checks.with_report(item, folder, witness.report, shell)
+    item, log = commands.run(name, witness, folder)
+    item, report = playbook_checks.with_report(item, folder, witness.report, commands)
     return item, log, report
 
 
-def _judge_base(item: Item, witness: Witness, report: Report | None, log: Path) -> Item:
+def _judge_base(item: Item, witness: Witness, report: TestReport | None, log: Path) -> Item:
     if item.verdict is Verdict.PASS:
         return _as(item, Verdict.FAIL, "PASSES_ON_BASE", "It passes, so it shows nothing about the change.")
     if item.verdict is Verdict.UNKNOWN or item.code == "TIMEOUT" or (item.exit_code or 0) < 0:
         return _as(item, Verdict.UNKNOWN, item.code, item.summary)
-    if witness.failing_test and not (report and Result.FAILED in report.results_of(witness.failing_test)):
+    if witness.failing_test and not (report and CaseResult.FAILED in report.results_of(witness.failing_test)):
         return _as(item, Verdict.FAIL, "WRONG_FAILURE", f"It fails, but not in test {witness.failing_test}.")
     if witness.fails_with and not _holds(log, witness.fails_with):
         return _as(
@@ -118,13 +126,13 @@ def _judge_base(item: Item, witness: Witness, report: Report | None, log: Path) 
     )
 
 
-def _judge_head(item: Item, witness: Witness, report: Report | None) -> Item:
+def _judge_head(item: Item, witness: Witness, report: TestReport | None) -> Item:
     if item.code == "TIMEOUT":
         return _as(item, Verdict.UNKNOWN, item.code, item.summary)
     if item.verdict is Verdict.FAIL:
         return _as(item, Verdict.FAIL, "FAILS_ON_HEAD", item.summary)
     test = witness.failing_test
-    if item.verdict is Verdict.PASS and test and not (report and report.results_of(test) == {Result.PASSED}):
+    if item.verdict is Verdict.PASS and test and not (report and report.results_of(test) == {CaseResult.PASSED}):
         return _as(item, Verdict.FAIL, "FAILS_ON_HEAD", f"Test {test} was skipped, or is not there.")
     return item
 

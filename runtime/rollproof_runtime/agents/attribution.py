@@ -7,29 +7,29 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Candidate, Progress
-from rollproof_runtime.agents.store import State, Writes
+from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Candidate, TurnProgress
+from rollproof_runtime.agents.store import AgentStore, Writes
 from rollproof_runtime.git import GitError, readable
 from rollproof_runtime.workspace import patch, scope
-from rollproof_runtime.workspace.observation import Change, Observation
-from rollproof_runtime.workspace.scanner import Survey
+from rollproof_runtime.workspace.observation import ChangeKind, Observation
+from rollproof_runtime.workspace.scanner import WorkspaceScanner
 from rollproof_runtime.workspace.scope import Bounds, Judgment, ScopeState
 
 
-def baseline_path(state: State, agent: Agent) -> str:
+def baseline_path(state: AgentStore, agent: Agent) -> str:
     return os.path.join(state.agent_folder(agent.id), "baseline")
 
 
-def patch_path(state: State, agent: Agent) -> str:
+def patch_path(state: AgentStore, agent: Agent) -> str:
     return os.path.join(state.agent_folder(agent.id), "candidate.patch")
 
 
-def shown(paths: Iterable[str], workspace: str) -> tuple[str, ...]:
+def display_paths(paths: Iterable[str], workspace: str) -> tuple[str, ...]:
     """The first of these paths, as a host sees them: from the workspace, and valid as JSON text."""
     return tuple(readable(_from(workspace, path)) for path in sorted(paths)[:LISTED_PATHS])
 
 
-def verifiers_work(state: State, agent: Agent, earlier: Candidate | None) -> dict[str, str]:
+def verifiers_work(state: AgentStore, agent: Agent, earlier: Candidate | None) -> dict[str, str]:
     """The paths that only verifiers had changed when this turn began, with their identities."""
     if earlier is None:
         return {}
@@ -39,34 +39,34 @@ def verifiers_work(state: State, agent: Agent, earlier: Candidate | None) -> dic
     return foreign
 
 
-def workers_own(survey: Survey, seen: Observation, foreign: Mapping[str, str]) -> dict[str, Change]:
+def workers_own(scanner: WorkspaceScanner, seen: Observation, foreign: Mapping[str, str]) -> dict[str, ChangeKind]:
     """The changes, where a path that verifiers wrote is held against what they left."""
     own = {path: change for path, change in seen.changed.items() if path not in foreign}
     for path, left in foreign.items():
-        if path not in seen.unknown and not _same(survey.identity_now(path), left):
-            own[path] = seen.changed.get(path, Change.FILE)
+        if path not in seen.unknown and not _same(scanner.identity_now(path), left):
+            own[path] = seen.changed.get(path, ChangeKind.FILE)
     return own
 
 
-def conclude(survey: Survey, bounds: Bounds, foreign: dict[str, str], proven: Judgment | None) -> Candidate:
+def conclude(scanner: WorkspaceScanner, bounds: Bounds, foreign: dict[str, str], proven: Judgment | None) -> Candidate:
     """Scan everything. A violation that was `proven` during the turn stands, even if undone since."""
-    seen = survey.scan()
-    own = workers_own(survey, seen, foreign)
-    workspace = survey.baseline.workspace
+    seen = scanner.scan()
+    own = workers_own(scanner, seen, foreign)
+    workspace = scanner.baseline.workspace
     final = scope.judge(own, bounds, workspace, unknown=bool(seen.unknown))
     unexpected = tuple(sorted({*final.unexpected, *(proven.unexpected if proven else ())}))
-    changed = {path: survey.identity_now(path) for path in sorted(own)}
-    identities = [(_from(workspace, path), survey.identity_before(path), now) for path, now in changed.items()]
+    changed = {path: scanner.identity_now(path) for path in sorted(own)}
+    identities = [(_from(workspace, path), scanner.identity_before(path), now) for path, now in changed.items()]
     remarks = [f"{readable(_from(workspace, path))}: {why}" for path, why in sorted(seen.unknown.items())[:3]]
     if final.too_many or (proven and proven.too_many):
         remarks.insert(0, f"More paths changed than maxFiles, which is {bounds.max_files}.")
     if unexpected:
-        remarks.insert(0, f"Changed outside the contract: {', '.join(shown(unexpected, workspace)[:5])}.")
-    remarks += [remark for side in survey.sides.values() for remark in side.remarks()]
+        remarks.insert(0, f"Changed outside the contract: {', '.join(display_paths(unexpected, workspace)[:5])}.")
+    remarks += [remark for side in scanner.sides.values() for remark in side.remarks()]
     return Candidate(
         scope=proven.state if proven else final.state,
         workspace=workspace,
-        head=survey.head,
+        head=scanner.head,
         changed=changed,
         foreign={path: foreign[path] for path in seen.changed if path not in own},
         unexpected=unexpected,
@@ -78,9 +78,9 @@ def conclude(survey: Survey, bounds: Bounds, foreign: dict[str, str], proven: Ju
     )
 
 
-def with_patch(candidate: Candidate, survey: Survey, scratch: str, target: str) -> Candidate:
+def with_patch(candidate: Candidate, scanner: WorkspaceScanner, scratch: str, target: str) -> Candidate:
     try:
-        left_out = patch.write(survey, candidate.changed, scratch, target)
+        left_out = patch.write(scanner, candidate.changed, scratch, target)
     except (GitError, OSError):
         left_out = list(candidate.changed)
     return replace(candidate, not_in_patch=tuple(left_out))
@@ -90,27 +90,27 @@ def unobserved(why: str) -> Candidate:
     return Candidate(scope=ScopeState.UNKNOWN, unknown={"": why}, detail=why)
 
 
-def with_candidate(progress: Progress, candidate: Candidate) -> Progress:
+def with_candidate(progress: TurnProgress, candidate: Candidate) -> TurnProgress:
     return replace(
         progress,
         scope=candidate.scope,
-        changed=shown(candidate.changed, candidate.workspace),
+        changed=display_paths(candidate.changed, candidate.workspace),
         changed_count=len(candidate.changed),
         detail=readable(" ".join(filter(None, (progress.detail, candidate.detail)))),
     )
 
 
-def drift(survey: Survey, seen: Observation, candidate: Candidate, verifiers: list[Writes]) -> list[str]:
+def drift(scanner: WorkspaceScanner, seen: Observation, candidate: Candidate, verifiers: list[Writes]) -> list[str]:
     """Paths that are neither as the last turn left them, nor as verifiers have made them since."""
     expected = candidate.foreign | candidate.changed
     for writes in verifiers:
         for path, (before, after) in writes.items():
-            if _same(expected.get(path) or survey.identity_before(path), before):
+            if _same(expected.get(path) or scanner.identity_before(path), before):
                 expected[path] = after
     return [
         path
         for path in expected | seen.changed
-        if path not in seen.unknown and not (path in expected and _same(survey.identity_now(path), expected[path]))
+        if path not in seen.unknown and not (path in expected and _same(scanner.identity_now(path), expected[path]))
     ]
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents import lifecycle, occupancy, workspaces
 from rollproof_runtime.agents.records import Agent, Workspace
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.git import readable
 from rollproof_runtime.workspace import baseline
 from rollproof_runtime.workspace.protection import Protection
@@ -17,16 +17,16 @@ from rollproof_runtime.workspace.repository import Repository
 
 
 @dataclass
-class Cleaned:
+class AgentCleanupResult:
     agents: int = 0
     worktrees: list[str] = field(default_factory=list)
     kept: dict[str, str] = field(default_factory=dict)
     """Worktrees that stay, with the reason."""
 
 
-def clean(state: State, older_than: float) -> Cleaned:
+def clean(state: AgentStore, older_than: float) -> AgentCleanupResult:
     lifecycle.end_lost_turns(state)
-    cutoff, cleaned = time.time() - older_than, Cleaned()
+    cutoff, cleaned = time.time() - older_than, AgentCleanupResult()
 
     def is_old(agent: Agent) -> bool:
         return agent.ended_at is not None and agent.ended_at <= cutoff
@@ -57,7 +57,7 @@ def _was_made_by(workspace: Workspace, cutoff: float) -> bool:
     return not os.path.exists(link) or os.stat(link).st_mtime <= cutoff
 
 
-def _remove_worktree(state: State, workspace: Workspace) -> str | None:
+def _remove_worktree(state: AgentStore, workspace: Workspace) -> str | None:
     """Returns why it stays, if it does."""
     if not os.path.exists(workspace.checkout):
         return None

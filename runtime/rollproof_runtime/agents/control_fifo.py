@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from rollproof_runtime.agents.records import Agent
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 
 
-def create(state: State, agent: Agent) -> int:
+def create(state: AgentStore, agent: Agent) -> int:
     """Returns the holder's end."""
     path = _path(state, agent)
     os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
@@ -25,18 +25,18 @@ def create(state: State, agent: Agent) -> int:
     return os.open(path, os.O_RDWR)
 
 
-def is_held(state: State, agent: Agent) -> bool:
+def is_held(state: AgentStore, agent: Agent) -> bool:
     with _end(state, agent) as end:
         return end is not None
 
 
-def cancel(state: State, agent: Agent) -> None:
+def cancel(state: AgentStore, agent: Agent) -> None:
     with _end(state, agent) as end, suppress(BlockingIOError, BrokenPipeError):
         if end is not None:
             os.write(end, b"!")
 
 
-def await_release(state: State, agent: Agent, seconds: float) -> None:
+def await_release(state: AgentStore, agent: Agent, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
         with _end(state, agent) as end:
@@ -47,12 +47,12 @@ def await_release(state: State, agent: Agent, seconds: float) -> None:
             poller.poll(min(left, 0.25) * 1000)
 
 
-def _path(state: State, agent: Agent) -> str:
+def _path(state: AgentStore, agent: Agent) -> str:
     return os.path.join(state.agent_folder(agent.id), f"turn-{agent.turn}.fifo")
 
 
 @contextmanager
-def _end(state: State, agent: Agent) -> Iterator[int | None]:
+def _end(state: AgentStore, agent: Agent) -> Iterator[int | None]:
     try:
         end = os.open(_path(state, agent), os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:

@@ -9,16 +9,16 @@ from dataclasses import replace
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents import attribution, control_fifo, supervisor
 from rollproof_runtime.agents.records import Agent, Candidate, Reason
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.process import marks
 from rollproof_runtime.workspace import storage
-from rollproof_runtime.workspace.scanner import Survey
+from rollproof_runtime.workspace.scanner import WorkspaceScanner
 from rollproof_runtime.workspace.scope import ScopeState
 
 _CANCEL_PATIENCE_SECONDS = 50
 
 
-def find(state: State, agent_id: str, workspace_id: str | None = None) -> Agent:
+def find(state: AgentStore, agent_id: str, workspace_id: str | None = None) -> Agent:
     agent = state.agent(agent_id)
     if agent is None or workspace_id not in (None, agent.workspace_id):
         where = " in this workspace" if workspace_id else ""
@@ -26,7 +26,7 @@ def find(state: State, agent_id: str, workspace_id: str | None = None) -> Agent:
     return current(state, agent)
 
 
-def current(state: State, agent: Agent) -> Agent:
+def current(state: AgentStore, agent: Agent) -> Agent:
     if not agent.active or control_fifo.is_held(state, agent):
         return agent
     # The supervisor records the end before it lets go, so only a second reading is sure.
@@ -36,28 +36,28 @@ def current(state: State, agent: Agent) -> Agent:
     return _end_lost_turn(state, latest)
 
 
-def end_lost_turns(state: State) -> None:
+def end_lost_turns(state: AgentStore) -> None:
     """Raises if that cannot be recorded, or those turns would still seem to hold their checkouts."""
     for agent in state.active():
         if not current(state, agent).active and state.agent(agent.id) == agent:
             raise RollproofError("RUNTIME_UNAVAILABLE", f"{state.folder} cannot be written to. Is the disk full?")
 
 
-def wait(state: State, agent: Agent, seconds: float) -> Agent:
+def wait(state: AgentStore, agent: Agent, seconds: float) -> Agent:
     if not agent.active or not seconds:
         return agent
     control_fifo.await_release(state, agent, seconds)
     return find(state, agent.id)
 
 
-def cancel(state: State, agent: Agent) -> Agent:
+def cancel(state: AgentStore, agent: Agent) -> Agent:
     """Returns once every process is gone. An agent that is not in a turn stays as it is."""
     if agent.active:
         control_fifo.cancel(state, agent)
     return wait(state, agent, _CANCEL_PATIENCE_SECONDS)
 
 
-def _end_lost_turn(state: State, agent: Agent) -> Agent:
+def _end_lost_turn(state: AgentStore, agent: Agent) -> Agent:
     gone = marks.sweep(supervisor.mark(agent))
     try:
         candidate = _conclude(state, agent) if gone else attribution.unobserved("A process could not be killed.")
@@ -77,12 +77,12 @@ def _end_lost_turn(state: State, agent: Agent) -> Agent:
     return ended
 
 
-def _conclude(state: State, agent: Agent) -> Candidate:
+def _conclude(state: AgentStore, agent: Agent) -> Candidate:
     """The scan that the supervisor would have made, but later: others may have written since."""
     foreign = attribution.verifiers_work(state, agent, state.candidate(agent.id))
     with tempfile.TemporaryDirectory() as scratch:
-        survey = Survey(storage.load(attribution.baseline_path(state, agent)), scratch)
-        candidate = attribution.conclude(survey, agent.contract.bounds, foreign, None)
+        scanner = WorkspaceScanner(storage.load(attribution.baseline_path(state, agent)), scratch)
+        candidate = attribution.conclude(scanner, agent.contract.bounds, foreign, None)
         if agent.progress.scope is ScopeState.SCOPE_VIOLATION:
             candidate = replace(candidate, scope=agent.progress.scope)
-        return attribution.with_patch(candidate, survey, scratch, attribution.patch_path(state, agent))
+        return attribution.with_patch(candidate, scanner, scratch, attribution.patch_path(state, agent))

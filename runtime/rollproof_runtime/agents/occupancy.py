@@ -9,12 +9,12 @@ from pathlib import Path
 
 from rollproof_evidence import durable
 from rollproof_evidence.errors import RollproofError
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 
 _BUSY = "WORKSPACE_BUSY"
 
 
-def refuse_if_taken(state: State, checkout: str) -> None:
+def refuse_if_taken(state: AgentStore, checkout: str) -> None:
     """For a start, inside its transaction. `alone` looks inside one too, so one of the two sees the other."""
     _refuse_during_a_turn(state, checkout)
     try:
@@ -25,7 +25,7 @@ def refuse_if_taken(state: State, checkout: str) -> None:
 
 
 @contextmanager
-def alone(state: State, checkout: str, patience: float) -> Iterator[None]:
+def alone(state: AgentStore, checkout: str, patience: float) -> Iterator[None]:
     """Keep turns out. Verifiers take turns, so that each one's writes are its own."""
     deadline = time.monotonic() + patience
     with ExitStack() as held:
@@ -42,7 +42,7 @@ def alone(state: State, checkout: str, patience: float) -> Iterator[None]:
         yield
 
 
-def _refuse_during_a_turn(state: State, checkout: str) -> None:
+def _refuse_during_a_turn(state: AgentStore, checkout: str) -> None:
     """A turn also observes the repositories inside its own, though not the worktrees that we made."""
     for agent in state.active():
         outer, inner = sorted((f"{checkout}/", f"{agent.checkout}/"), key=len)
@@ -50,7 +50,7 @@ def _refuse_during_a_turn(state: State, checkout: str) -> None:
             raise RollproofError(_BUSY, f"Agent {agent.id} is in a turn in {agent.checkout}. Wait, or use a worktree.")
 
 
-def _lock(state: State, checkout: str) -> Path:
+def _lock(state: AgentStore, checkout: str) -> Path:
     folder = Path(state.folder, "locks", hashlib.sha256(os.fsencode(checkout)).hexdigest()[:32])
     folder.mkdir(parents=True, exist_ok=True)
     return folder

@@ -10,8 +10,8 @@ from enum import StrEnum
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime import profiles
 from rollproof_runtime.agents import occupancy, verifiers, workspaces
-from rollproof_runtime.agents.records import Contact, Identity, Workspace
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.records import Identity, ProviderHealth, Workspace
+from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
 from rollproof_runtime.process import environment
 from rollproof_runtime.profiles import Profile
@@ -83,14 +83,14 @@ def find_worker(profile: Profile, root: str) -> Worker:
     return Worker(profile, (program, *arguments), variables, Identity(digest.hexdigest(), files))
 
 
-def refuse_if_no_room(config: Config, state: State, workspace: Workspace) -> None:
+def refuse_if_no_room(config: Config, state: AgentStore, workspace: Workspace) -> None:
     occupancy.refuse_if_taken(state, workspace.checkout)
     active = state.active()
     if len(active) >= config.file.agents.max_concurrent:
         raise RollproofError("NO_EXECUTION_CAPACITY", f"{len(active)} agents are running, which is the limit.")
 
 
-def assess(config: Config, state: State, workspace: Workspace, name: str, toolchain_id: str | None) -> Readiness:
+def assess(config: Config, state: AgentStore, workspace: Workspace, name: str, toolchain_id: str | None) -> Readiness:
     """Starts no provider."""
     found = Readiness()
     try:
@@ -119,16 +119,16 @@ def assess(config: Config, state: State, workspace: Workspace, name: str, toolch
     return found
 
 
-def _weigh_provider(found: Readiness, state: State, worker: Worker) -> None:
+def _weigh_provider(found: Readiness, state: AgentStore, worker: Worker) -> None:
     found.provider_configured = True
     contact, found.observed_at = state.contact(worker.identity.key(), time.time() - OBSERVATION_SECONDS) or (None, None)
     if contact:
         found.basis = f"With the same program, profile and credentials, a turn {contact}."
-    if contact is Contact.NOT_LAUNCHED:
+    if contact is ProviderHealth.NOT_LAUNCHED:
         found.provider_configured = False
         found.blockers.append(RollproofError("PROVIDER_UNAVAILABLE", str(found.basis)))
-    elif contact in (Contact.SUCCEEDED, Contact.REJECTED):
-        found.provider_reachable, found.auth_ready = True, contact is Contact.SUCCEEDED
+    elif contact in (ProviderHealth.SUCCEEDED, ProviderHealth.REJECTED):
+        found.provider_reachable, found.auth_ready = True, contact is ProviderHealth.SUCCEEDED
         if not found.auth_ready:
             found.blockers.append(RollproofError("AUTH_REJECTED", str(found.basis)))
     elif worker.profile.settings.auth == "none":

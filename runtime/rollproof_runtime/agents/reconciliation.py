@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from rollproof_evidence.errors import UnobservableError
 from rollproof_runtime.agents import attribution
 from rollproof_runtime.agents.records import Agent, Candidate
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.workspace import storage
-from rollproof_runtime.workspace.scanner import Survey
+from rollproof_runtime.workspace.scanner import WorkspaceScanner
 from rollproof_runtime.workspace.scope import ScopeState
 
 
@@ -24,26 +24,26 @@ class Reconciled:
     head: str | None = None
 
     def shown(self, paths: Iterable[str]) -> tuple[str, ...]:
-        return attribution.shown(paths, self.candidate.workspace)
+        return attribution.display_paths(paths, self.candidate.workspace)
 
 
-def reconcile(state: State, agent: Agent) -> Reconciled:
+def reconcile(state: AgentStore, agent: Agent) -> Reconciled:
     """During a turn the Candidate is what is there so far, and is not fixed."""
     fixed = state.candidate(agent.id)
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            survey = Survey(storage.load(attribution.baseline_path(state, agent)), scratch)
+            scanner = WorkspaceScanner(storage.load(attribution.baseline_path(state, agent)), scratch)
             if agent.active or fixed is None:
-                return Reconciled(_so_far(state, agent, survey, fixed), [], survey.head)
-            seen = survey.scan()
+                return Reconciled(_so_far(state, agent, scanner, fixed), [], scanner.head)
+            seen = scanner.scan()
     except UnobservableError as error:
         return Reconciled(attribution.unobserved(error.message) if agent.active or not fixed else fixed)
-    drifted = attribution.drift(survey, seen, fixed, state.verifier_writes(agent.checkout, fixed.concluded_at))
+    drifted = attribution.drift(scanner, seen, fixed, state.verifier_writes(agent.checkout, fixed.concluded_at))
     blind = seen.unknown.keys() - fixed.unknown.keys()
-    return Reconciled(fixed, None if blind else drifted, survey.head)
+    return Reconciled(fixed, None if blind else drifted, scanner.head)
 
 
-def read_patch(state: State, agent: Agent, limit: int) -> tuple[str | None, int] | None:
+def read_patch(state: AgentStore, agent: Agent, limit: int) -> tuple[str | None, int] | None:
     """The start of the Candidate's patch, unless JSON text cannot hold its bytes, and its whole size."""
     path = attribution.patch_path(state, agent)
     if agent.active or not os.path.exists(path):
@@ -54,9 +54,9 @@ def read_patch(state: State, agent: Agent, limit: int) -> tuple[str | None, int]
     return text, os.path.getsize(path)
 
 
-def _so_far(state: State, agent: Agent, survey: Survey, earlier: Candidate | None) -> Candidate:
+def _so_far(state: AgentStore, agent: Agent, scanner: WorkspaceScanner, earlier: Candidate | None) -> Candidate:
     foreign = attribution.verifiers_work(state, agent, earlier)
-    candidate = attribution.conclude(survey, agent.contract.bounds, foreign, None)
+    candidate = attribution.conclude(scanner, agent.contract.bounds, foreign, None)
     # What looks like a violation may be a temporary file. The supervisor has the say.
     if agent.active and candidate.scope is ScopeState.SCOPE_VIOLATION is not agent.progress.scope:
         return replace(candidate, scope=ScopeState.UNKNOWN)

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from rollproof_runtime.providers.interface import Failure, Request, Usage
+from rollproof_runtime.providers.interface import Failure, TurnRequest, Usage
 from rollproof_runtime.workspace.files import stamp_of
 from rollproof_runtime.workspace.scope import Bounds, ScopeState
 
@@ -12,7 +12,7 @@ LISTED_PATHS = 200
 """How many paths of one list a result holds."""
 
 
-class Status(StrEnum):
+class TurnStatus(StrEnum):
     STARTING = "starting"
     RUNNING = "running"
     IDLE = "idle"
@@ -30,11 +30,11 @@ class Reason(StrEnum):
     SUPERVISOR_LOST = "supervisor_lost"
 
     @property
-    def status(self) -> Status:
-        return {Reason.COMPLETED: Status.IDLE, Reason.CANCELLED: Status.STOPPED}.get(self, Status.ERROR)
+    def status(self) -> TurnStatus:
+        return {Reason.COMPLETED: TurnStatus.IDLE, Reason.CANCELLED: TurnStatus.STOPPED}.get(self, TurnStatus.ERROR)
 
 
-class Contact(StrEnum):
+class ProviderHealth(StrEnum):
     """What a turn showed about its provider."""
 
     SUCCEEDED = "succeeded"
@@ -71,7 +71,7 @@ class Contract:
 
 
 @dataclass(frozen=True)
-class Progress:
+class TurnProgress:
     """What `agent_status` shows. Paths start at the workspace."""
 
     scope: ScopeState = ScopeState.UNKNOWN
@@ -117,13 +117,13 @@ class Agent:
     profile: str
     contract: Contract
     turn: int
-    status: Status
+    status: TurnStatus
     created_at: float
     started_at: float
     """Of the latest turn."""
     reason: Reason | None = None
     ended_at: float | None = None
-    progress: Progress = Progress()
+    progress: TurnProgress = TurnProgress()
 
     @property
     def active(self) -> bool:
@@ -143,16 +143,16 @@ class Identity:
 
 
 @dataclass(frozen=True)
-class Order:
+class TurnSpec:
     """All that a supervisor is told. It is never stored: the environment may hold a key."""
 
     state_dir: str
     agent: Agent
     root: str
-    request: Request
+    request: TurnRequest
     environment: dict[str, str]
     protected: tuple[str, ...]
     watch: bool
     identity: Identity
-    leash: int | None = None
+    cancel_fd: int | None = None
     """A descriptor that the supervisor inherits. When it becomes readable, the turn is cancelled."""

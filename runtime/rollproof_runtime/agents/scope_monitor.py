@@ -9,8 +9,8 @@ import time
 
 from rollproof_runtime.agents import attribution
 from rollproof_runtime.workspace import scope
-from rollproof_runtime.workspace.observation import Change
-from rollproof_runtime.workspace.scanner import Survey
+from rollproof_runtime.workspace.observation import ChangeKind
+from rollproof_runtime.workspace.scanner import WorkspaceScanner
 from rollproof_runtime.workspace.scope import Bounds, Judgment, ScopeState
 from rollproof_runtime.workspace.watch import Watch
 
@@ -21,15 +21,17 @@ _WITHOUT_EVENTS = (0.1, 4)
 _WITH_EVENTS = (5.0, 300)  # For writes that raise no event here, such as through a hard link.
 
 
-class Sentry:
-    def __init__(self, survey: Survey, watch: Watch, bounds: Bounds, foreign: dict[str, str], scan_cost: float) -> None:
-        self.changed: dict[str, Change] = {}
+class ScopeMonitor:
+    def __init__(
+        self, scanner: WorkspaceScanner, watch: Watch, bounds: Bounds, foreign: dict[str, str], scan_cost: float
+    ) -> None:
+        self.changed: dict[str, ChangeKind] = {}
         self.state = ScopeState.UNKNOWN
-        self._survey = survey
+        self._scanner = scanner
         self._watch = watch
         self._bounds = bounds
         self._foreign = foreign
-        self._top = os.path.join(survey.baseline.top, "")
+        self._top = os.path.join(scanner.baseline.top, "")
         self._since: dict[str, float] = {}
         self._writing: dict[str, float] = {}
         self._scanned, self._scan_cost = time.monotonic(), scan_cost
@@ -52,7 +54,7 @@ class Sentry:
         for path in events.writing:
             self._writing.setdefault(path.removeprefix(self._top), now + SETTLE_SECONDS)
         for path in (each.removeprefix(self._top) for each in events.removed):
-            if self.changed.get(path) is Change.NEW:
+            if self.changed.get(path) is ChangeKind.NEW:
                 self._since.pop(path, None)
         paths = {path.removeprefix(self._top) for path in events.finished}
         paths |= {path for path, due in self._writing.items() if due <= now}
@@ -62,24 +64,24 @@ class Sentry:
         if events.lost or now >= self._next_scan():
             if events.lost:
                 self._writing.clear()
-            self._survey.scan()
+            self._scanner.scan()
             self._scanned = time.monotonic()
             self._scan_cost = self._scanned - now
         else:
-            self._survey.look(paths)
+            self._scanner.look(paths)
             if events.in_git:
                 self._watch_git()
-                self._survey.read_git()
+                self._scanner.read_git()
         if (found := self._judge(now)) is None:
             return None
-        self._survey.look(list(self.changed) if found.too_many else found.unexpected)
-        if not all(map(self._survey.has_other_content, found.unexpected)):
-            self._survey.read_git()
+        self._scanner.look(list(self.changed) if found.too_many else found.unexpected)
+        if not all(map(self._scanner.has_other_content, found.unexpected)):
+            self._scanner.read_git()
         return self._judge(now)
 
     def _judge(self, now: float) -> Judgment | None:
-        seen = self._survey.observation()
-        self.changed = attribution.workers_own(self._survey, seen, self._foreign)
+        seen = self._scanner.observation()
+        self.changed = attribution.workers_own(self._scanner, seen, self._foreign)
         found_at = time.monotonic()
         self._since = {path: self._since.get(path, found_at) for path in self.changed}
         ripe_at = {path: self._since[path] + self._patience(path, change) for path, change in self.changed.items()}
@@ -88,9 +90,9 @@ class Sentry:
         ripe = {
             path: change
             for path, change in self.changed.items()
-            if ripe_at[path] <= now and (change is Change.NEW or path not in self._writing)
+            if ripe_at[path] <= now and (change is ChangeKind.NEW or path not in self._writing)
         }
-        workspace = self._survey.baseline.workspace
+        workspace = self._scanner.baseline.workspace
         found = scope.judge(ripe, self._bounds, workspace, unknown=False)
         if found.state is ScopeState.SCOPE_VIOLATION:
             self.state = found.state
@@ -99,13 +101,13 @@ class Sentry:
         self.state = whole if whole is ScopeState.WITHIN_SCOPE else ScopeState.UNKNOWN
         return None
 
-    def _patience(self, path: str, change: Change) -> float:
-        if change is Change.NEW or (change is Change.PROTECTED and self._survey.stamp_before(path) is None):
+    def _patience(self, path: str, change: ChangeKind) -> float:
+        if change is ChangeKind.NEW or (change is ChangeKind.PROTECTED and self._scanner.stamp_before(path) is None):
             return SETTLE_SECONDS
         if self._watch.descriptor is not None:
             return CONFIRM_SECONDS
         # With no events to say that it is still open, a file that has shrunk may be half written.
-        before, now = self._survey.stamp_before(path), self._survey.stamp_now(path)
+        before, now = self._scanner.stamp_before(path), self._scanner.stamp_now(path)
         return SETTLE_SECONDS if before and now and now[1] < before[1] else CONFIRM_SECONDS
 
     def _next_scan(self) -> float:
@@ -113,7 +115,7 @@ class Sentry:
         return self._scanned + max(least, factor * self._scan_cost)
 
     def _watch_git(self) -> None:
-        for origin in self._survey.baseline.origins:
+        for origin in self._scanner.baseline.origins:
             own, common = origin.repository.git_dir, origin.repository.common_dir
             for folder in (own, f"{own}/logs", common, f"{common}/refs/heads", *origin.hooks):
                 self._watch.add_git(folder)

@@ -10,7 +10,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from rollproof_evidence.errors import refuse_newer
-from rollproof_runtime.agents.records import Agent, Candidate, Contact, Contract, Progress, Reason, Status, Workspace
+from rollproof_runtime.agents.records import (
+    Agent,
+    Candidate,
+    Contract,
+    ProviderHealth,
+    Reason,
+    TurnProgress,
+    TurnStatus,
+    Workspace,
+)
 from rollproof_runtime.providers.interface import Failure, Usage
 from rollproof_runtime.workspace.scope import ScopeState
 
@@ -34,7 +43,7 @@ Writes = dict[str, tuple[str, str]]
 """Each path's identity before and after."""
 
 
-class State:
+class AgentStore:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self._connections = threading.local()
@@ -122,14 +131,14 @@ class State:
     def forget_verifier_writes(self, before: float) -> None:
         self._database.execute("DELETE FROM verifier_writes WHERE at < ?", (before,))
 
-    def note_contact(self, key: str, contact: Contact) -> None:
+    def note_contact(self, key: str, contact: ProviderHealth) -> None:
         self._database.execute("REPLACE INTO contacts VALUES (?, ?, ?)", (key, contact, time.time()))
 
-    def contact(self, key: str, since: float) -> tuple[Contact, float] | None:
+    def contact(self, key: str, since: float) -> tuple[ProviderHealth, float] | None:
         row = self._one(
             "SELECT contact, at FROM contacts WHERE key = ? AND at BETWEEN ? AND ?", key, since, time.time()
         )
-        return (Contact(row[0]), row[1]) if row else None
+        return (ProviderHealth(row[0]), row[1]) if row else None
 
     def _one(self, query: str, *arguments: object) -> Any:
         return self._database.execute(query, arguments).fetchone()
@@ -195,8 +204,8 @@ def _agent(body: str) -> Agent:
         **fields
         | {
             "contract": Contract(**fields["contract"]),
-            "status": Status(fields["status"]),
+            "status": TurnStatus(fields["status"]),
             "reason": fields["reason"] and Reason(fields["reason"]),
-            "progress": Progress(**progress),
+            "progress": TurnProgress(**progress),
         }
     )

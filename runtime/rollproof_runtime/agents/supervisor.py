@@ -17,15 +17,23 @@ from dataclasses import replace
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents import attribution, control_fifo
-from rollproof_runtime.agents.records import Agent, Candidate, Contact, Order, Progress, Reason, Status
-from rollproof_runtime.agents.scope_monitor import Sentry
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.records import (
+    Agent,
+    Candidate,
+    ProviderHealth,
+    Reason,
+    TurnProgress,
+    TurnSpec,
+    TurnStatus,
+)
+from rollproof_runtime.agents.scope_monitor import ScopeMonitor
+from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.process import reaper
 from rollproof_runtime.process.boundary import Boundary, Ending, Exit
 from rollproof_runtime.providers import programs
 from rollproof_runtime.providers.interface import Failure
 from rollproof_runtime.workspace import baseline, storage
-from rollproof_runtime.workspace.scanner import Survey
+from rollproof_runtime.workspace.scanner import WorkspaceScanner
 from rollproof_runtime.workspace.scope import Judgment, ScopeState
 from rollproof_runtime.workspace.watch import Watch
 
@@ -42,16 +50,16 @@ _REASONS = {
 
 
 class _Turn:
-    def __init__(self, order: Order, boundary: Boundary) -> None:
+    def __init__(self, order: TurnSpec, boundary: Boundary) -> None:
         self._order = order
         self._boundary = boundary
         self._agent = order.agent
-        self._state = State(order.state_dir)
+        self._state = AgentStore(order.state_dir)
         self._scratch = os.path.join(self._state.agent_folder(order.agent.id), "scratch")
         self._provider = programs.adapter_for(order.request)
         self._watch = Watch(enabled=order.watch)
-        self._survey: Survey | None = None
-        self._sentry: Sentry | None = None
+        self._scanner: WorkspaceScanner | None = None
+        self._monitor: ScopeMonitor | None = None
         self._unobserved = ""
         self._foreign: dict[str, str] = {}
         self._violation: Judgment | None = None
@@ -60,14 +68,14 @@ class _Turn:
         self._exit = Exit(Ending.KEEPER_LOST, None, "", False, 0)
 
     def run(self) -> None:
-        if self._order.leash is not None:
-            threading.Thread(target=self._follow_leash, args=(self._order.leash,), daemon=True).start()
+        if self._order.cancel_fd is not None:
+            threading.Thread(target=self._watch_cancel_fd, args=(self._order.cancel_fd,), daemon=True).start()
         try:
             self._observe()
         except (RollproofError, OSError) as error:
             self._unobserved = f"The workspace could not be observed: {error}"
         expected = self._agent.contract.expected_head
-        if self._survey and self._agent.turn == 1 and expected not in (None, self._survey.head):
+        if self._scanner and self._agent.turn == 1 and expected not in (None, self._scanner.head):
             self._exit = Exit(Ending.LAUNCH_FAILED, None, "HEAD moved from expectedHead at the start.", True, 0)
         else:
             self._supervise()
@@ -78,61 +86,61 @@ class _Turn:
         os.makedirs(self._scratch, exist_ok=True)
         if self._agent.turn == 1:
             taken = baseline.take(self._order.root, self._order.protected, self._watch.add, self._state.folder)
-            survey = Survey(taken, self._scratch, self._watch.add)
+            scanner = WorkspaceScanner(taken, self._scratch, self._watch.add)
         else:
             taken = storage.load(attribution.baseline_path(self._state, self._agent))
-            survey = Survey(taken, self._scratch, self._watch.add)
-            survey.scan()
+            scanner = WorkspaceScanner(taken, self._scratch, self._watch.add)
+            scanner.scan()
             self._foreign = attribution.verifiers_work(self._state, self._agent, self._state.candidate(self._agent.id))
         cost = time.monotonic() - began
-        self._sentry = Sentry(survey, self._watch, self._agent.contract.bounds, self._foreign, cost)
-        self._survey = survey
+        self._monitor = ScopeMonitor(scanner, self._watch, self._agent.contract.bounds, self._foreign, cost)
+        self._scanner = scanner
 
     def _supervise(self) -> None:
         invocation, limit = self._provider.invocation(), self._agent.contract.max_wall_ms
         environment = invocation.variables | self._order.environment
         if self._boundary.launch(invocation.argv, self._order.root, environment, limit and limit / 1000):
-            self._agent = replace(self._agent, status=Status.RUNNING, started_at=time.time())
+            self._agent = replace(self._agent, status=TurnStatus.RUNNING, started_at=time.time())
         ended, ending = os.pipe()
         reporter = threading.Thread(target=self._keep_reporting, args=(ended,), daemon=True)
         reporter.start()
         threading.Thread(
             target=self._pump, args=(invocation.stdin.encode(errors="replace"), ending), daemon=True
         ).start()
-        if self._survey and self._agent.turn == 1:
+        if self._scanner and self._agent.turn == 1:
             with suppress(OSError):  # Limits hold without it. Only a later turn, or drift, needs the file.
-                storage.save(self._survey.baseline, attribution.baseline_path(self._state, self._agent))
+                storage.save(self._scanner.baseline, attribution.baseline_path(self._state, self._agent))
         self._keep_watch(ended)
         if self._exit.ending is Ending.KEEPER_LOST:
             self._exit = replace(self._exit, all_gone=reaper.end_descendants())
         elif self._exit.ending is Ending.LAUNCH_FAILED:
-            self._note(Contact.NOT_LAUNCHED)
+            self._note(ProviderHealth.NOT_LAUNCHED)
         reporter.join()
 
     def _pump(self, stdin: bytes, ending: int) -> None:
-        def heard(data: bytes, *, stderr: bool = False) -> None:
+        def on_output(data: bytes, *, stderr: bool = False) -> None:
             self._last_output = time.time()
             (self._provider.stderr if stderr else self._provider.stdout)(data)
-            if self._provider.hopeless:
+            if self._provider.fatal:
                 self._boundary.kill()
 
         try:
-            self._exit = self._boundary.wait(heard, lambda data: heard(data, stderr=True), stdin)
+            self._exit = self._boundary.wait(on_output, lambda data: on_output(data, stderr=True), stdin)
         finally:
             self._boundary.kill()
             os.close(ending)
 
     def _keep_watch(self, ended: int) -> None:
-        while sentry := None if self._violation else self._sentry:
+        while monitor := None if self._violation else self._monitor:
             sources = [ended] if self._watch.descriptor is None else [ended, self._watch.descriptor]
-            if ended in _readable(sources, sentry.due() - time.monotonic()):
+            if ended in _readable(sources, monitor.due() - time.monotonic()):
                 return
-            self._check(sentry)
+            self._check(monitor)
         _readable([ended], None)
 
     def _keep_reporting(self, ended: int) -> None:
         """In a thread of its own, so that a wait for the database holds up no limit."""
-        if self._agent.status is Status.RUNNING:
+        if self._agent.status is TurnStatus.RUNNING:
             self._report(even_if_unchanged=True)
             _release_server()
             for count in itertools.count(1):
@@ -142,26 +150,26 @@ class _Turn:
                     self._provider.catch_up()
                 self._report()
 
-    def _follow_leash(self, leash: int) -> None:
-        _readable([leash], None)
+    def _watch_cancel_fd(self, cancel_fd: int) -> None:
+        _readable([cancel_fd], None)
         control_fifo.cancel(self._state, self._agent)
 
-    def _check(self, sentry: Sentry) -> None:
-        began, mutations = time.monotonic(), self._survey and self._survey.mutations
-        self._violation = sentry.check()
+    def _check(self, monitor: ScopeMonitor) -> None:
+        began, mutations = time.monotonic(), self._scanner and self._scanner.mutations
+        self._violation = monitor.check()
         if self._violation:
             self._boundary.kill()
-        if self._survey and self._survey.mutations != mutations:
+        if self._scanner and self._scanner.mutations != mutations:
             self._last_mutation = time.time()
         time.sleep(min(time.monotonic() - began, 0.005))  # Lets a burst of events gather.
 
-    def _progress(self) -> Progress:
+    def _progress(self) -> TurnProgress:
         report = self._provider.report(self._exit.code)
-        changed = self._sentry.changed if self._sentry else {}
+        changed = self._monitor.changed if self._monitor else {}
         activity = [at for at in (self._last_output, self._last_mutation) if at and at >= self._order.agent.started_at]
-        return Progress(
-            scope=self._sentry.state if self._sentry else ScopeState.UNKNOWN,
-            changed=attribution.shown(changed, self._survey.baseline.workspace if self._survey else ""),
+        return TurnProgress(
+            scope=self._monitor.state if self._monitor else ScopeState.UNKNOWN,
+            changed=attribution.display_paths(changed, self._scanner.baseline.workspace if self._scanner else ""),
             changed_count=len(changed),
             session=report.session,
             response=report.response,
@@ -171,7 +179,7 @@ class _Turn:
             detail=self._exit.failure or report.detail,
             last_activity=max(activity, default=None),
             last_mutation=self._last_mutation,
-            watch=self._sentry.mechanism if self._sentry else None,
+            watch=self._monitor.mechanism if self._monitor else None,
             cost=report.cost,
         )
 
@@ -194,9 +202,9 @@ class _Turn:
         elif failure:
             reason = Reason.PROVIDER_ERROR
         if failure or reason is Reason.TIMEOUT:
-            self._note(Contact.REJECTED if failure is Failure.AUTH else Contact.FAILED)
+            self._note(ProviderHealth.REJECTED if failure is Failure.AUTH else ProviderHealth.FAILED)
         elif self._exit.code == 0 and report.reached_model:
-            self._note(Contact.SUCCEEDED)
+            self._note(ProviderHealth.SUCCEEDED)
         progress = self._progress()
         if reason is Reason.SUPERVISOR_LOST:
             progress = replace(progress, detail="The worker's keeper process was signalled.")
@@ -205,21 +213,21 @@ class _Turn:
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._state.end_turn(ended, candidate)
 
-    def _note(self, contact: Contact) -> None:
+    def _note(self, contact: ProviderHealth) -> None:
         self._state.note_contact(self._order.identity.key(), contact)
 
     def _conclude(self) -> Candidate:
-        if self._survey is None:
+        if self._scanner is None:
             return attribution.unobserved(self._unobserved)
-        mutations = self._survey.mutations
-        candidate = attribution.conclude(self._survey, self._agent.contract.bounds, self._foreign, self._violation)
-        if self._survey.mutations != mutations:
+        mutations = self._scanner.mutations
+        candidate = attribution.conclude(self._scanner, self._agent.contract.bounds, self._foreign, self._violation)
+        if self._scanner.mutations != mutations:
             self._last_mutation = time.time()
         if not self._exit.all_gone and candidate.scope is ScopeState.WITHIN_SCOPE:
             why = "A process of the worker could not be killed, and may still write."
             candidate = replace(candidate, scope=ScopeState.UNKNOWN, unknown={candidate.workspace: why}, detail=why)
         target = attribution.patch_path(self._state, self._agent)
-        return attribution.with_patch(candidate, self._survey, self._scratch, target)
+        return attribution.with_patch(candidate, self._scanner, self._scratch, target)
 
 
 def mark(agent: Agent) -> str:
@@ -239,7 +247,7 @@ def _release_server() -> None:
 
 def main() -> None:
     held = int(sys.argv[1])
-    order: Order = pickle.load(sys.stdin.buffer)
+    order: TurnSpec = pickle.load(sys.stdin.buffer)
     if os.fork():  # A host that ends the server's whole process tree must not find us in it.
         os._exit(0)
     reaper.adopt_orphans()

@@ -23,12 +23,12 @@ from rollproof_runtime.agents import (
     workspaces,
 )
 from rollproof_runtime.agents.readiness import Worker
-from rollproof_runtime.agents.records import Agent, Contract, Order, Status, Workspace
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.records import Agent, Contract, TurnSpec, TurnStatus, Workspace
+from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
 from rollproof_runtime.git import GitError
 from rollproof_runtime.process import environment
-from rollproof_runtime.providers.interface import Request
+from rollproof_runtime.providers.interface import TurnRequest
 from rollproof_runtime.providers.programs import PROGRAMS
 from rollproof_runtime.workspace.repository import Repository
 from rollproof_runtime.workspace.scope import ScopeState
@@ -41,7 +41,7 @@ class Owner:
     """A caller in this process that has found the worker itself, and whose turns must not outlive it."""
 
     worker: Worker
-    leash: int
+    cancel_fd: int
     """The reading end of a pipe. Once the other end is closed, for whatever reason, the turn is cancelled."""
 
 
@@ -52,7 +52,7 @@ class _ReplayError(Exception):
 
 def start(
     config: Config,
-    state: State,
+    state: AgentStore,
     workspace: Workspace,
     profile: str,
     prompt: str,
@@ -69,7 +69,7 @@ def start(
         profile=profile,
         contract=contract,
         turn=1,
-        status=Status.STARTING,
+        status=TurnStatus.STARTING,
         created_at=now,
         started_at=now,
     )
@@ -97,7 +97,7 @@ def start(
 
 
 def resume(
-    config: Config, state: State, workspace: Workspace, earlier: Agent, prompt: str, owner: Owner | None = None
+    config: Config, state: AgentStore, workspace: Workspace, earlier: Agent, prompt: str, owner: Owner | None = None
 ) -> Agent:
     running = RollproofError("AGENT_ALREADY_RUNNING", f"Agent {earlier.id} is in a turn. Wait for it, or cancel it.")
     if earlier.active:
@@ -106,7 +106,7 @@ def resume(
     agent = replace(
         earlier,
         turn=earlier.turn + 1,
-        status=Status.STARTING,
+        status=TurnStatus.STARTING,
         started_at=time.time(),
         reason=None,
         ended_at=None,
@@ -149,7 +149,7 @@ def _refuse_other_head(workspace: Workspace, expected: str) -> None:
         raise RollproofError("STALE_WORKSPACE", f"Expected HEAD {expected}, found {head or 'no commit'}.")
 
 
-def _obstacle(state: State, agent: Agent) -> str | None:
+def _obstacle(state: AgentStore, agent: Agent) -> str | None:
     if agent.progress.scope is ScopeState.SCOPE_VIOLATION:
         return "The agent violated its scope."
     found = reconciliation.reconcile(state, agent)
@@ -164,7 +164,7 @@ def _obstacle(state: State, agent: Agent) -> str | None:
 
 def _launch(
     config: Config,
-    state: State,
+    state: AgentStore,
     workspace: Workspace,
     agent: Agent,
     worker: Worker,
@@ -175,7 +175,7 @@ def _launch(
     settings = worker.profile.settings
     if settings.provider != "command" and not prompt.strip():
         raise RollproofError("INVALID_ARGUMENTS", "prompt: it is blank.")
-    request = Request(
+    request = TurnRequest(
         provider=settings.provider,
         command=worker.command,
         brief=worker.profile.body,
@@ -187,7 +187,7 @@ def _launch(
         usage=agent.progress.usage,
         transcripts=PROGRAMS[settings.provider].transcript_folder(worker.environment),
     )
-    order = Order(
+    order = TurnSpec(
         state_dir=state.folder,
         agent=agent,
         root=workspace.root,
@@ -196,7 +196,7 @@ def _launch(
         protected=config.file.protected_paths,
         watch=config.file.agents.watch == "events",
         identity=worker.identity,
-        leash=owner.leash if owner else None,
+        cancel_fd=owner.cancel_fd if owner else None,
     )
     lifecycle.end_lost_turns(state)
     with ExitStack() as ours:
@@ -208,7 +208,7 @@ def _launch(
         with open(os.path.join(state.agent_folder(agent.id), "supervisor.log"), "ab") as log:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-X", "utf8", "-m", supervisor.__name__, str(held)],
-                pass_fds=[held, owner.leash] if owner else [held],
+                pass_fds=[held, owner.cancel_fd] if owner else [held],
                 start_new_session=True,
                 cwd="/",
                 env=environment.for_our_own(),

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents import occupancy
 from rollproof_runtime.agents.records import Workspace
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
 from rollproof_runtime.git import GitError
 from rollproof_runtime.process import environment
 from rollproof_runtime.process.boundary import Boundary, Ending, Exit, Tail
 from rollproof_runtime.workspace import baseline
 from rollproof_runtime.workspace.baseline import Baseline
-from rollproof_runtime.workspace.scanner import Survey
+from rollproof_runtime.workspace.scanner import WorkspaceScanner
 
 _OUTPUT_LIMIT = 16_000
 _UNAVAILABLE = "TOOLCHAIN_UNAVAILABLE"
@@ -55,7 +55,7 @@ def commands(config: Config, toolchain_id: str, root: str, only: str | None = No
 
 
 def run(
-    config: Config, state: State, workspace: Workspace, argv: Sequence[str], timeout: float, stop: int | None
+    config: Config, state: AgentStore, workspace: Workspace, argv: Sequence[str], timeout: float, stop: int | None
 ) -> Verified:
     with occupancy.alone(state, workspace.checkout, timeout), Boundary(stop=stop) as boundary:
         try:
@@ -70,20 +70,20 @@ def run(
         if before is None:
             return Verified(ended, stdout, stderr)
         with tempfile.TemporaryDirectory() as scratch:
-            survey = Survey(before, scratch)
-            seen = survey.scan()
-        if writes := {path: (survey.identity_before(path), survey.identity_now(path)) for path in seen.changed}:
+            scanner = WorkspaceScanner(before, scratch)
+            seen = scanner.scan()
+        if writes := {path: (scanner.identity_before(path), scanner.identity_now(path)) for path in seen.changed}:
             state.add_verifier_writes(workspace.checkout, writes)
         changed = None if seen.unknown else tuple(seen.changed)
         return Verified(
-            ended, stdout, stderr, before.origins[0].head, _digest(survey, before), before.workspace, changed
+            ended, stdout, stderr, before.origins[0].head, _digest(scanner, before), before.workspace, changed
         )
 
 
-def _digest(survey: Survey, before: Baseline) -> str:
+def _digest(scanner: WorkspaceScanner, before: Baseline) -> str:
     """Names what the verifier ran on: each HEAD and index, and the files that differ from the index."""
     digest = hashlib.sha256()
     for origin in sorted(before.origins, key=lambda origin: origin.prefix):
         digest.update(json.dumps([origin.prefix, origin.head]).encode() + origin.index.listing)
-    digest.update(json.dumps([(path, survey.identity_before(path)) for path in sorted(before.dirty)]).encode())
+    digest.update(json.dumps([(path, scanner.identity_before(path)) for path in sorted(before.dirty)]).encode())
     return digest.hexdigest()

@@ -9,7 +9,7 @@ from pathlib import Path
 from rollproof_evidence import durable
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents.records import Workspace
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
 from rollproof_runtime.git import Git, GitError
 from rollproof_runtime.workspace.repository import Repository
@@ -23,7 +23,7 @@ class Condition:
     dirty: bool | None = None
 
 
-def open_checkout(config: Config, state: State, path: str) -> Workspace:
+def open_checkout(config: Config, state: AgentStore, path: str) -> Workspace:
     root = _allowed(config, path)
     try:
         checkout = Repository.around(root).top
@@ -34,7 +34,7 @@ def open_checkout(config: Config, state: State, path: str) -> Workspace:
     return workspace
 
 
-def open_worktree(config: Config, state: State, path: str, base_ref: str | None) -> Workspace:
+def open_worktree(config: Config, state: AgentStore, path: str, base_ref: str | None) -> Workspace:
     source = _allowed(config, path)
     repository = Repository.around(source)
     git = Git(repository.top)
@@ -66,7 +66,7 @@ def remove_worktree(checkout: str) -> None:
     Git(Repository.around(checkout).common_dir).run("worktree", "remove", "--force", checkout)
 
 
-def find(config: Config, state: State, workspace_id: str) -> Workspace:
+def find(config: Config, state: AgentStore, workspace_id: str) -> Workspace:
     workspace = state.workspace(workspace_id)
     if workspace is None:
         raise RollproofError("UNKNOWN_WORKSPACE", f"No workspace has the id {workspace_id!r}. Call open_workspace.")

@@ -63,8 +63,8 @@ def top_of(folder: str) -> str | None:
 def git(folder: str, arguments: list[str], environment: dict[str, str], stdin: bytes = b"") -> str:
     """A question whose exit code 1 means "none". rollproof_runtime.git takes longer to import than this may run."""
     variables = {name: value for name, value in environment.items() if not name.startswith("GIT_") or name in _KEPT}
-    (given, giving), (answer, answering), (complaint, complaining) = os.pipe(), os.pipe(), os.pipe()
-    with open(answer, "rb") as output, open(complaint, "rb") as errors:
+    (given, giving), (answer, answering), (stderr, complaining) = os.pipe(), os.pipe(), os.pipe()
+    with open(answer, "rb") as output, open(stderr, "rb") as errors:
         try:
             os.write(giving, stdin)  # No more than a pipe holds.
             streams = [(os.POSIX_SPAWN_DUP2, end, n) for n, end in enumerate((given, answering, complaining))]

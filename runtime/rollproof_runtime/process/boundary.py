@@ -75,9 +75,9 @@ class Boundary:
         self._closing = threading.Lock()
         self._started = time.monotonic()
         lifeline, held = os.pipe()
-        heard, report = os.pipe()
+        on_output, report = os.pipe()
         self._lifeline = os.fdopen(held, "wb")
-        self._report = os.fdopen(heard, "rb", buffering=0)
+        self._report = os.fdopen(on_output, "rb", buffering=0)
         self._heard = b""
         passed = [lifeline, report] if stop is None else [lifeline, report, stop]
         try:

@@ -15,9 +15,9 @@ from acp.client.connection import ClientSideConnection
 
 from rollproof_runtime.providers import opencode
 from rollproof_runtime.providers.event_stream import LINE_LIMIT
-from rollproof_runtime.providers.interface import Failure, Request
+from rollproof_runtime.providers.interface import Failure, TurnRequest
 from rollproof_runtime.workspace import scope
-from rollproof_runtime.workspace.observation import Change
+from rollproof_runtime.workspace.observation import ChangeKind
 
 _WRITES = ("edit", "delete", "move")
 _AUTH_REQUIRED = -32000
@@ -28,7 +28,7 @@ def _emit(**event: object) -> None:
 
 
 class _Client:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: TurnRequest) -> None:
         self.prompted = False
         """Until then, updates are a loaded session's history."""
         self.worked = False
@@ -58,7 +58,7 @@ class _Client:
         named = self._writes[tool_call.tool_call_id] if self._kinds.get(tool_call.tool_call_id) in _WRITES else ()
         paths = {os.path.relpath(os.path.realpath(path)) for path in named}
         outside = {path for path in paths if path.split("/")[0] == ".."}
-        outside.update(scope.judge(dict.fromkeys(paths, Change.FILE), self._bounds, "", unknown=False).unexpected)
+        outside.update(scope.judge(dict.fromkeys(paths, ChangeKind.FILE), self._bounds, "", unknown=False).unexpected)
         if outside:
             _emit(refused=sorted(outside))
         # Never "always", which would outlast the turn.
@@ -77,7 +77,7 @@ class _Client:
             self._kinds[call.tool_call_id] = call.kind
 
 
-async def _turn(request: Request) -> str | None:
+async def _turn(request: TurnRequest) -> str | None:
     """Returns the session."""
     client, session = _Client(request), request.session
     spawned = acp.spawn_agent_process(
@@ -110,7 +110,7 @@ async def _turn(request: Request) -> str | None:
     return session
 
 
-async def _choose(agent: ClientSideConnection, session: str, options: Any, request: Request) -> None:
+async def _choose(agent: ClientSideConnection, session: str, options: Any, request: TurnRequest) -> None:
     """A model must be had as asked. Not every model has levels of effort."""
     for category, value in (("model", request.model), ("thought_level", request.effort)):
         option = next((each for each in options or () if each.category == category), None)
@@ -121,7 +121,7 @@ async def _choose(agent: ClientSideConnection, session: str, options: Any, reque
 
 
 def _main() -> None:
-    request = Request(**json.load(sys.stdin))
+    request = TurnRequest(**json.load(sys.stdin))
     if is_opencode := request.provider == "opencode":
         os.environ |= opencode.edit_rules(request.command[0], request.write_paths)
     try:

@@ -28,7 +28,7 @@ class Adapter(EventStream):
                 event["attempt"] > 1
             ):
                 self.fail(Failure.AUTH, f"The model's API rejected the credentials (HTTP {status}).")
-                self.hopeless = True
+                self.fatal = True
             case {"type": "system", "subtype": "api_retry"}:
                 self.trouble = f"It was retrying after {event.get('error')} (HTTP {event.get('error_status')})."
             case {"type": "assistant", "error": "authentication_failed"}:

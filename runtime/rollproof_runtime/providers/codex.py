@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from rollproof_runtime.providers.calls import Calls
 from rollproof_runtime.providers.event_stream import Event, EventStream, flags
-from rollproof_runtime.providers.interface import Failure, Invocation, Request, Usage
+from rollproof_runtime.providers.interface import Failure, Invocation, TurnRequest, Usage
 
 _MODE = ("exec", "--json", "--sandbox", "workspace-write", "--skip-git-repo-check", "-c", 'approval_policy="never"')
 
@@ -16,7 +16,7 @@ _MODE = ("exec", "--json", "--sandbox", "workspace-write", "--skip-git-repo-chec
 class Adapter(EventStream):
     logged_words = (b'"token_usage_record"', b'"task_started"', b'"task_complete"')
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: TurnRequest) -> None:
         super().__init__(request)
         self._delegated = Calls()
         self._spawned: set[str] = set()

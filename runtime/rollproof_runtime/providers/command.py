@@ -3,13 +3,20 @@
 import os
 
 from rollproof_runtime.process.boundary import Tail
-from rollproof_runtime.providers.interface import RESPONSE_LIMIT, Failure, Invocation, Report, Request, describe_exit
+from rollproof_runtime.providers.interface import (
+    RESPONSE_LIMIT,
+    Failure,
+    Invocation,
+    TurnReport,
+    TurnRequest,
+    describe_exit,
+)
 
 
 class Adapter:
-    hopeless = False
+    fatal = False
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: TurnRequest) -> None:
         self._request = request
         self._session = request.session or os.urandom(12).hex()
         self._response = Tail(RESPONSE_LIMIT)
@@ -33,9 +40,9 @@ class Adapter:
     def catch_up(self) -> None:
         return
 
-    def report(self, exit_code: int | None) -> Report:
+    def report(self, exit_code: int | None) -> TurnReport:
         failure, detail = None, ""
         if exit_code:
             failure = Failure.AUTH if exit_code == os.EX_NOPERM else Failure.PROGRAM
             detail = describe_exit(exit_code, self._complaint.text())
-        return Report(self._session, self._response.text(), self._response.total, None, failure, detail)
+        return TurnReport(self._session, self._response.text(), self._response.total, None, failure, detail)

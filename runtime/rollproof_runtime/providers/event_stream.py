@@ -13,8 +13,8 @@ from rollproof_runtime.providers.interface import (
     RESPONSE_LIMIT,
     Failure,
     Invocation,
-    Report,
-    Request,
+    TurnReport,
+    TurnRequest,
     Usage,
     describe_exit,
 )
@@ -37,8 +37,8 @@ class EventStream(ABC):
     logged_words: tuple[bytes, ...] = ()
     """What marks the lines of a transcript that `take_logged` wants."""
 
-    def __init__(self, request: Request) -> None:
-        self.hopeless = False
+    def __init__(self, request: TurnRequest) -> None:
+        self.fatal = False
         self.request = request
         self.session = request.session
         self.usage = request.usage
@@ -116,8 +116,8 @@ class EventStream(ABC):
         unfinished = "" if exit_code else "It reported no result. "
         return Failure.PROGRAM, describe_exit(exit_code, unfinished + self._complaint.text())
 
-    def report(self, exit_code: int | None) -> Report:
-        found = self._failure if self.hopeless else None if exit_code is None else self.failure_at(exit_code)
+    def report(self, exit_code: int | None) -> TurnReport:
+        found = self._failure if self.fatal else None if exit_code is None else self.failure_at(exit_code)
         failure, detail = found or (None, "")
         usage = self.calls.under(self.reported())
         if usage and not (self.counted and self._finished and exit_code is not None):
@@ -127,4 +127,6 @@ class EventStream(ABC):
             usage.output_tokens > (self.request.usage or Usage()).output_tokens if usage else not self.always_counts
         )
         cost = self.cost if usage and usage.complete else None
-        return Report(self.session, self._response.text(), self._response.total, usage, failure, detail, reached, cost)
+        return TurnReport(
+            self.session, self._response.text(), self._response.total, usage, failure, detail, reached, cost
+        )

@@ -39,7 +39,7 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Request:
+class TurnRequest:
     provider: str
     command: tuple[str, ...]
     brief: str
@@ -72,7 +72,7 @@ class Invocation:
 
 
 @dataclass(frozen=True)
-class Report:
+class TurnReport:
     """What the program has said so far. None of it decides anything about the workspace."""
 
     session: str | None = None
@@ -90,7 +90,7 @@ class Report:
 class Provider(Protocol):
     """One turn of one program."""
 
-    hopeless: bool
+    fatal: bool
     """It has failed for good, and would only go on retrying."""
 
     def invocation(self) -> Invocation: ...
@@ -103,11 +103,11 @@ class Provider(Protocol):
         """Read what the program has logged beside its output."""
         ...
 
-    def report(self, exit_code: int | None) -> Report:
+    def report(self, exit_code: int | None) -> TurnReport:
         """`exit_code` is None unless the program ended by itself."""
         ...
 
 
-def describe_exit(code: int, complaint: str) -> str:
+def describe_exit(code: int, stderr: str) -> str:
     how = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
-    return f"The worker {how}. {complaint}".strip()
+    return f"The worker {how}. {stderr}".strip()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
 
-from rollproof_runtime.providers.interface import Provider, Request
+from rollproof_runtime.providers.interface import Provider, TurnRequest
 
 # What any program that calls a model needs, to get through a proxy and to find its own settings.
 NETWORK_VARIABLES = (
@@ -98,7 +98,7 @@ PROGRAMS = {
 }
 
 
-def adapter_for(request: Request) -> Provider:
+def adapter_for(request: TurnRequest) -> Provider:
     """Only the one is imported, as a supervisor's start is waited for."""
     adapter: Provider = import_module(f"{__package__}.{PROGRAMS[request.provider].adapter}").Adapter(request)
     return adapter

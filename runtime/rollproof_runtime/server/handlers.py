@@ -7,7 +7,7 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_runtime import profiles
 from rollproof_runtime.agents import attribution, lifecycle, readiness, reconciliation, turns, verifiers, workspaces
 from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Contract, Workspace
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
 from rollproof_runtime.git import readable
 from rollproof_runtime.process.boundary import Ending
@@ -19,7 +19,7 @@ ABANDONED: ContextVar[BinaryIO] = ContextVar("abandoned")
 
 
 class Handlers:
-    def __init__(self, config: Config, state: State) -> None:
+    def __init__(self, config: Config, state: AgentStore) -> None:
         self._config = config
         self._state = state
 
@@ -137,7 +137,7 @@ class Handlers:
             truncated=ran.stdout.cut or ran.stderr.cut or len(ran.changed or ()) > LISTED_PATHS,
             head=ran.head,
             workspace_digest=ran.digest,
-            changed_paths=None if ran.changed is None else attribution.shown(ran.changed, ran.workspace),
+            changed_paths=None if ran.changed is None else attribution.display_paths(ran.changed, ran.workspace),
             changed_path_count=None if ran.changed is None else len(ran.changed),
         )
 
@@ -148,13 +148,13 @@ class Handlers:
         return lifecycle.find(self._state, request.agent_id, self._workspace(request).id)
 
 
-def list_agents(state: State, workspace_id: str | None, limit: int) -> results.AgentList:
+def list_agents(state: AgentStore, workspace_id: str | None, limit: int) -> results.AgentList:
     agents, total = state.agents(workspace_id, limit)
     summaries = tuple(results.AgentSummary.of(lifecycle.current(state, agent)) for agent in agents)
     return results.AgentList(agents=summaries, total=total, truncated=total > len(agents))
 
 
-def reconcile(state: State, workspace: Workspace, agent: Agent, *, include_patch: bool) -> results.ReconciledAgent:
+def reconcile(state: AgentStore, workspace: Workspace, agent: Agent, *, include_patch: bool) -> results.ReconciledAgent:
     found = reconciliation.reconcile(state, agent)
     patch = reconciliation.read_patch(state, agent, _PATCH_LIMIT) if include_patch else None
     return results.ReconciledAgent(

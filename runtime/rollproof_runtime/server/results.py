@@ -9,7 +9,7 @@ from pydantic import Field
 from rollproof_evidence.model import Model
 from rollproof_runtime.agents.readiness import Dispatch
 from rollproof_runtime.agents.reconciliation import Reconciled
-from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Reason, Status
+from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Reason, TurnStatus
 from rollproof_runtime.process import boundary
 from rollproof_runtime.providers.interface import RESPONSE_LIMIT, Failure
 from rollproof_runtime.workspace.scope import ScopeState
@@ -92,7 +92,7 @@ class Preflighted(Model):
 
 
 def _enforcement(agent: Agent) -> str:
-    if agent.progress.watch is None and agent.status is not Status.STARTING:
+    if agent.progress.watch is None and agent.status is not TurnStatus.STARTING:
         return "UNOBSERVED"
     return "OBSERVE_AND_ABORT" if agent.contract.bounds.bind else "OBSERVE_ONLY"
 
@@ -102,7 +102,7 @@ class AgentSummary(Model):
     workspace_id: str
     profile: str
     turn: int
-    status: Status
+    status: TurnStatus
     terminal: bool
     terminal_reason: Reason | None
     scope_state: ScopeState
@@ -154,9 +154,9 @@ def status_of(agent: Agent) -> AgentStatus:
     now = agent.ended_at or time.time()
     idle_ms = max(0, round((now - max(progress.last_activity or 0, agent.started_at)) * 1000))
     activity = "unknown"
-    if agent.status is Status.RUNNING and limit is not None and idle_ms > limit:
+    if agent.status is TurnStatus.RUNNING and limit is not None and idle_ms > limit:
         activity = "stalled"
-    elif agent.status is Status.RUNNING and progress.last_activity and idle_ms <= (limit or _QUIET_MS):
+    elif agent.status is TurnStatus.RUNNING and progress.last_activity and idle_ms <= (limit or _QUIET_MS):
         activity = "active"
     return AgentStatus.of(
         agent,
@@ -233,7 +233,7 @@ class CandidateView(Model):
 
 class ReconciledAgent(Model):
     agent_id: str
-    agent_state: Status
+    agent_state: TurnStatus
     terminal_reason: Reason | None
     workspace: WorkspaceCondition
     candidate: CandidateView

@@ -18,7 +18,7 @@ from mcp.server.stdio import stdio_server
 from rollproof_evidence import durable, home
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime import config as configuration
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
 from rollproof_runtime.server import version
 from rollproof_runtime.server.handlers import ABANDONED, Handlers
@@ -81,7 +81,7 @@ class _OneToken:
 
 
 def _server(config: Config) -> Server[Any]:
-    state = State(configuration.state_dir())
+    state = AgentStore(configuration.state_dir())
     tools = Tools(Handlers(config, state), agents_enabled=config.file.agents.enabled)
     # Long waits must not use up the threads that the stdio transport itself reads and writes with.
     threads = anyio.CapacityLimiter(_CALLS_AT_ONCE)

@@ -17,14 +17,7 @@ from rollproof_runtime.workspace import index
 from rollproof_runtime.workspace.files import Listing, Stamp, Tree, blob_id, stamp_of
 from rollproof_runtime.workspace.index import Index
 from rollproof_runtime.workspace.protection import Protection
-from rollproof_runtime.workspace.repository import (
-    Repository,
-    Setting,
-    Status,
-    filter_names,
-    read_status,
-    value_of,
-)
+from rollproof_runtime.workspace.repository import GitStatus, Repository, Setting, filter_names, read_status, value_of
 
 IGNORED_FOLDER_LIMIT = 2000
 """An ignored folder is listed one level deep, and only if it has no more entries than this."""
@@ -129,7 +122,7 @@ class _Reading:
         return self._status.process.poll() is not None
 
     @cached_property
-    def status(self) -> Status:
+    def status(self) -> GitStatus:
         return read_status(self._status)
 
     @cached_property

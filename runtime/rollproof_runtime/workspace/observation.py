@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 
-class Change(StrEnum):
+class ChangeKind(StrEnum):
     FILE = "file"
     """Its bytes, type, mode or index entries differ, or a commit changed it."""
     NEW = "new"
@@ -17,7 +17,7 @@ class Change(StrEnum):
 
 @dataclass(frozen=True)
 class Observation:
-    changed: dict[str, Change] = field(default_factory=dict)
+    changed: dict[str, ChangeKind] = field(default_factory=dict)
     ignored: frozenset[str] = frozenset()
     unknown: dict[str, str] = field(default_factory=dict)
     """Paths that could not be judged, with the reason."""

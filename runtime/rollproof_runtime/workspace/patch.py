@@ -6,19 +6,19 @@ from collections.abc import Iterable
 
 from rollproof_runtime.git import Git
 from rollproof_runtime.workspace.files import Stamp
-from rollproof_runtime.workspace.scanner import Survey
+from rollproof_runtime.workspace.scanner import WorkspaceScanner
 
 FILE_LIMIT = 16 << 20
 _TOTAL_LIMIT = 128 << 20
 
 
-def write(survey: Survey, paths: Iterable[str], scratch: str, target: str) -> list[str]:
+def write(scanner: WorkspaceScanner, paths: Iterable[str], scratch: str, target: str) -> list[str]:
     """Its paths start at the top of the repository, as git's own do. Returns those that had to be left out."""
-    baseline = survey.baseline
+    baseline = scanner.baseline
     before, after, left_out, size = [], [], [], 0
     for path in paths:
         try:
-            old, new = _sides(survey, path)
+            old, new = _sides(scanner, path)
         except (OSError, LookupError):
             left_out.append(path)
             continue
@@ -49,23 +49,23 @@ def write(survey: Survey, paths: Iterable[str], scratch: str, target: str) -> li
     return left_out
 
 
-def _sides(survey: Survey, path: str) -> tuple[bytes, bytes]:
+def _sides(scanner: WorkspaceScanner, path: str) -> tuple[bytes, bytes]:
     """A file before and after, as fast-import commands. LookupError if it cannot be in a patch."""
-    baseline = survey.baseline
-    if not (survey.has_other_content(path) and path.startswith(baseline.workspace)) or "/.git/" in f"/{path}/":
+    baseline = scanner.baseline
+    if not (scanner.has_other_content(path) and path.startswith(baseline.workspace)) or "/.git/" in f"/{path}/":
         raise LookupError(path)
     if baseline.protection.covers(path) and not baseline.index_entries(path):
         raise LookupError(path)
     name = _quoted(path)
     old = new = b""
-    if stamp := survey.stamp_before(path):
+    if stamp := scanner.stamp_before(path):
         blob = baseline.indexed_blob(path)
         if blob and baseline.hashed.get(path, blob) == blob and stamp[1] <= FILE_LIMIT:
             old = b"M %b %b %b\n" % (_mode(stamp), blob.encode(), name)
         else:
             old = _inline(stamp, name, baseline.copies[path])
-    if stamp := survey.stamp_now(path):
-        new = _inline(stamp, name, survey.tree.read(path, FILE_LIMIT))
+    if stamp := scanner.stamp_now(path):
+        new = _inline(stamp, name, scanner.tree.read(path, FILE_LIMIT))
     return old, new
 
 

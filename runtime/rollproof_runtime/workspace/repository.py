@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from rollproof_runtime.git import Git, GitError, Running, split
+from rollproof_runtime.git import Git, GitError, RunningGit, split
 from rollproof_runtime.workspace.files import Listing, Tree, is_folder
 
 _TIMEOUT = 120
@@ -41,7 +41,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Status:
+class GitStatus:
     modified: tuple[str, ...]
     """Tracked, and not what the index holds."""
     staged: tuple[str, ...]
@@ -87,7 +87,7 @@ class Repository:
     def head(self) -> str | None:
         """None while HEAD is unborn."""
         reply = self.git.attempt("rev-parse", "--quiet", "--verify", "HEAD^{commit}")
-        if reply.code == 1 and not reply.complaint and self.git.attempt("rev-parse", "--verify", "HEAD").code:
+        if reply.code == 1 and not reply.stderr and self.git.attempt("rev-parse", "--verify", "HEAD").code:
             return None  # Otherwise HEAD names a commit that is missing.
         return reply.checked().decode().strip()
 
@@ -96,7 +96,7 @@ class Repository:
         pairs = zip(fields[::2], fields[1::2], strict=True)
         return tuple(Setting(scope, *text.partition("\n")[::2]) for scope, text in pairs if scope != "command")
 
-    def start_status(self, settings: tuple[Setting, ...], *paths: str, submodules: bool = False) -> Running:
+    def start_status(self, settings: tuple[Setting, ...], *paths: str, submodules: bool = False) -> RunningGit:
         """git status runs clean filters on files that it cannot judge by their times, so none is left on."""
         off = [
             (f"filter.{name}.{key}", value)
@@ -115,7 +115,7 @@ class Repository:
             *paths,
         )
 
-    def status(self, *paths: str) -> Status:
+    def status(self, *paths: str) -> GitStatus:
         return read_status(self.start_status(self.settings(), *paths, submodules=True))
 
     def is_shared(self) -> bool:
@@ -144,9 +144,9 @@ def value_of(settings: tuple[Setting, ...], key: str) -> str | None:
     return next((setting.value for setting in reversed(settings) if setting.key == key), None)
 
 
-def read_status(running: Running) -> Status:
+def read_status(running: RunningGit) -> GitStatus:
     lines = split(running.wait().checked())
-    return Status(
+    return GitStatus(
         modified=tuple(line[3:] for line in lines if line[1] not in " ?!"),
         staged=tuple(line[3:] for line in lines if line[0] not in " ?!"),
         untracked=tuple(line[3:] for line in lines if line[0] == "?"),

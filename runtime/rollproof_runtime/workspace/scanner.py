@@ -13,11 +13,11 @@ from rollproof_runtime.workspace.baseline import Baseline
 from rollproof_runtime.workspace.files import Stamp, Tree, folders_above
 from rollproof_runtime.workspace.git_side import GitSide
 from rollproof_runtime.workspace.ignore_rules import IgnoreRules
-from rollproof_runtime.workspace.observation import Change, Observation
+from rollproof_runtime.workspace.observation import ChangeKind, Observation
 from rollproof_runtime.workspace.walk import Found, Walker
 
 
-class Survey:
+class WorkspaceScanner:
     """Holds the differences found so far. `scratch` is a folder for it to work in."""
 
     def __init__(self, baseline: Baseline, scratch: str, on_folder: Callable[[str], None] | None = None) -> None:
@@ -29,7 +29,7 @@ class Survey:
         self._rules = IgnoreRules(baseline, scratch)
         self._walker = Walker(baseline, self._rules, on_folder)
         self._stamps: dict[str, Stamp | None] = {}
-        self._changed: dict[str, Change] = {}
+        self._changed: dict[str, ChangeKind] = {}
         self._ignored: set[str] = set()
         self._unknown: dict[str, str] = {}
         self._cache_markers: set[str] = set()
@@ -63,15 +63,15 @@ class Survey:
         cached = {
             path
             for path, change in (self._changed.items() if made else ())
-            if change is Change.NEW and not made.isdisjoint(folders_above(path))
+            if change is ChangeKind.NEW and not made.isdisjoint(folders_above(path))
         }
         changed = {path: change for path, change in self._changed.items() if path not in cached}
         unknown = dict.fromkeys(self.baseline.unreadable, "It could not be read before the start.") | self._unknown
         for prefix, side in self.sides.items():
             moved = [prefix[:-1]] if prefix and side.head != side.origin.head else []
             for path in (*side.staged, *side.committed, *moved):
-                changed[path] = Change.PROTECTED if changed.get(path) is Change.PROTECTED else Change.FILE
-            changed |= dict.fromkeys(side.control, Change.CONTROL)
+                changed[path] = ChangeKind.PROTECTED if changed.get(path) is ChangeKind.PROTECTED else ChangeKind.FILE
+            changed |= dict.fromkeys(side.control, ChangeKind.CONTROL)
             unknown |= side.unknown
         return Observation(changed, frozenset((self._ignored | cached) - changed.keys()), unknown)
 
@@ -126,28 +126,28 @@ class Survey:
         self._unknown |= found.unreadable
         untracked = {path for path in differing if not self.baseline.index_entries(path)}
         self._rules.learn(untracked)
-        doubtful: dict[str, Change] = {}
+        doubtful: dict[str, ChangeKind] = {}
         for path, now in differing.items():
-            change = self._change_if_untracked(path) if path in untracked else Change.FILE
+            change = self._change_if_untracked(path) if path in untracked else ChangeKind.FILE
             try:
                 if change and (differs := self._differs(path, now)) is not False:
                     (self._changed if differs else doubtful)[path] = change
-                if change is Change.NEW and caches.is_marker(self.tree, path):
+                if change is ChangeKind.NEW and caches.is_marker(self.tree, path):
                     self._cache_markers.add(path)
             except OSError as error:
                 self._unknown[path] = f"It could not be read: {error.strerror}."
         self._weigh_conversions(doubtful)
         self.mutations += any(path in self._changed and earlier.get(path, ()) != differing[path] for path in differing)
 
-    def _change_if_untracked(self, path: str) -> Change | None:
+    def _change_if_untracked(self, path: str) -> ChangeKind | None:
         """What a difference here would be. None where that is settled already: ignored, or unknown."""
         ignored = caches.is_well_known(path) or self._rules.ignores(path)
         if path == ".git" or ignored is None:
             self._unknown[path] = "git could not say whether it is ignored." if path != ".git" else "It changed."
         elif not ignored:
-            return Change.FILE if self.stamp_before(path) else Change.NEW
+            return ChangeKind.FILE if self.stamp_before(path) else ChangeKind.NEW
         elif self.baseline.protection.covers(path) and not caches.is_well_known(path):
-            return Change.PROTECTED
+            return ChangeKind.PROTECTED
         else:
             self._ignored.add(path)
         return None
@@ -163,7 +163,7 @@ class Survey:
             return False
         return True if path in self.baseline.hashed else None
 
-    def _weigh_conversions(self, doubtful: dict[str, Change]) -> None:
+    def _weigh_conversions(self, doubtful: dict[str, ChangeKind]) -> None:
         blobs = {path: self._content_before(path) for path in doubtful}
         sizes: dict[str, int] = {}
         for origin in self.baseline.origins:

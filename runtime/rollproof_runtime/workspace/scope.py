@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from rollproof_runtime.workspace.files import folders_above
-from rollproof_runtime.workspace.observation import Change
+from rollproof_runtime.workspace.observation import ChangeKind
 
 
 class ScopeState(StrEnum):
@@ -39,13 +39,13 @@ class Judgment:
     too_many: bool = False
 
 
-def judge(changed: Mapping[str, Change], bounds: Bounds, workspace: str, *, unknown: bool) -> Judgment:
+def judge(changed: Mapping[str, ChangeKind], bounds: Bounds, workspace: str, *, unknown: bool) -> Judgment:
     """`changed` and `workspace` start at the top of the repository."""
     named = (".",) if bounds.write_paths is None else bounds.write_paths
     allowed = {workspace if path == "." else f"{workspace}{path}/" for path in named}
 
-    def is_allowed(path: str, change: Change) -> bool:
-        if change is Change.CONTROL or (change is Change.PROTECTED and bounds.write_paths is None):
+    def is_allowed(path: str, change: ChangeKind) -> bool:
+        if change is ChangeKind.CONTROL or (change is ChangeKind.PROTECTED and bounds.write_paths is None):
             return False
         return "" in allowed or not allowed.isdisjoint(folders_above(f"{path}/x"))
 

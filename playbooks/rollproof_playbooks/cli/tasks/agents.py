@@ -7,7 +7,7 @@ from rollproof_playbooks.cli.command import Answer, command, required, seconds
 from rollproof_playbooks.cli.screen import Screen
 
 if TYPE_CHECKING:
-    from rollproof_runtime.agents.store import State
+    from rollproof_runtime.agents.store import AgentStore
 
 _ID = "The agent's id."
 
@@ -81,8 +81,8 @@ def clean(screen: Screen, older_than: str = "168h") -> Answer:
     return {"verdict": Verdict.PASS, **vars(cleaned)}
 
 
-def _state() -> "State":
+def _state() -> "AgentStore":
     from rollproof_runtime import config
-    from rollproof_runtime.agents.store import State
+    from rollproof_runtime.agents.store import AgentStore
 
-    return State(config.state_dir())
+    return AgentStore(config.state_dir())

@@ -61,6 +61,6 @@ def attest(
     from rollproof_playbooks.playbook import file
     from rollproof_playbooks.steps import attest as attesting
 
-    word = attesting.Word(criterion and criterion.strip(), not deny, note)
-    observer = partial(attesting.observe, word, partial(prompts.confirm, screen))
+    word = attesting.Attestation(criterion and criterion.strip(), not deny, note)
+    observer = partial(attesting.run, word, partial(prompts.confirm, screen))
     return run_steps.one_step(screen, file.load(playbook), "attest", observer)

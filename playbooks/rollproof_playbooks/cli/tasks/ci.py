@@ -33,10 +33,10 @@ def ci(
     """Bind CI results to the head: the rollout's, or any pull request's with --repo and --pr."""
     if not any((repo, pr, api_url, head, require, allow_skipped, timeout, settle)):
         return rollout.step(screen, "ci", playbook)
-    from rollproof_playbooks.cli.live_progress import watching
-    from rollproof_playbooks.forges.ci_verdict import Demands
+    from rollproof_playbooks.cli.live_progress import show_progress
+    from rollproof_playbooks.forges.ci_verdict import RequiredChecks
     from rollproof_playbooks.forges.github import address, standalone
-    from rollproof_playbooks.forges.interface import Patience
+    from rollproof_playbooks.forges.interface import Timeouts
     from rollproof_playbooks.outcome import Step
     from rollproof_playbooks.playbook import addresses, model
 
@@ -46,14 +46,17 @@ def ci(
         raise RollproofError("BAD_CALL", f"--pr: expected a number, found {pr!r}.")
     if head is not None and not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", head := head.strip().lower()):
         raise RollproofError("BAD_CALL", "--head: expected a commit's full id.")
-    url, usual = parsed("api-url", api_url or address.PUBLIC_API, addresses.private_url), model.Forge(kind="github")
-    patience = Patience(
+    url, usual = (
+        parsed("api-url", api_url or address.PUBLIC_API, addresses.private_url),
+        model.ForgeSettings(kind="github"),
+    )
+    timeouts = Timeouts(
         seconds("timeout", timeout) if timeout else usual.timeout, seconds("settle", settle) if settle else usual.settle
     )
-    with watching(screen) as progress:
-        progress.began(Step.CI)
-        demands = Demands(names(require), names(allow_skipped))
-        head, found = standalone.bind(url, repo, int(number), head, demands, patience, progress)
+    with show_progress(screen) as progress:
+        progress.step_started(Step.CI)
+        required_checks = RequiredChecks(names(require), names(allow_skipped))
+        head, found = standalone.check_pull_request(url, repo, int(number), head, required_checks, timeouts, progress)
     details = found.details.model_dump(mode="json") if found.details else {}
     for name in details.get("skipped", ()):
         screen.row("skipped", name, "", depth=1)

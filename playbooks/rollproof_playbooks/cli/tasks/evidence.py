@@ -8,7 +8,7 @@ from rollproof_playbooks.cli.command import Answer, command, required
 from rollproof_playbooks.cli.screen import Screen
 
 if TYPE_CHECKING:
-    from rollproof_playbooks.cli.evidence_source import Reading
+    from rollproof_playbooks.cli.evidence_source import LoadedEvidence
 
 CHECKING_FLAGS = {
     "key": "The public key, in PEM form, that must have signed it.",
@@ -52,13 +52,13 @@ def report(
     where = evidence_source.locate(dir, playbook, rehearsal)
     target = None if out is None else where.target(out)
     with report_file.refusing_in(target), where.opened(key, expect_head) as read:
-        answer, dossier = show_verification(screen, read), read.dossier() if read.found.chain else None
-        if dossier:
-            render.show_dossier(screen, dossier)
-            answer = {**dossier.model_dump(mode="json"), "head": dossier.review.head, "verification": answer}
-            answer["code"] = dossier.state if dossier.trusted else read.found.verification.code
+        answer, summary = show_verification(screen, read), read.summary() if read.found.chain else None
+        if summary:
+            render.show_review_summary(screen, summary)
+            answer = {**summary.model_dump(mode="json"), "head": summary.review.head, "verification": answer}
+            answer["code"] = summary.state if summary.trusted else read.found.verification.code
         if target:
-            report_file.report(target, dossier, read.found, answer)
+            report_file.report(target, summary, read.found, answer)
             screen.say(f"Report: {out}")
     return answer | {"report": out}
 
@@ -104,7 +104,7 @@ def key(screen: Screen) -> Answer:
     return {"verdict": Verdict.PASS, "keyId": signer.public_key.keyid, "publicKey": pem}
 
 
-def show_verification(screen: Screen, read: "Reading") -> Answer:
+def show_verification(screen: Screen, read: "LoadedEvidence") -> Answer:
     found = read.found.verification
     screen.row(found.verdict, "evidence", found.summary)
     if found.digest:

@@ -104,14 +104,14 @@ def pin(
 def verify(screen: Screen, manifest: str | None = None) -> Answer:
     """Check every pin against its repository, prompt and dependencies."""
     from rollproof_playbooks.cli import replay_flags
-    from rollproof_playbooks.outcome import conclude
+    from rollproof_playbooks.outcome import combine_items
     from rollproof_playbooks.replay.pins import verification
 
     loaded, items = replay_flags.manifest(manifest), []
     for name in loaded.pins:
         items.append(item := verification.verify(loaded, name))
         screen.row(item.verdict, name, item.summary)
-    verdict, code, summary = conclude(items, "pins", "VERIFIED")
+    verdict, code, summary = combine_items(items, "pins", "VERIFIED")
     if not items:
         screen.row(verdict, "verify", summary)
     tasks = [item.model_dump(mode="json", exclude_none=True) for item in items]

@@ -102,20 +102,20 @@ def run(
     from rollproof_playbooks.replay.report import rows
     from rollproof_playbooks.replay.trials import plan as plans
     from rollproof_playbooks.replay.trials import running
-    from rollproof_playbooks.replay.trials.results import Standing
+    from rollproof_playbooks.replay.trials.results import TrialStatus
 
     path = absolute(required("plan", plan))
     loaded, part = plans.authorized(path, authorize), plans.Shard.parse(shard)
     folder = absolute(results) if results else loaded.folder
 
-    def tell(standing: Standing, ended: bool) -> None:
+    def notify(standing: TrialStatus, ended: bool) -> None:
         row = rows.of_standing(loaded, standing)
         if ended:
             replay_render.show_trial(screen, row)
         else:
             screen.say(f"Trial {standing.trial.number} of {len(loaded.trials)}: {rows.titled(row.name, row.labels)}")
 
-    ran = running.run(loaded, path.parent, part, folder, tell)
+    ran = running.run(loaded, path.parent, part, folder, notify)
     for arm, stop in ran.halted.items():
         screen.row(Verdict.UNKNOWN, arm, f"No more of its trials were started. {stop.summary} [{stop.code}]")
     verdict, code, text = ran.outcome()

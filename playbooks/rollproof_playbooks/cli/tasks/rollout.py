@@ -53,11 +53,11 @@ def status(screen: Screen, playbook: str | None = None, rehearsal: bool = False)
     from rollproof_playbooks.cli import render
     from rollproof_playbooks.playbook import file
     from rollproof_playbooks.rollout import status_reader
-    from rollproof_playbooks.rollout.paths import Folders
+    from rollproof_playbooks.rollout.paths import RolloutPaths
 
     loaded = file.load(playbook)
-    folders = Folders.of(loaded).rehearsing(anew=False) if rehearsal else Folders.of(loaded)
-    answer = render.of_plan(status_reader.from_disk(loaded, folders), loaded, folders)
+    paths = RolloutPaths.for_playbook(loaded).rehearsing(anew=False) if rehearsal else RolloutPaths.for_playbook(loaded)
+    answer = render.status_as_json(status_reader.from_disk(loaded, paths), loaded, paths)
     render.show_steps(screen, answer["steps"])
     render.show_ending(screen, answer)
     return answer
@@ -70,7 +70,7 @@ def clean(screen: Screen, playbook: str | None = None) -> Answer:
     from rollproof_playbooks.progress import Progress
     from rollproof_playbooks.rollout import cleanup, rollout
 
-    with rollout.opened(file.load(playbook), Progress()) as opened:
+    with rollout.open_rollout(file.load(playbook), Progress()) as opened:
         cleaned = cleanup.clean(opened)
     for path, reason in cleaned.kept.items():
         screen.row(Verdict.FAIL, "clean", f"Kept {path}: {reason}. `rollproof port --discard` drops that.")

@@ -77,15 +77,15 @@ def schema(
         return rollout.step(screen, "schema", playbook)
     from rollproof_playbooks.mcp_schema import schema_verdict
     from rollproof_playbooks.mcp_schema.snapshot import Snapshot
-    from rollproof_playbooks.playbook.model import Schema
+    from rollproof_playbooks.playbook.model import SchemaSettings
     from rollproof_runtime import client
 
-    earlier = [Snapshot.saved_in(Path(against).expanduser())] if against is not None else []
+    earlier = [Snapshot.from_file(Path(against).expanduser())] if against is not None else []
     now = Snapshot.take(
         partial(client.connect, _endpoint(url, command, token_env, token_command), seconds("timeout", timeout))
     )
     found = schema_verdict.judge(
-        now, Schema.model_validate({"require": names(require), "allowBreaking": names(allow_breaking)}), earlier
+        now, SchemaSettings.model_validate({"require": names(require), "allowBreaking": names(allow_breaking)}), earlier
     )
     # A baseline is not replaced by a surface that failed against it.
     if save and (
@@ -120,7 +120,7 @@ def contract(
 ) -> Answer:
     """Replay the execution contract's behaviours against an agent runtime."""
     from rollproof_playbooks.e2e import contract as suite
-    from rollproof_playbooks.outcome import conclude
+    from rollproof_playbooks.outcome import combine_items
     from rollproof_runtime import client
 
     under, chosen = Path(root or tempfile.gettempdir()).expanduser(), only.replace(",", " ").split()
@@ -130,7 +130,7 @@ def contract(
         items = suite.run(session, under, profile, chosen, seconds("timeout", timeout))
     for item in items:
         screen.row(item.verdict, f"{item.name:24}", item.summary)
-    verdict, code, summary = conclude(items, "witnesses", "CONTRACT_HELD")
+    verdict, code, summary = combine_items(items, "witnesses", "CONTRACT_HELD")
     return {
         "verdict": verdict,
         "code": code,
@@ -148,7 +148,7 @@ def stop(screen: Screen, playbook: str | None = None) -> Answer:
 
     service = Service.real(file.load(playbook).playbook.runtime, {})
     instance = instances.stop_serving(service)
-    verdict = Verdict.UNKNOWN if instances.serving(service) else Verdict.PASS
+    verdict = Verdict.UNKNOWN if instances.find_running(service) else Verdict.PASS
     screen.row(verdict, "stop", f"Stopped process {instance.pid}." if instance else "No managed process was running.")
     return {"verdict": verdict, "stopped": instance and instance.pid}
 
@@ -157,7 +157,7 @@ def _endpoint(
     url: str | None, command: str | None, token_env: str | None, token_command: str | None = None
 ) -> "Endpoint":
     from rollproof_playbooks.checks import environment
-    from rollproof_playbooks.checks.command_runner import output_of
+    from rollproof_playbooks.checks.command_runner import capture_output
     from rollproof_playbooks.playbook.addresses import http_url
     from rollproof_runtime.client import Endpoint
 
@@ -167,7 +167,7 @@ def _endpoint(
         raise RollproofError("BAD_CALL", f"--token-env: the variable {token_env} is not set.")
     url = url and parsed("url", url, http_url)
     if url and token_command:
-        return Endpoint(url=url, token=output_of(("sh", "-c", token_command), Path.cwd(), dict(os.environ)))
+        return Endpoint(url=url, token=capture_output(("sh", "-c", token_command), Path.cwd(), dict(os.environ)))
     if url:
         return Endpoint(url=url, token=os.environ[token_env].strip() if token_env else None)
     try:

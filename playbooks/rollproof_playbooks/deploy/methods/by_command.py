@@ -10,14 +10,14 @@ from enum import StrEnum
 from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError, UnobservableError
-from rollproof_playbooks.checks.command_runner import Shell, tail
+from rollproof_playbooks.checks.command_runner import CommandRunner, read_tail
 from rollproof_playbooks.deploy import checkouts, observation, processes
-from rollproof_playbooks.deploy.observation import Reloaded
-from rollproof_playbooks.deploy.proof import Sighting
+from rollproof_playbooks.deploy.observation import ReloadDetails
+from rollproof_playbooks.deploy.proof import ServerObservation
 from rollproof_playbooks.outcome import StepFailedError
-from rollproof_playbooks.playbook.model import Command, shown
+from rollproof_playbooks.playbook.model import Command, format_command
 from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.state_file import Stored
+from rollproof_playbooks.state_file import StateFile
 
 _STATE = "deployment.json"
 _COMMAND = "command.json"
@@ -31,13 +31,13 @@ class _Stage(StrEnum):
     """Its command failed, or it was rolled back."""
 
 
-class _Deployment(Stored):
+class _Deployment(StateFile):
     """Written before the command runs, so that after a kill its effect can be judged without running it again."""
 
     revision: str
     definition: str
     folder: str
-    before: Sighting
+    before: ServerObservation
     replaced: str | None
     began: float
     stage: _Stage = _Stage.BEGUN
@@ -47,7 +47,7 @@ class _Deployment(Stored):
         self.model_copy(update={"stage": stage}).write(rollout.service.folder / _STATE)
 
 
-class _Running(Stored):
+class _Running(StateFile):
     """The last command, which outlives a run that is killed."""
 
     pid: int
@@ -60,7 +60,7 @@ def has_begun(rollout: Rollout, revision: str) -> bool:
     return last is not None and last.revision == revision
 
 
-def reload(rollout: Rollout, revision: str, definition: str, shell: Shell) -> Reloaded:
+def reload(rollout: Rollout, revision: str, definition: str, commands: CommandRunner) -> ReloadDetails:
     runtime, last = rollout.service.runtime, _Deployment.read(rollout.service.folder / _STATE)
     _await_last_command(rollout)
     is_same = last is not None and (last.revision, last.definition) == (revision, definition)
@@ -77,7 +77,7 @@ def reload(rollout: Rollout, revision: str, definition: str, shell: Shell) -> Re
             return _prove(rollout, last, 0)
 
     target = rollout.forge.fetch_target()
-    before = observation.look(rollout)
+    before = observation.observe_server(rollout)
     replaced = observation.commit_in(rollout, before)
     known = replaced or (last.revision if last and last.stage is not _Stage.VOID else None)
     # One that upstream lacks was deployed by hand, and is neither older nor newer.
@@ -86,7 +86,7 @@ def reload(rollout: Rollout, revision: str, definition: str, shell: Shell) -> Re
     deployment = _Deployment(
         revision=revision,
         definition=definition,
-        folder=str(checkouts.build(rollout, revision, shell)),
+        folder=str(checkouts.build(rollout, revision, commands)),
         before=before,
         replaced=last.replaced if last and last.revision == revision and replaced in (None, revision) else replaced,
         began=time.time(),
@@ -95,7 +95,7 @@ def reload(rollout: Rollout, revision: str, definition: str, shell: Shell) -> Re
     deployment.at(_Stage.BEGUN, rollout)
     try:
         if runtime.reload:
-            _run(rollout, "reload", runtime.reload, deployment, shell)
+            _run(rollout, "reload", runtime.reload, deployment, commands)
     except RollproofError:
         deployment.at(_Stage.VOID, rollout)
         raise
@@ -106,22 +106,24 @@ def reload(rollout: Rollout, revision: str, definition: str, shell: Shell) -> Re
         raise
 
 
-def roll_back(rollout: Rollout, revision: str, shell: Shell) -> str:
+def roll_back(rollout: Rollout, revision: str, commands: CommandRunner) -> str:
     runtime, last = rollout.service.runtime, _Deployment.read(rollout.service.folder / _STATE)
     assert runtime.rollback
     if last is None or last.revision != revision:
         raise UnobservableError("INSTANCE_CHANGED", "Another revision has been loaded since, and was left alone.")
-    if not last.replaced and _PREVIOUS in shown(runtime.rollback.run):
+    if not last.replaced and _PREVIOUS in format_command(runtime.rollback.run):
         raise UnobservableError("NO_PREVIOUS", f"It was not run: it needs {_PREVIOUS}, and no commit was shown before.")
     last.at(_Stage.VOID, rollout)
-    failed = observation.look(rollout)
-    _run(rollout, "rollback", runtime.rollback, last, shell)
+    failed = observation.observe_server(rollout)
+    _run(rollout, "rollback", runtime.rollback, last, commands)
 
-    def objection(now: Sighting) -> RollproofError | None:
+    def objection(now: ServerObservation) -> RollproofError | None:
         if last.replaced:
             # Where the reload never took, the old instance is the right one.
-            was = failed if failed.shows(revision) and failed.instances != last.before.instances else Sighting()
-            return observation.objection(rollout, last.replaced, was, now)
+            was = (
+                failed if failed.shows(revision) and failed.instances != last.before.instances else ServerObservation()
+            )
+            return observation.find_problem(rollout, last.replaced, was, now)
         if now.silence or now.shows(revision):
             return StepFailedError("NO_ANSWER", now.silence or f"{revision[:12]} still serves.")
         return None
@@ -130,16 +132,16 @@ def roll_back(rollout: Rollout, revision: str, shell: Shell) -> str:
     return f"Revision {last.replaced[:12]} serves again." if last.replaced else "It answers, and not as that revision."
 
 
-def _prove(rollout: Rollout, deployment: _Deployment, patience: float) -> Reloaded:
+def _prove(rollout: Rollout, deployment: _Deployment, timeout: float) -> ReloadDetails:
     service = rollout.service
     now = _await(
-        rollout, lambda now: observation.objection(rollout, deployment.revision, deployment.before, now), patience
+        rollout, lambda now: observation.find_problem(rollout, deployment.revision, deployment.before, now), timeout
     )
     deployment.at(_Stage.RAN, rollout)
     old = processes.launched_as(service.runtime.command, deployment.began) if service.runtime.command else []
     if not old:
         checkouts.prune(rollout, deployment.folder, deployment.earlier_folder)
-    return Reloaded(
+    return ReloadDetails(
         url=service.url,
         revision=deployment.revision,
         pid=None,
@@ -152,12 +154,14 @@ def _prove(rollout: Rollout, deployment: _Deployment, patience: float) -> Reload
     )
 
 
-def _await(rollout: Rollout, objection: Callable[[Sighting], RollproofError | None], patience: float) -> Sighting:
+def _await(
+    rollout: Rollout, objection: Callable[[ServerObservation], RollproofError | None], timeout: float
+) -> ServerObservation:
     """A service manager may return before the service has been replaced."""
     began = time.monotonic()
-    while found := objection(now := observation.look(rollout, rollout.service.runtime.start_timeout)):
+    while found := objection(now := observation.observe_server(rollout, rollout.service.runtime.start_timeout)):
         waited = time.monotonic() - began
-        if waited >= patience or (found.code == "REVISION_UNPROVED" and now.instances is not None):
+        if waited >= timeout or (found.code == "REVISION_UNPROVED" and now.instances is not None):
             raise found
         rollout.progress.activity("reload", found.message)
         time.sleep(max(0.05, waited / 10))
@@ -173,7 +177,7 @@ def _await_last_command(rollout: Rollout) -> None:
         time.sleep(0.05)
 
 
-def _run(rollout: Rollout, name: str, command: Command, deployment: _Deployment, shell: Shell) -> None:
+def _run(rollout: Rollout, name: str, command: Command, deployment: _Deployment, commands: CommandRunner) -> None:
     """Outside the process boundary, since what it starts must outlive it."""
     service, log = rollout.service, rollout.service.folder / f"{name}.log"
     # Not ROLLPROOF_REVISION: a server that inherits that one would report it, whatever code it runs.
@@ -181,7 +185,7 @@ def _run(rollout: Rollout, name: str, command: Command, deployment: _Deployment,
         {_PREVIOUS: deployment.replaced} if deployment.replaced else {}
     )
     argv = service.filled(command.run)
-    shell.commands.append(shown(argv))
+    commands.command_lines.append(format_command(argv))
     log.unlink(missing_ok=True)  # A server that the last command started still writes to it.
     variables = service.variables(service.runtime.env | command.env) | revisions
     try:
@@ -189,11 +193,13 @@ def _run(rollout: Rollout, name: str, command: Command, deployment: _Deployment,
         _Running(pid=process.pid, started=time.time(), timeout=command.timeout).write(service.folder / _COMMAND)
         code = process.wait(command.timeout)
     except OSError as error:
-        raise UnobservableError("PROGRAM_NOT_FOUND", f"`{shown(argv)}` could not start: {error.strerror}.") from error
+        raise UnobservableError(
+            "PROGRAM_NOT_FOUND", f"`{format_command(argv)}` could not start: {error.strerror}."
+        ) from error
     except subprocess.TimeoutExpired:
         os.killpg(process.pid, signal.SIGKILL)
         code = None
-    observation.keep_log(rollout, log, shell)
+    observation.keep_log(rollout, log, commands)
     if code != 0:
         how = f"timed out after {command.timeout:g} s" if code is None else f"exited with code {code}"
-        raise StepFailedError("RELOAD_FAILED", f"`{shown(argv)}` {how}. {tail(log, 500)}".strip())
+        raise StepFailedError("RELOAD_FAILED", f"`{format_command(argv)}` {how}. {read_tail(log, 500)}".strip())

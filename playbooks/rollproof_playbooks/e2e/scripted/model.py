@@ -14,7 +14,7 @@ from rollproof_playbooks.e2e.scripted.script import Conversation, Reject, Say, S
 _ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 
 
-class Model(ThreadingHTTPServer):
+class ScriptedModel(ThreadingHTTPServer):
     def __init__(self, script: Script) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script = script
@@ -24,8 +24,8 @@ class Model(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(script: Script) -> Iterator[Model]:
-    with Model(script) as model:
+def serving(script: Script) -> Iterator[ScriptedModel]:
+    with ScriptedModel(script) as model:
         threading.Thread(target=model.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield model
@@ -34,7 +34,7 @@ def serving(script: Script) -> Iterator[Model]:
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Model
+    server: ScriptedModel
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))

@@ -24,10 +24,10 @@ class Address:
     """Where the branch is. None where the remote's URL does not say: the token's user owns it then."""
 
 
-def of(file: PlaybookFile) -> Address:
+def resolve(file: PlaybookFile) -> Address:
     settings, upstream, repository = file.playbook.forge, file.playbook.upstream.remote, file.repository
     assert settings
-    host, named = parse(user_repo.spelled_url(repository, upstream))
+    host, named = parse(user_repo.configured_url(repository, upstream))
     repo = settings.repo or named
     if not repo:
         raise RollproofError("BAD_FORGE", "forge.repo: upstream's URL does not say it. Write it as owner/name.")
@@ -42,7 +42,7 @@ def of(file: PlaybookFile) -> Address:
     except RollproofError as error:
         raise no_writable_remote(error.message) from error
     upstream_url = user_repo.remote_url(repository, upstream)
-    head_repo = repo if push_url == upstream_url else parse(user_repo.spelled_url(repository, remote, push=True))[1]
+    head_repo = repo if push_url == upstream_url else parse(user_repo.configured_url(repository, remote, push=True))[1]
     return Address(settings.api_url or PUBLIC_API, repo, upstream_url, push_url, head_repo)
 
 

@@ -40,13 +40,13 @@ class UnsureError(UnobservableError):
 class Api:
     """For one repository. An operation is named as ghapi names it, such as `pulls.get`."""
 
-    def __init__(self, url: str, repo: str, token: Token | None, longest_wait: float, tell: Callable[[str], None]):
+    def __init__(self, url: str, repo: str, token: Token | None, longest_wait: float, notify: Callable[[str], None]):
         self.url, self.repo = url.rstrip("/"), repo
         self.now = time.time()
         """GitHub's own clock, at its last answer."""
         self._token = token
         self._longest_wait = longest_wait
-        self._tell = tell
+        self._notify = notify
         self._cache: dict[str, httpx2.Response] = {}
         owner, name = repo.split("/")
         # Left to authenticate, ghapi would let GITHUB_JWT_TOKEN override the token.
@@ -157,7 +157,7 @@ class Api:
             if (waited := waited + pause) > self._longest_wait:
                 advice = "" if self._token else f" With no token the limit is low. {HOW_TO_GET_ONE}"
                 raise UnobservableError("RATE_LIMITED", f"GitHub's rate limit lifts in {pause:.0f} s.{advice}")
-            self._tell(f"Waiting {pause:.0f} s for GitHub's rate limit.")
+            self._notify(f"Waiting {pause:.0f} s for GitHub's rate limit.")
             time.sleep(pause)
 
     def _answer(self, request: Callable[[], httpx2.Response]) -> httpx2.Response:

@@ -7,9 +7,16 @@ from typing import Any
 
 from rollproof_playbooks.forges.github import results, rules, triggers
 from rollproof_playbooks.forges.github.api import Api, RefusedError
-from rollproof_playbooks.forges.github.replies import CheckRun, PullRequest, Status, Suite, WorkflowRun, understood
+from rollproof_playbooks.forges.github.replies import (
+    CheckRun,
+    CommitStatus,
+    PullRequestReply,
+    Suite,
+    WorkflowRun,
+    understood,
+)
 from rollproof_playbooks.forges.github.results import Listed
-from rollproof_playbooks.forges.interface import Ci, CiResult, Conclusion, Required
+from rollproof_playbooks.forges.interface import CiResult, CiSnapshot, Conclusion, RequiredCheck
 
 
 class CiReader:
@@ -20,15 +27,15 @@ class CiReader:
         self._is_due: dict[tuple[str, str], bool] = {}
 
     @understood()
-    def read(self, head: str) -> Ci:
+    def read(self, head: str) -> CiSnapshot:
         demanded = rules.read(self._api, self._target)
         listed = self._listed(head)
         found = (*results.of(head, listed, demanded.workflows), *self._unregistered(head, listed))
-        pull = PullRequest.model_validate(self._api.get("pulls.get", pull_number=self._number))
-        return Ci(found, (*demanded.checks, *map(Required, demanded.workflows)), pull.as_pull())
+        pull = PullRequestReply.model_validate(self._api.get("pulls.get", pull_number=self._number))
+        return CiSnapshot(found, (*demanded.checks, *map(RequiredCheck, demanded.workflows)), pull.as_pull())
 
     @understood()
-    def quiet_for(self, pull: PullRequest) -> float:
+    def quiet_for(self, pull: PullRequestReply) -> float:
         """Seconds since anything happened to the pull request or its checks, by GitHub's clock."""
         listed = self._listed(pull.head.sha)
         times = [pull.updated_at, *(status.updated_at for status in listed.statuses)]
@@ -46,7 +53,7 @@ class CiReader:
         return Listed(
             list(map(CheckRun.model_validate, jobs.result())),
             list(map(Suite.model_validate, suites.result())),
-            list(map(Status.model_validate, statuses.result())),
+            list(map(CommitStatus.model_validate, statuses.result())),
             list(map(WorkflowRun.model_validate, runs)),
         )
 

@@ -7,17 +7,17 @@ from functools import cached_property, partial
 from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.record import Record, Subject
 from rollproof_evidence.redaction import Redactor
-from rollproof_playbooks.checks.command_runner import Shell
+from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.forges.github import address, merging, reviews, token
 from rollproof_playbooks.forges.github.api import Api, RefusedError
 from rollproof_playbooks.forges.github.ci import CiReader
-from rollproof_playbooks.forges.github.replies import PullRequest, understood
-from rollproof_playbooks.forges.interface import Ci, Opinions, Patience, Pull
+from rollproof_playbooks.forges.github.replies import PullRequestReply, understood
+from rollproof_playbooks.forges.interface import CiSnapshot, PullRequest, Reviews, Timeouts
 from rollproof_playbooks.git.clone import Clone
 from rollproof_playbooks.outcome import Step, StepFailedError
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_playbooks.progress import Progress
-from rollproof_runtime.git import Reply
+from rollproof_runtime.git import GitResult
 
 _READY = "mutation($id: ID!) { markPullRequestReadyForReview(input: {pullRequestId: $id}) { pullRequest { isDraft } } }"
 _NO_ACCESS = re.compile(
@@ -33,11 +33,11 @@ class GitHubForge:
     ) -> None:
         settings = file.playbook.forge
         assert settings
-        self.patience = Patience(settings.timeout, settings.settle)
-        self._address = address.of(file)
+        self.timeouts = Timeouts(settings.timeout, settings.settle)
+        self._address = address.resolve(file)
         found = token.required(self._address.api_url)
         redactor.add(found.value)
-        self._api = Api(self._address.api_url, self._address.repo, found, settings.timeout, progress.note)
+        self._api = Api(self._address.api_url, self._address.repo, found, settings.timeout, progress.notify)
         self._method = settings.method
         self._clone = clone
         self._branch, self._target = file.playbook.branch, file.playbook.upstream.branch
@@ -59,7 +59,7 @@ class GitHubForge:
         if reply.code:
             raise self._not_pushed(reply)
 
-    def pull(self) -> Pull | None:
+    def pull_request(self) -> PullRequest | None:
         found = self._request()
         return found.as_pull() if found else None
 
@@ -87,13 +87,13 @@ class GitHubForge:
             mutate = understood()(partial(self._api.graphql, _READY, id=pull.node_id))
             self._api.at_most_once(mutate, lambda: not self._existing().draft)
 
-    def start_ci(self, subject: Subject, shell: Shell) -> None:
+    def start_ci(self, subject: Subject, commands: CommandRunner) -> None:
         return
 
-    def ci(self, head: str) -> Ci:
-        return self._reader.read(head) if self._request() else Ci((), (), None)
+    def ci(self, head: str) -> CiSnapshot:
+        return self._reader.read(head) if self._request() else CiSnapshot((), (), None)
 
-    def opinions(self, head: str) -> Opinions:
+    def reviews(self, head: str) -> Reviews:
         return reviews.of(self._api, self._existing(), head)
 
     def fetch_target(self) -> str:
@@ -117,7 +117,7 @@ class GitHubForge:
 
     @cached_property
     def _merger(self) -> merging.Merger:
-        return merging.Merger(self._api, self._existing, self.patience)
+        return merging.Merger(self._api, self._existing, self.timeouts)
 
     @cached_property
     def _head_repo(self) -> str:
@@ -125,17 +125,17 @@ class GitHubForge:
             name = self._address.repo.partition("/")[2]
             return self._address.head_repo or f"{self._api.get('users.get_authenticated')['login']}/{name}"
 
-    def _existing(self) -> PullRequest:
+    def _existing(self) -> PullRequestReply:
         if found := self._request():
             return found
         raise UnobservableError("NO_PULL_REQUEST", "The forge has no pull request. Run `rollproof pr`.")
 
     @understood()
-    def _request(self) -> PullRequest | None:
+    def _request(self) -> PullRequestReply | None:
         """The one that was recorded, or else the branch's open one, or a closed one at a head that we pushed."""
         label = f"{self._head_repo.partition('/')[0]}:{self._branch}"
 
-        def is_ours(pull: PullRequest) -> bool:
+        def is_ours(pull: PullRequestReply) -> bool:
             return pull.head.ref == self._branch and pull.head.label.lower() in (
                 "",
                 self._branch.lower(),
@@ -144,7 +144,7 @@ class GitHubForge:
 
         found = self._numbered()
         if not (found and is_ours(found)):
-            listed = map(PullRequest.model_validate, self._api.every("pulls.list", state="all", head=label))
+            listed = map(PullRequestReply.model_validate, self._api.every("pulls.list", state="all", head=label))
             own = [pull for pull in listed if is_ours(pull) and pull.base.ref == self._target]
             own = [p for p in own if p.state == "open"] or [p for p in own if p.head.sha in self._pushed]
             self._number = own[0].number if own else None
@@ -154,20 +154,20 @@ class GitHubForge:
             raise StepFailedError("PR_RETARGETED", message)
         return found
 
-    def _numbered(self) -> PullRequest | None:
+    def _numbered(self) -> PullRequestReply | None:
         try:
             reply = self._number and self._api.get("pulls.get", pull_number=self._number)
         except RefusedError as error:
             if error.status != 404:  # The playbook may name another repository by now.
                 raise
             return None
-        return PullRequest.model_validate(reply) if reply else None
+        return PullRequestReply.model_validate(reply) if reply else None
 
-    def _not_pushed(self, reply: Reply) -> Exception:
-        url, complaint = self._address.push_url, " ".join(reply.complaint.split())
+    def _not_pushed(self, reply: GitResult) -> Exception:
+        url, stderr = self._address.push_url, " ".join(reply.stderr.split())
         if b"[remote rejected]" in reply.output:
             why = reply.output.decode(errors="replace").partition("[remote rejected]")[2].partition("\n")[0]
-            return StepFailedError("PUSH_REFUSED", f"{url} did not take {self._branch}{why}: {complaint}")
-        if _NO_ACCESS.search(complaint):
-            return address.no_writable_remote(f"You cannot push to {url}: {complaint}")
-        return UnobservableError("FORGE_UNREACHABLE", f"git got no answer from {url}: {complaint}")
+            return StepFailedError("PUSH_REFUSED", f"{url} did not take {self._branch}{why}: {stderr}")
+        if _NO_ACCESS.search(stderr):
+            return address.no_writable_remote(f"You cannot push to {url}: {stderr}")
+        return UnobservableError("FORGE_UNREACHABLE", f"git got no answer from {url}: {stderr}")

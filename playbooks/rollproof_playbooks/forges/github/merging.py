@@ -8,8 +8,8 @@ from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks.forges import waiting
 from rollproof_playbooks.forges.github import rules
 from rollproof_playbooks.forges.github.api import Api, RefusedError
-from rollproof_playbooks.forges.github.replies import PullRequest, understood
-from rollproof_playbooks.forges.interface import Patience
+from rollproof_playbooks.forges.github.replies import PullRequestReply, understood
+from rollproof_playbooks.forges.interface import Timeouts
 from rollproof_playbooks.outcome import StepFailedError
 
 _IN_QUEUE = "query($id: ID!) { node(id: $id) { ... on PullRequest { isInMergeQueue } } }"
@@ -26,8 +26,8 @@ def is_allowed(api: Api) -> bool:
 @dataclass
 class Merger:
     api: Api
-    pull: Callable[[], PullRequest]
-    patience: Patience
+    pull: Callable[[], PullRequestReply]
+    timeouts: Timeouts
     _has_queue: bool = False
 
     @understood()
@@ -75,7 +75,7 @@ class Merger:
             if error.status != 409:
                 raise
             raise UnobservableError("MERGE_ENQUEUED", "An earlier request to merge it is still pending.") from error
-        for _ in waiting.polls(self.patience, self.patience.timeout):
+        for _ in waiting.polls(self.timeouts, self.timeouts.timeout):
             if reply["status"] == "pending":
                 reply = self.api.get("pulls.get_merge_async_result", pull_number=number, uuid=reply["details"]["uuid"])
             if reply["status"] == "failed":

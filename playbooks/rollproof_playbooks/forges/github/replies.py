@@ -7,7 +7,7 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict
 
 from rollproof_evidence.errors import UnobservableError
-from rollproof_playbooks.forges.interface import Pull
+from rollproof_playbooks.forges.interface import PullRequest
 
 
 @contextmanager
@@ -19,22 +19,22 @@ def understood() -> Iterator[None]:
         raise UnobservableError("BAD_REPLY", message) from error
 
 
-class Reply(BaseModel):
+class GitHubReply(BaseModel):
     model_config = ConfigDict(defer_build=True, frozen=True)
 
 
-class User(Reply):
+class User(GitHubReply):
     login: str
     type: str = "User"
 
 
-class End(Reply):
+class End(GitHubReply):
     sha: str
     ref: str
     label: str = ""
 
 
-class PullRequest(Reply):
+class PullRequestReply(GitHubReply):
     number: int
     node_id: str = ""
     html_url: str = ""
@@ -50,8 +50,8 @@ class PullRequest(Reply):
     mergeable: bool | None = True
     updated_at: datetime | None = None
 
-    def as_pull(self) -> Pull:
-        return Pull(
+    def as_pull(self) -> PullRequest:
+        return PullRequest(
             self.number,
             self.html_url,
             self.head.sha,
@@ -64,23 +64,23 @@ class PullRequest(Reply):
         )
 
 
-class Review(Reply):
+class ReviewReply(GitHubReply):
     id: int
     user: User | None
     state: str
     commit_id: str | None
 
 
-class App(Reply):
+class App(GitHubReply):
     id: int | None = None
     slug: str | None = None
 
 
-class Named(Reply):
+class Named(GitHubReply):
     id: int
 
 
-class Run(Reply):
+class RunReply(GitHubReply):
     id: int
     head_sha: str
     status: str | None
@@ -88,7 +88,7 @@ class Run(Reply):
     html_url: str | None = None
 
 
-class CheckRun(Run):
+class CheckRun(RunReply):
     name: str
     app: App | None = None
     check_suite: Named | None = None
@@ -96,11 +96,11 @@ class CheckRun(Run):
     completed_at: datetime | None = None
 
 
-class Suite(Run):
+class Suite(RunReply):
     app: App | None = None
 
 
-class WorkflowRun(Run):
+class WorkflowRun(RunReply):
     name: str | None = None
     path: str = ""
     workflow_id: int | None = None
@@ -111,7 +111,7 @@ class WorkflowRun(Run):
     run_started_at: datetime | None = None
 
 
-class Status(Reply):
+class CommitStatus(GitHubReply):
     id: int
     context: str
     state: str

@@ -14,10 +14,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from rollproof_playbooks.forges.github.replies import CheckRun, Run, Status, Suite, WorkflowRun
+from rollproof_playbooks.forges.github.replies import CheckRun, CommitStatus, RunReply, Suite, WorkflowRun
 from rollproof_playbooks.forges.interface import CiResult, Conclusion
 
-_Run = TypeVar("_Run", bound=Run)
+_Run = TypeVar("_Run", bound=RunReply)
 _RUNNING = ("queued", "in_progress", "waiting", "requested", "pending")
 _CONCLUSIONS = {
     "success": Conclusion.SUCCESS,
@@ -32,7 +32,7 @@ _CONCLUSIONS = {
 class Listed:
     check_runs: Sequence[CheckRun] = ()
     suites: Sequence[Suite] = ()
-    statuses: Sequence[Status] = ()
+    statuses: Sequence[CommitStatus] = ()
     workflow_runs: Sequence[WorkflowRun] = ()
 
 
@@ -112,16 +112,16 @@ def _counting(attempts: list[_Run]) -> _Run:
     return max(attempts, key=lambda run: (not _is_skip(run), run.id))
 
 
-def _is_skip(run: Run) -> bool:
+def _is_skip(run: RunReply) -> bool:
     return _state(run) == "skipped"
 
 
-def _state(run: Run) -> str:
+def _state(run: RunReply) -> str:
     """A run that is started again can keep its old conclusion for a while."""
     return str(run.conclusion if run.status == "completed" else run.status)
 
 
-def _result(name: str, run: Run) -> CiResult:
+def _result(name: str, run: RunReply) -> CiResult:
     state = _state(run)
     return CiResult(name, run.head_sha, _CONCLUSIONS.get(state, Conclusion.UNKNOWN), _worded(state), url=run.html_url)
 
@@ -130,7 +130,7 @@ def _of_job(job: CheckRun) -> CiResult:
     return replace(_result(job.name, job), app=job.app.id if job.app else None)
 
 
-def _of_status(head: str, status: Status) -> CiResult:
+def _of_status(head: str, status: CommitStatus) -> CiResult:
     app = re.search(r"/in/(\d+)", status.avatar_url or "")  # A status names its app nowhere else.
     conclusion = _CONCLUSIONS.get(status.state, Conclusion.UNKNOWN)
     return CiResult(

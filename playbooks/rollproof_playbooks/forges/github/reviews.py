@@ -1,28 +1,28 @@
 """What a pull request's reviews say of one exact head."""
 
 from rollproof_playbooks.forges.github.api import Api, RefusedError
-from rollproof_playbooks.forges.github.replies import PullRequest, Review, understood
-from rollproof_playbooks.forges.interface import Endorsement, Opinions
+from rollproof_playbooks.forges.github.replies import PullRequestReply, ReviewReply, understood
+from rollproof_playbooks.forges.interface import ApprovingReview, Reviews
 
 
 @understood()
-def of(api: Api, pull: PullRequest, head: str) -> Opinions:
+def of(api: Api, pull: PullRequestReply, head: str) -> Reviews:
     """Each person's last word counts, if they may write to the repository. Anyone may review a public one."""
-    reviews = list(map(Review.model_validate, api.every("pulls.list_reviews", pull_number=pull.number)))
+    reviews = list(map(ReviewReply.model_validate, api.every("pulls.list_reviews", pull_number=pull.number)))
     last = {
         review.user.login: review
         for review in reviews
         if review.user and review.user.type == "User" and review.state not in ("COMMENTED", "PENDING")
     }
     last.pop(pull.user.login if pull.user else "", None)
-    return Opinions(
+    return Reviews(
         ids=tuple(review.id for review in reviews if review.state != "PENDING"),
-        endorsements=tuple(
-            Endorsement(review.id, login)
+        approvals=tuple(
+            ApprovingReview(review.id, login)
             for login, review in last.items()
             if (review.state, review.commit_id) == ("APPROVED", head) and _may_write(api, login, in_doubt=False)
         ),
-        objectors=tuple(
+        changes_requested_by=tuple(
             login
             for login, review in last.items()
             if review.state == "CHANGES_REQUESTED" and _may_write(api, login, in_doubt=True)

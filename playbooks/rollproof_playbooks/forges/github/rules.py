@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from rollproof_playbooks.forges.github.api import Api, RefusedError
-from rollproof_playbooks.forges.interface import Required
+from rollproof_playbooks.forges.interface import RequiredCheck
 
 METHODS = ("merge", "squash", "rebase")
 
 
 @dataclass(frozen=True)
 class Rules:
-    checks: tuple[Required, ...]
+    checks: tuple[RequiredCheck, ...]
     workflows: tuple[str, ...]
     methods: tuple[str, ...]
     has_queue: bool
@@ -22,7 +22,7 @@ def read(api: Api, branch: str) -> Rules:
     if demanded.get("enforcement_level") == "off":
         demanded = {}
     checks = [_required(check["context"], check.get("app_id")) for check in demanded.get("checks") or ()]
-    checks += map(Required, demanded.get("contexts") or ())
+    checks += map(RequiredCheck, demanded.get("contexts") or ())
     try:
         rules = api.every("repos.get_branch_rules", branch=branch)
     except RefusedError as error:
@@ -44,5 +44,5 @@ def read(api: Api, branch: str) -> Rules:
     return Rules(tuple(checks), tuple(workflows), tuple(m for m in METHODS if m in methods), "merge_queue" in kinds)
 
 
-def _required(name: str, app: int | None) -> Required:
-    return Required(name, app if app and app > 0 else None)
+def _required(name: str, app: int | None) -> RequiredCheck:
+    return RequiredCheck(name, app if app and app > 0 else None)

@@ -14,7 +14,7 @@ from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Subject
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.checks.test_reports import Report, Result
+from rollproof_playbooks.checks.test_reports import CaseResult, TestReport
 from rollproof_playbooks.replay import files, records
 from rollproof_playbooks.replay.grader import dependencies, judgment, runners, sandbox
 from rollproof_playbooks.replay.pins import source
@@ -102,7 +102,7 @@ def grade(task: Task, patch: bytes) -> Graded:
         dependencies.check(task.pin.environment, task.source.top)
         graded = attempt(task, patch)
         # If no test even ran, the candidate is to blame only if the landed fix still passes here.
-        ran = graded.grade.counts.keys() & {Result.PASSED, Result.FAILED}
+        ran = graded.grade.counts.keys() & {CaseResult.PASSED, CaseResult.FAILED}
         if graded.run and not ran and (control := attempt(task, task.landed_patch()).grade).verdict is not Verdict.PASS:
             summary = f"The landed fix no longer passes here either. {control.summary}"
             return graded.saying(Verdict.UNKNOWN, "GRADER_BROKEN", summary)
@@ -138,7 +138,7 @@ def attempt(task: Task, patch: bytes) -> Graded:
     run = runners.run(task, tree, [file.path for file in pin.tests])
     code, summary = judgment.judge(pin.tests, run.exit_code, run.cases, run.problem)
     hashes = graded.grade.hashes.model_copy(update={"tree": tree, "report": run.report and files.sha256(run.report)})
-    counts, failures = Report(run.cases or ()).counts(), _shown(judgment.failures(run.cases or ()))
+    counts, failures = TestReport(run.cases or ()).counts(), _shown(judgment.failures(run.cases or ()))
     graded = replace(graded, run=run).having(hashes=hashes, counts=counts, failures=failures)
     return graded.saying(Verdict.PASS if code == judgment.PASSED else Verdict.FAIL, code, summary)
 

@@ -10,23 +10,23 @@ A pass needs all of these:
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from rollproof_playbooks.checks.test_reports import Case, Result
+from rollproof_playbooks.checks.test_reports import CaseResult, ReportedCase
 from rollproof_playbooks.replay.pins.manifest import HeldOutFile
 
 PASSED = "PASSED"
 
 
 def judge(
-    pinned: Sequence[HeldOutFile], exit_code: int | None, cases: Sequence[Case] | None, problem: str
+    pinned: Sequence[HeldOutFile], exit_code: int | None, cases: Sequence[ReportedCase] | None, problem: str
 ) -> tuple[str, str]:
     """A code and a sentence."""
     if found := _broken(exit_code, cases, problem):
         return found
     wanted = Counter(name for file in pinned for name in file.passed)
     may_skip = Counter(name for file in pinned for name in file.skipped)
-    passed = Counter(case.name for case in cases or () if case.result is Result.PASSED)
+    passed = Counter(case.name for case in cases or () if case.result is CaseResult.PASSED)
     ours = {"", *(file.path for file in pinned)}  # The command may run other files too.
-    skipped = Counter(case.name for case in cases or () if case.result is Result.SKIPPED and case.file in ours)
+    skipped = Counter(case.name for case in cases or () if case.result is CaseResult.SKIPPED and case.file in ours)
     if names := skipped - may_skip:
         return "TESTS_SKIPPED", f"Skipped: {_some(names)}."
     if (names := wanted - passed) or not wanted:
@@ -36,20 +36,20 @@ def judge(
     return PASSED, f"All {wanted.total()} pinned tests passed."
 
 
-def unfit(exit_code: int | None, cases: Sequence[Case], problem: str) -> str | None:
+def unfit(exit_code: int | None, cases: Sequence[ReportedCase], problem: str) -> str | None:
     """Why a test file cannot grade, going by its run after the fix."""
     if not (cases or problem or exit_code is None):
         return "It has no tests."
     if found := _broken(exit_code, None if problem else cases, problem):
         return f"It fails even after the fix. {found[1]}"
-    return None if any(case.result is Result.PASSED for case in cases) else "All of its tests are skipped."
+    return None if any(case.result is CaseResult.PASSED for case in cases) else "All of its tests are skipped."
 
 
-def failures(cases: Iterable[Case]) -> list[str]:
-    return list(dict.fromkeys(case.name for case in cases if case.result in (Result.FAILED, Result.ERROR)))
+def failures(cases: Iterable[ReportedCase]) -> list[str]:
+    return list(dict.fromkeys(case.name for case in cases if case.result in (CaseResult.FAILED, CaseResult.ERROR)))
 
 
-def _broken(exit_code: int | None, cases: Sequence[Case] | None, problem: str) -> tuple[str, str] | None:
+def _broken(exit_code: int | None, cases: Sequence[ReportedCase] | None, problem: str) -> tuple[str, str] | None:
     if exit_code is None:
         return "TIMEOUT", "The tests ran out of time."
     if cases is None:

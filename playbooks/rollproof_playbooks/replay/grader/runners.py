@@ -10,7 +10,7 @@ from pathlib import Path
 from rollproof_evidence import home
 from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks.checks import test_reports
-from rollproof_playbooks.checks.test_reports import Case, Result
+from rollproof_playbooks.checks.test_reports import CaseResult, ReportedCase
 from rollproof_playbooks.replay.grader import dependencies, sandbox
 from rollproof_playbooks.replay.pins import roles
 from rollproof_playbooks.replay.pins.manifest import Runner
@@ -29,7 +29,7 @@ class Run:
     """None if it ran out of time."""
     log: bytes
     report: bytes | None
-    cases: tuple[Case, ...] | None
+    cases: tuple[ReportedCase, ...] | None
     """Each under its full name. None if there is no report to go by."""
     problem: str = ""
     """Why there is none."""
@@ -86,18 +86,18 @@ def _read(folder: Path, name: str) -> bytes:
     return content
 
 
-def _of_pytest(cases: Iterable[Case], stamp: str, paths: Sequence[str]) -> Iterable[Case]:
+def _of_pytest(cases: Iterable[ReportedCase], stamp: str, paths: Sequence[str]) -> Iterable[ReportedCase]:
     modules = {path.removesuffix(".py").replace("/", ".") + ".": path for path in paths}
     for case in cases:
         prefix, _, group = case.group.partition(".")
-        if prefix != stamp and case.result is not Result.ERROR:
+        if prefix != stamp and case.result is not CaseResult.ERROR:
             raise ValueError("this run's pytest did not write it")
         file = next((path for module, path in modules.items() if f"{group}.".startswith(module)), group)
-        yield Case("", "::".join(filter(None, (group, case.name))) or "(unnamed)", case.result, file)
+        yield ReportedCase("", "::".join(filter(None, (group, case.name))) or "(unnamed)", case.result, file)
 
 
-def _of_vitest(cases: Iterable[Case], top: Path) -> Iterable[Case]:
+def _of_vitest(cases: Iterable[ReportedCase], top: Path) -> Iterable[ReportedCase]:
     for case in cases:
         file = case.file.removeprefix(f"{top}/")
         name = file if case.name == case.file else f"{file}::{case.group} {case.name}".replace(":: ", "::", 1)
-        yield Case("", name, case.result, file)
+        yield ReportedCase("", name, case.result, file)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.checks.test_reports import Result
+from rollproof_playbooks.checks.test_reports import CaseResult
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.replay import files, records
 from rollproof_playbooks.replay.grader import dependencies, grading, judgment, runners, sandbox, toolchains
@@ -55,7 +55,7 @@ class Request:
     replace: bool = False
 
 
-def pin_fix(manifest: Manifest, request: Request, tell: Callable[[str], None]) -> tuple[Fix, Path]:
+def pin_fix(manifest: Manifest, request: Request, notify: Callable[[str], None]) -> tuple[Fix, Path]:
     """Returns the pin, and the folder of its evidence."""
     with sources.opened(sources.top_of(request.repo)) as source:
         draft = _draft(manifest, request, source)
@@ -63,13 +63,13 @@ def pin_fix(manifest: Manifest, request: Request, tell: Callable[[str], None]) -
         if earlier and not request.replace and not _is_same(earlier, draft):
             raise taken(manifest, request.task)
         sandbox.require()
-        task = _with_tests(Task(draft, source, ""), request, tell)
+        task = _with_tests(Task(draft, source, ""), request, notify)
         task = replace(task, pin=task.pin.model_copy(update={"withheld": _withheld(request, task)}))
-        tell("Grading the landed patch, which must pass.")
+        notify("Grading the landed patch, which must pass.")
         after = grading.attempt(task, task.landed_patch())
         if after.grade.verdict is not Verdict.PASS:
             raise _refusal("REFERENCE_FAILED", f"The landed patch does not pass: {after.grade.summary}", after.log)
-        tell("Grading the base, which must fail.")
+        notify("Grading the base, which must fail.")
         before = grading.attempt(task, b"")
         if before.grade.verdict is Verdict.PASS:
             raise StepFailedError("PASSES_BEFORE", "The tests pass without the fix, so they cannot grade it.")
@@ -131,7 +131,7 @@ def _revision(source: Source, name: str, what: str) -> Revision:
     return Revision(commit=commit, tree=tree)
 
 
-def _with_tests(task: Task, request: Request, tell: Callable[[str], None]) -> Task:
+def _with_tests(task: Task, request: Request, notify: Callable[[str], None]) -> Task:
     """Runs each test file alone after the fix, to learn its tests' names."""
     pin, entries = task.pin, task.source.entries(task.pin.fix.tree)
     paths = _matching("--test", request.tests, entries) or [
@@ -144,7 +144,7 @@ def _with_tests(task: Task, request: Request, tell: Callable[[str], None]) -> Ta
     support = sorted(path for path in beside - {*paths} if path in entries and entries[path].mode != sources.SUBMODULE)
     tests, left_out, log = [], [], b""
     for file in _pinned(task, paths):
-        tell(f"Running {file.path} after the fix.")
+        notify(f"Running {file.path} after the fix.")
         run = runners.run(task, pin.fix.tree, [file.path])
         if run.cases is None and run.log.startswith(b"bwrap: "):
             advice = "Name the runner itself in --command, or add what it needs with --deps."
@@ -156,7 +156,7 @@ def _with_tests(task: Task, request: Request, tell: Callable[[str], None]) -> Ta
         else:
             passed, skipped = (
                 tuple(sorted(case.name for case in cases if case.result is result))
-                for result in (Result.PASSED, Result.SKIPPED)
+                for result in (CaseResult.PASSED, CaseResult.SKIPPED)
             )
             tests.append(HeldOutFile(**file.model_dump(), passed=passed, skipped=skipped))
     if not tests:

@@ -45,7 +45,7 @@ def top_of(folder: Path) -> Path:
     for question in ("--show-toplevel", "--absolute-git-dir"):
         if not (reply := Git(folder).attempt("rev-parse", question)).code:
             return Path(os.fsdecode(reply.output.removesuffix(b"\n"))).resolve()
-    raise RollproofError("NO_REPOSITORY", f"{folder} is not a git repository: {reply.complaint}")
+    raise RollproofError("NO_REPOSITORY", f"{folder} is not a git repository: {reply.stderr}")
 
 
 class Source:
@@ -100,10 +100,10 @@ class Source:
         self.copy(needed, self._objects)
         self.git.run("read-tree", tree)
         reply = self._own.attempt("apply", "--cached", "--binary", "--whitespace=nowarn", *flags, stdin=patch)
-        if reply.code < 0 or "No space left" in reply.complaint:
+        if reply.code < 0 or "No space left" in reply.stderr:
             reply.checked()
         if reply.code:
-            raise PatchError(reply.complaint.replace("error: ", "").replace("\n", "; ")[:500])
+            raise PatchError(reply.stderr.replace("error: ", "").replace("\n", "; ")[:500])
         return self._own.line("write-tree", "--missing-ok")
 
     def edited(self, tree: str, changes: Changes) -> str:

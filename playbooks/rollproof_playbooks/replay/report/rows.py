@@ -13,7 +13,7 @@ from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.replay import files
 from rollproof_playbooks.replay.trials.ledger import Spend
 from rollproof_playbooks.replay.trials.plan import Plan
-from rollproof_playbooks.replay.trials.results import Standing
+from rollproof_playbooks.replay.trials.results import TrialStatus
 from rollproof_runtime.documents import Text
 
 SCRIPTED = "scripted model"
@@ -72,7 +72,7 @@ class _Imported(Model):
     cost_usd: NonNegativeFloat | None = Field(default=None, allow_inf_nan=False)
 
 
-def of_standing(plan: Plan, standing: Standing) -> Row:
+def of_standing(plan: Plan, standing: TrialStatus) -> Row:
     trial, (verdict, code, summary) = standing.trial, standing.outcome()
     scripted = plan.arm(trial.arm).scripted
     last = standing.decisive or next(reversed(standing.attempts), None)

@@ -114,22 +114,22 @@ def take(arm: Arm, worker: Worker, folder: str, stop: int) -> Reading | Stop:
 
 
 def _ask_command(command: str, folder: str, stop: int) -> Reading:
-    output, complaint = Tail(_OUTPUT_LIMIT), Tail(300)
+    output, stderr = Tail(_OUTPUT_LIMIT), Tail(300)
     with Boundary(stop=stop) as boundary:
         boundary.launch(("sh", "-c", command), folder, os.environ, _PATIENCE_SECONDS)
-        ended = boundary.wait(output.write, complaint.write)
+        ended = boundary.wait(output.write, stderr.write)
     if ended.code != 0 or not (text := output.text().lstrip("\ufeff").strip()):
         how = {None: "it gave no answer", 0: "it printed nothing"}.get(ended.code, f"it exited with code {ended.code}")
-        raise NoReadingError(f"{how}. {complaint.text()}".strip(" .\n"))
+        raise NoReadingError(f"{how}. {stderr.text()}".strip(" .\n"))
     return Reading.model_validate_json(text)
 
 
 def _ask_program(question: _Question, worker: Worker, stop: int) -> Reading:
-    output, complaint = Tail(_OUTPUT_LIMIT), Tail(300)
+    output, stderr = Tail(_OUTPUT_LIMIT), Tail(300)
     found: list[Reading] = []
     with tempfile.TemporaryDirectory() as empty, Boundary(stop=stop) as boundary:
 
-        def heard(data: bytes) -> None:
+        def on_output(data: bytes) -> None:
             output.write(data)
             for line in output.text().split("\n")[:-1]:
                 with suppress(json.JSONDecodeError):
@@ -139,9 +139,9 @@ def _ask_program(question: _Question, worker: Worker, stop: int) -> Reading:
 
         boundary.launch((*worker.command, *question.arguments), empty, worker.environment, _PATIENCE_SECONDS)
         asked = "".join(f"{json.dumps(message)}\n" for message in question.messages)
-        boundary.wait(heard, complaint.write, asked.encode(), hold=True)
+        boundary.wait(on_output, stderr.write, asked.encode(), hold=True)
     if not found:
-        raise NoReadingError(f"it gave no answer. {complaint.text()}".strip(" .\n"))
+        raise NoReadingError(f"it gave no answer. {stderr.text()}".strip(" .\n"))
     return found[0]
 
 

@@ -69,7 +69,7 @@ class Attempt:
 
 
 @dataclass
-class Standing:
+class TrialStatus:
     trial: Trial
     attempts: list[Attempt] = field(default_factory=list)
 
@@ -101,11 +101,11 @@ def chains(folders: Iterable[Path]) -> list[Path]:
     return sorted({head.parent for folder in folders for at in patterns for head in folder.glob(at + layout.HEAD)})
 
 
-def read(plan: Plan, folders: Iterable[Path]) -> dict[int, Standing]:
+def read(plan: Plan, folders: Iterable[Path]) -> dict[int, TrialStatus]:
     """By trial number. Damaged evidence is refused, other plans are passed over, and a copy counts once."""
     ours: list[tuple[Record, Path, bool]] = []
     for folder in chains(folders):
-        with verification.examined(folder) as found:
+        with verification.open_evidence(folder) as found:
             if (verdict := found.verification.verdict) is Verdict.FAIL:
                 raise StepFailedError(found.verification.code, f"{folder}: {found.verification.summary}")
             records = (entry.record for entry in (found.chain.entries if found.chain else ()))
@@ -114,7 +114,7 @@ def read(plan: Plan, folders: Iterable[Path]) -> dict[int, Standing]:
     # An attempt that one shard began may have been finished by a shard of another split.
     for each in sorted(ours, key=lambda each: (each[0].step != START, each[0].finished_at)):
         _take(attempts, *each)
-    standings = {trial.number: Standing(trial) for trial in plan.trials}
+    standings = {trial.number: TrialStatus(trial) for trial in plan.trials}
     for attempt in attempts.values():
         standings[attempt.start.trial.number].attempts.append(attempt)
     return standings

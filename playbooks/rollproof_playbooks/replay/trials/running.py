@@ -21,13 +21,13 @@ from rollproof_playbooks.replay.pins.manifest import Manifest, PinChangedError
 from rollproof_playbooks.replay.records import Note
 from rollproof_playbooks.replay.trials import arms, readings, results, working
 from rollproof_playbooks.replay.trials.plan import Plan, Shard, Trial
-from rollproof_playbooks.replay.trials.results import Attempt, Marked, Standing, Start, Work
+from rollproof_playbooks.replay.trials.results import Attempt, Marked, Start, TrialStatus, Work
 from rollproof_playbooks.replay.trials.windows import Stop
-from rollproof_playbooks.replay.trials.working import Shift
+from rollproof_playbooks.replay.trials.working import AttemptRunner
 from rollproof_runtime import config as configuration
 from rollproof_runtime.agents import lifecycle, readiness, workspaces
 from rollproof_runtime.agents.readiness import Worker
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.process.boundary import Boundary, Tail
 
 _FOLDER_PREFIX = "trial-"
@@ -36,7 +36,7 @@ _SETUP_SECONDS = 1800
 
 @dataclass
 class Ran:
-    standings: list[Standing]
+    standings: list[TrialStatus]
     evidence: Path
     started: int = 0
     halted: dict[str, Stop] = field(default_factory=dict)
@@ -52,7 +52,7 @@ class Ran:
         return Verdict.UNKNOWN, next((stop.code for stop in self.halted.values()), left[0]), summary
 
 
-def run(plan: Plan, home: Path, shard: Shard, folder: Path, tell: Callable[[Standing, bool], None]) -> Ran:
+def run(plan: Plan, home: Path, shard: Shard, folder: Path, notify: Callable[[TrialStatus, bool], None]) -> Ran:
     """`home` is the plan file's folder. `tell` hears of each trial as it starts, and with True as it ends."""
     with _alone(folder, shard) as own:
         known = results.read(plan, [folder])
@@ -62,7 +62,7 @@ def run(plan: Plan, home: Path, shard: Shard, folder: Path, tell: Callable[[Stan
             for standing in due:
                 runner.tidy(standing)
             for standing in due:
-                runner.advance(standing, ran, tell)
+                runner.advance(standing, ran, notify)
     return ran
 
 
@@ -77,12 +77,12 @@ class _Runner:
         self._config = configuration.load(home / plan.config if plan.config else None)
         self._workers = {name: arms.admit(self._config, plan.arm(name)) for name in {trial.arm for trial in due}}
         sandbox.require()
-        self._state = State(configuration.state_dir())
+        self._state = AgentStore(configuration.state_dir())
         self._store = Store(shard / "evidence")
         for worker in self._workers.values():
             self._store.redactor.learn(worker.environment)
 
-    def tidy(self, standing: Standing) -> None:
+    def tidy(self, standing: TrialStatus) -> None:
         """Record how the attempts ended that a killed run left open."""
         for attempt in standing.attempts:
             if attempt.work is None:
@@ -93,13 +93,13 @@ class _Runner:
             if folder and folder.name.startswith(_FOLDER_PREFIX + attempt.start.attempt):
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def advance(self, standing: Standing, ran: Ran, tell: Callable[[Standing, bool], None]) -> None:
+    def advance(self, standing: TrialStatus, ran: Ran, notify: Callable[[TrialStatus, bool], None]) -> None:
         arm = standing.trial.arm
         attempt = next((each for each in standing.attempts if each.work and each.work.finished), None)
         if attempt is None:
             if arm in ran.halted:
                 return
-            tell(standing, False)
+            notify(standing, False)
             if isinstance(tried := self._attempt(standing), Stop):
                 ran.halted[arm] = tried
                 return
@@ -109,9 +109,9 @@ class _Runner:
             self._grade(attempt, attempt.work)
         elif working.halts_the_arm(attempt.work):
             ran.halted[arm] = Stop(attempt.work.code, attempt.work.summary)
-        tell(standing, True)
+        notify(standing, True)
 
-    def _attempt(self, standing: Standing) -> Attempt | Stop:
+    def _attempt(self, standing: TrialStatus) -> Attempt | Stop:
         trial = standing.trial
         arm, worker = self._plan.arm(trial.arm), self._workers[trial.arm]
         with ExitStack() as stack:
@@ -172,8 +172,8 @@ class _Runner:
             advice = "Its patch is kept, and the next run grades it."
             raise UnobservableError(graded.grade.code, f"{work.trial}: {graded.grade.summary} {advice}")
 
-    def _shift(self, start: Start) -> Shift:
-        return Shift(self._plan, self._plan.arm(start.trial.arm), self._state, start)
+    def _shift(self, start: Start) -> AttemptRunner:
+        return AttemptRunner(self._plan, self._plan.arm(start.trial.arm), self._state, start)
 
     def _record(self, trial: Trial, note: Note) -> None:
         scripted, pin = self._plan.arm(trial.arm).scripted, self._manifest.fix(trial.task)

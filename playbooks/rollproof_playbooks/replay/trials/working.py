@@ -17,7 +17,7 @@ from rollproof_playbooks.replay.trials.windows import Stop
 from rollproof_runtime.agents import attribution, lifecycle, turns
 from rollproof_runtime.agents.readiness import Worker
 from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Contract, Reason, Workspace
-from rollproof_runtime.agents.store import State
+from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
 from rollproof_runtime.git import readable
 from rollproof_runtime.providers.interface import Failure
@@ -39,10 +39,10 @@ def halts_the_arm(work: Work) -> bool:
 
 
 @dataclass(frozen=True)
-class Shift:
+class AttemptRunner:
     plan: Plan
     arm: Arm
-    state: State
+    state: AgentStore
     start: Start
 
     def work(
@@ -50,8 +50,8 @@ class Shift:
     ) -> tuple[Work, bytes | None]:
         deadline = time.monotonic() + self.plan.budget.seconds
         contract = Contract(max_wall_ms=max(1, round(self.plan.budget.seconds * 1000)))
-        with _leash() as leash:
-            owner = turns.Owner(worker, leash)
+        with _leash() as cancel_fd:
+            owner = turns.Owner(worker, cancel_fd)
             agent = turns.start(
                 config, self.state, workspace, self.arm.name, prompt, contract, self.start.attempt, owner
             )
@@ -153,11 +153,11 @@ class Shift:
 @contextmanager
 def _leash() -> Iterator[int]:
     """However this process ends, its worker ends too: nothing would guard it. Nor may Ctrl-Z pause the guard."""
-    leash, held = os.pipe()
+    cancel_fd, held = os.pipe()
     earlier = signal.signal(signal.SIGTSTP, lambda *_: None)  # The worker would inherit SIG_IGN.
     try:
-        yield leash
+        yield cancel_fd
     finally:
         signal.signal(signal.SIGTSTP, earlier)
         os.close(held)
-        os.close(leash)
+        os.close(cancel_fd)

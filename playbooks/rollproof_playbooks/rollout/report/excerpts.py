@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from rollproof_evidence import layout
-from rollproof_evidence.readers import Place
+from rollproof_evidence.readers import EvidenceReader
 from rollproof_evidence.record import Blob
-from rollproof_evidence.text import clipped
+from rollproof_evidence.text import truncate
 
 _LOG_BYTES = 12_000
 _ALL_LOGS_BYTES = 1_000_000
@@ -35,22 +35,22 @@ class ChangedFile:
 
 
 @dataclass(frozen=True)
-class Call:
+class RecordedCall:
     tool: str
     arguments: str
     result: str
 
 
 class Excerpts:
-    def __init__(self, place: Place) -> None:
-        self._place = place
+    def __init__(self, reader: EvidenceReader) -> None:
+        self._reader = reader
         self._room = _ALL_LOGS_BYTES
 
     def log(self, blob: Blob) -> Log | None:
         """Its end. None once the page has no more room for logs."""
         if self._room <= 0:
             return None
-        with self._place.opened(f"{layout.BLOBS}/{blob.sha256}") as (file, size):
+        with self._reader.opened(f"{layout.BLOBS}/{blob.sha256}") as (file, size):
             start = file.seek(max(0, size - _LOG_BYTES))
             data = file.read(_LOG_BYTES)
         self._room -= len(data)
@@ -70,12 +70,12 @@ class Excerpts:
                 file.removed += line.startswith("-")
                 file.is_cut |= room <= 0 or len(file.lines) >= _FILE_LINES
                 if not file.is_cut:
-                    file.lines.append((_LINE_KINDS.get(line[:1], ""), clipped(line.removesuffix("\r"), _LINE_LENGTH)))
+                    file.lines.append((_LINE_KINDS.get(line[:1], ""), truncate(line.removesuffix("\r"), _LINE_LENGTH)))
                     file.has_long_lines |= len(line) > _LINE_LENGTH
                     room -= 1
         return files, blob.size > _HEAD_BYTES
 
-    def calls(self, blob: Blob) -> list[Call]:
+    def calls(self, blob: Blob) -> list[RecordedCall]:
         """From the SDK's exchanges, or from a relay's pairs of messages."""
         calls = []
         for line in self._head(blob).split("\n"):
@@ -83,16 +83,16 @@ class Excerpts:
                 entry = json.loads(line)
                 if "tool" in entry:
                     calls.append(
-                        Call(entry["tool"], _json(entry["arguments"]), _json(entry["result"] or entry["text"]))
+                        RecordedCall(entry["tool"], _json(entry["arguments"]), _json(entry["result"] or entry["text"]))
                     )
                 elif entry["request"]["method"] == "tools/call":
                     asked, response = entry["request"]["params"], entry["response"]
                     result = response.get("result", {}).get("structuredContent") or response
-                    calls.append(Call(asked["name"], _json(asked.get("arguments")), _json(result)))
+                    calls.append(RecordedCall(asked["name"], _json(asked.get("arguments")), _json(result)))
         return calls
 
     def _head(self, blob: Blob) -> str:
-        with self._place.opened(f"{layout.BLOBS}/{blob.sha256}") as (file, _):
+        with self._reader.opened(f"{layout.BLOBS}/{blob.sha256}") as (file, _):
             return file.read(_HEAD_BYTES).decode(errors="replace")
 
 
