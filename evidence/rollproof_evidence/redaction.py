@@ -1,12 +1,15 @@
 """Taking secrets out of text before it is hashed or shown."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from pydantic import JsonValue
+from rollproof_evidence.text import ESCAPE_SEQUENCE, plain_text
 
-from rollproof_evidence.text import ESCAPE_SEQUENCE
+if TYPE_CHECKING:
+    from pydantic import JsonValue
 
 _MASK = b"[redacted]"
 _SHORTEST_SECRET = 8
@@ -26,6 +29,22 @@ _TOKEN_SHAPES = (
     (re.compile(rb"://[^/\s:@\"']{0,256}:[^/\s@\"']{1,1024}@"), b"://" + _MASK + b"@"),
 )
 
+_secrets_seen: set[str] = set()
+"""Every secret that this process has handled, whatever its source."""
+
+
+def remember_secret(secret: str) -> None:
+    """Keep a secret out of every later error message, debug line and crash log of this process."""
+    _secrets_seen.add(secret)
+
+
+def redact_text(text: str) -> str:
+    """Return text that is safe to print: it has no control characters and no secret that this process knows."""
+    redactor = Redactor(os.environ)
+    for secret in list(_secrets_seen):
+        redactor.add(secret)
+    return redactor.clean(plain_text(text).encode()).decode()
+
 
 class Redactor:
     """Knows the values of secret variables, and the shapes of forge tokens and credentials in URLs."""
@@ -40,6 +59,7 @@ class Redactor:
                 self.add(value)
 
     def add(self, secret: str) -> None:
+        remember_secret(secret)
         # Text is redacted line by line, so each line of a secret is one.
         lines = {line.strip() for line in secret.encode(errors="surrogateescape").splitlines()}
         long_enough = {line for line in lines if len(line) >= _SHORTEST_SECRET}
@@ -66,7 +86,7 @@ class Redactor:
             data = shape.sub(replacement, data)
         return data
 
-    def clean_json(self, value: JsonValue) -> JsonValue:
+    def clean_json(self, value: "JsonValue") -> "JsonValue":
         if isinstance(value, str):
             return self.clean(value.encode(errors="backslashreplace")).decode()
         if isinstance(value, list):

@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import UnobservableError
 
 _KEPT = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
@@ -56,7 +57,10 @@ class RunningGit:
                 raise GitError(f"git {self.command} gave no answer in {self.timeout:.0f} s.") from error
             finally:
                 self.process.kill()
-        return GitResult(self.command, self.process.returncode, output, readable(stderr).strip())
+        result = GitResult(self.command, self.process.returncode, output, readable(stderr).strip())
+        if result.code:
+            debug(f"git {self.command} exited with code {result.code}. {result.stderr}".rstrip())
+        return result
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,7 @@ class Git:
         environment |= {**_VARIABLES, **self.variables, "GIT_CONFIG_COUNT": str(len(settings))}
         for index, (key, value) in enumerate(settings):
             environment |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        debug(f"git {' '.join(arguments)} (in {self.folder})")
         try:
             process = subprocess.Popen(
                 ["git", "-C", self.folder, *arguments],

@@ -5,23 +5,18 @@ from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
-from rollproof_evidence.model import Model
 from rollproof_evidence.record import Subject
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks import exact_tree, test_reports
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.checks.test_reports import CaseResult, TestReport
+from rollproof_playbooks.details import CheckDetails
 from rollproof_playbooks.git.checkout import Checkout
 from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.playbook.model import DIFF_CHECK, Check, Playbook
 from rollproof_runtime.workspace.files import Tree
 
 AT_ONCE = 16
-
-
-class CheckDetails(Model):
-    setup: tuple[Item, ...]
-    checks: tuple[Item, ...]
 
 
 def run_all(playbook: Playbook, checkout: Checkout, subject: Subject, commands: CommandRunner) -> CheckDetails:

@@ -7,11 +7,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from rollproof_evidence.errors import RollproofError, UnobservableError
-from rollproof_evidence.model import Model
 from rollproof_playbooks.checks.command_runner import CommandRunner, read_tail
 from rollproof_playbooks.deploy import instances as instance
 from rollproof_playbooks.deploy import processes, proof
 from rollproof_playbooks.deploy.proof import ServerObservation
+from rollproof_playbooks.details import ReloadDetails
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 from rollproof_playbooks.outcome import Step, StepFailedError
 from rollproof_playbooks.playbook.addresses import LOOPBACK
@@ -19,19 +19,6 @@ from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_runtime import client
 from rollproof_runtime.client import Endpoint, Session
-
-
-class ReloadDetails(Model):
-    url: str | None
-    revision: str
-    pid: int | None
-    folder: str
-    server_version: str | None
-    proved_by: str
-    replaced: str | None
-    instances: tuple[str, ...] | None = None
-    old_instances: tuple[int, ...] = ()
-    """Over stdio: processes that hosts launched before the reload, and that still run the old code."""
 
 
 @contextmanager

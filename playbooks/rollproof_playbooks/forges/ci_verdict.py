@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.details import CiDetails
 from rollproof_playbooks.forges.interface import CiResult, CiSnapshot, Conclusion, PullRequest, RequiredCheck
 from rollproof_playbooks.outcome import Item, Outcome, combine_items
 
@@ -34,14 +34,6 @@ class RequiredChecks:
 
     required: Sequence[str] = ()
     may_skip: Sequence[str] = ()
-
-
-class CiDetails(Model):
-    results: tuple[Item, ...]
-    skipped: tuple[str, ...]
-    required: tuple[str, ...]
-    url: str
-    base: str | None
 
 
 def judge(head: str, ci: CiSnapshot, required_checks: RequiredChecks) -> Outcome:

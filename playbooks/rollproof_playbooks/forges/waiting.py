@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.details import CiDetails
 from rollproof_playbooks.forges import ci_verdict
-from rollproof_playbooks.forges.ci_verdict import CiDetails, RequiredChecks
+from rollproof_playbooks.forges.ci_verdict import RequiredChecks
 from rollproof_playbooks.forges.interface import CiSnapshot, Forge, PullRequest, Timeouts
 from rollproof_playbooks.outcome import Outcome
 from rollproof_playbooks.progress import Progress

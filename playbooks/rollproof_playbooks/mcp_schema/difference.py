@@ -5,10 +5,9 @@ or promise less, or a tool is less safe than it said. What cannot be shown harml
 """
 
 from collections.abc import Iterator, Sequence
-from enum import StrEnum
 from typing import Any
 
-from rollproof_evidence.model import Model
+from rollproof_playbooks.details import Difference, DifferenceKind
 from rollproof_playbooks.mcp_schema import fields
 from rollproof_playbooks.mcp_schema.fields import Field
 
@@ -18,52 +17,48 @@ _UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties
 _LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 
 
-class Kind(StrEnum):
-    BREAKING = "breaking"
-    ADDITIVE = "additive"
-    WORDING = "wording"
-
-
-class Difference(Model):
-    path: str
-    kind: Kind
-    what: str
-
-
 def between(before: Sequence[dict[str, Any]], after: Sequence[dict[str, Any]]) -> list[Difference]:
     old, new = ({tool["name"]: tool for tool in tools} for tools in (before, after))
-    found = [(name, Kind.BREAKING, "the tool is gone") for name in old if name not in new]
-    found += [(name, Kind.ADDITIVE, "a new tool") for name in new if name not in old]
+    found = [(name, DifferenceKind.BREAKING, "the tool is gone") for name in old if name not in new]
+    found += [(name, DifferenceKind.ADDITIVE, "a new tool") for name in new if name not in old]
     for name in old.keys() & new.keys():
         found += _of_tool(old[name], new[name])
     return [Difference(path=path, kind=kind, what=what) for path, kind, what in sorted(found)]
 
 
-def _of_tool(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, Kind, str]]:
+def _of_tool(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, DifferenceKind, str]]:
     name = new["name"]
     if any(old.get(key) != new.get(key) for key in ("title", "description")):
-        yield name, Kind.WORDING, "its description changed"
+        yield name, DifferenceKind.WORDING, "its description changed"
     for hint, default in HINT_DEFAULTS.items():
         was, now = (tool.get("annotations", {}).get(hint, default) for tool in (old, new))
         if was != now:
-            yield name, Kind.BREAKING if now == default else Kind.ADDITIVE, f"{hint} is now {str(now).lower()}"
+            yield (
+                name,
+                DifferenceKind.BREAKING if now == default else DifferenceKind.ADDITIVE,
+                f"{hint} is now {str(now).lower()}",
+            )
     before, after = fields.of_tool(old), fields.of_tool(new)
     for path, field in before.items():
         if path in after:
             yield from ((path, kind, what) for kind, what in _of_field(field, after[path]))
         elif not field.parent or field.parent in after:
-            yield path, Kind.BREAKING, "it is gone"
+            yield path, DifferenceKind.BREAKING, "it is gone"
     for path, field in after.items():
         if path not in before and (not field.parent or field.parent in before):
             was_any_array = path.endswith("[]") and "array" in (before[field.parent].types or ("array",))
             if not field.is_output and (field.required or was_any_array):
-                yield path, Kind.BREAKING, "it is new, and callers must meet it"
+                yield path, DifferenceKind.BREAKING, "it is new, and callers must meet it"
             else:
-                yield path, Kind.ADDITIVE, "it is new"
+                yield path, DifferenceKind.ADDITIVE, "it is new"
 
 
-def _of_field(old: Field, new: Field) -> Iterator[tuple[Kind, str]]:
-    stricter, looser = (Kind.ADDITIVE, Kind.BREAKING) if new.is_output else (Kind.BREAKING, Kind.ADDITIVE)
+def _of_field(old: Field, new: Field) -> Iterator[tuple[DifferenceKind, str]]:
+    stricter, looser = (
+        (DifferenceKind.ADDITIVE, DifferenceKind.BREAKING)
+        if new.is_output
+        else (DifferenceKind.BREAKING, DifferenceKind.ADDITIVE)
+    )
     if old.required != new.required:
         yield (stricter, "it is now required") if new.required else (looser, "it is now optional")
     for what, was, now in (
@@ -78,9 +73,12 @@ def _of_field(old: Field, new: Field) -> Iterator[tuple[Kind, str]]:
         before, after = old.limits.get(key), new.limits.get(key)
         if before != after:
             is_looser = _is_looser(key, before, after)
-            yield Kind.BREAKING if is_looser is None else looser if is_looser else stricter, f"its {key} changed"
+            yield (
+                DifferenceKind.BREAKING if is_looser is None else looser if is_looser else stricter,
+                f"its {key} changed",
+            )
     if old.wording != new.wording:
-        yield Kind.WORDING, "its description changed"
+        yield DifferenceKind.WORDING, "its description changed"
 
 
 def _with_integer(types: frozenset[str] | None) -> frozenset[str] | None:

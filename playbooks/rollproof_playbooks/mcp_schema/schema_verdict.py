@@ -3,28 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rollproof_evidence.model import Model
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.details import Difference, DifferenceKind, SchemaDetails
 from rollproof_playbooks.mcp_schema import difference, fields
-from rollproof_playbooks.mcp_schema.difference import HINT_DEFAULTS, Difference, Kind
+from rollproof_playbooks.mcp_schema.difference import HINT_DEFAULTS
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 from rollproof_playbooks.outcome import Outcome
 from rollproof_playbooks.playbook.model import SchemaSettings
 
 
-class SchemaDetails(Model):
-    server_version: str | None
-    protocol: str
-    speaks_legacy: bool | None
-    tools: tuple[str, ...]
-    missing: tuple[str, ...]
-    changes: tuple[Difference, ...]
-
-
 def judge(now: Snapshot, wanted: SchemaSettings, earlier: Sequence[Snapshot] = ()) -> Outcome:
     tools, missing = [tool["name"] for tool in now.tools], find_missing(now, wanted)
     changes = list(dict.fromkeys(change for each in earlier for change in _changes(each, now)))
-    breaks = [c for c in changes if c.kind is Kind.BREAKING and not _is_declared(c.path, wanted.allow_breaking)]
+    breaks = [
+        c for c in changes if c.kind is DifferenceKind.BREAKING and not _is_declared(c.path, wanted.allow_breaking)
+    ]
     details = SchemaDetails(
         server_version=now.server_version,
         protocol=now.protocol,
@@ -40,7 +33,7 @@ def judge(now: Snapshot, wanted: SchemaSettings, earlier: Sequence[Snapshot] = (
         return Outcome(Verdict.FAIL, "SCHEMA_BREAKING", f"{len(breaks)} undeclared breaking: {listed}.", details)
     summary = f"{len(tools)} tool{'s' * (len(tools) != 1)}"
     summary += ", with all that is required." if wanted.require or wanted.annotations else "."
-    counts = ", ".join(f"{count} {kind}" for kind in Kind if (count := sum(c.kind is kind for c in changes)))
+    counts = ", ".join(f"{count} {kind}" for kind in DifferenceKind if (count := sum(c.kind is kind for c in changes)))
     return Outcome(Verdict.PASS, "SCHEMA_OK", summary + (f" Changes: {counts or 'none'}." if earlier else ""), details)
 
 
@@ -53,7 +46,9 @@ def find_missing(now: Snapshot, wanted: SchemaSettings) -> list[str]:
 def _changes(before: Snapshot, now: Snapshot) -> list[Difference]:
     changes = difference.between(before.tools, now.tools)
     if before.speaks_legacy and now.speaks_legacy is False:
-        changes.append(Difference(path="initialize", kind=Kind.BREAKING, what="the older handshake is refused"))
+        changes.append(
+            Difference(path="initialize", kind=DifferenceKind.BREAKING, what="the older handshake is refused")
+        )
     elif before.legacy_tools is not None or now.legacy_tools is not None:
         changes += difference.between(before.for_legacy_hosts, now.for_legacy_hosts)
     return changes

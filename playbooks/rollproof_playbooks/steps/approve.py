@@ -4,25 +4,15 @@ from collections.abc import Callable
 
 from rollproof_evidence.approval import Approval
 from rollproof_evidence.errors import RollproofError
-from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.details import ApproveDetails
 from rollproof_playbooks.forges.interface import ApprovingReview
 from rollproof_playbooks.git import identity
 from rollproof_playbooks.outcome import Outcome, Step, WaitingError
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus, failure_after
-
-
-class ApproveDetails(Model):
-    approver: str | None
-    evidence_digest: str | None
-    self_approval: bool
-    rehearsal: bool = False
-    review_id: int | None = None
-    """Of a review on the forge."""
-    approver_key: str | None = None
 
 
 def by_rehearsal(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:

@@ -4,21 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_evidence.model import Model
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.details import AttestDetails
 from rollproof_playbooks.git import identity
 from rollproof_playbooks.outcome import Outcome, Step
 from rollproof_playbooks.rollout.requirements import CriterionRequirement
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_runtime.git import readable
-
-
-class AttestDetails(Model):
-    criterion: str
-    attester: str
-    note: str | None
 
 
 @dataclass(frozen=True)

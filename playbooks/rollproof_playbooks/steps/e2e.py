@@ -4,10 +4,10 @@ from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
-from rollproof_evidence.model import Model
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.deploy import observation
+from rollproof_playbooks.details import E2eDetails
 from rollproof_playbooks.e2e import bounded_worker, calls, scratch_workspace
 from rollproof_playbooks.e2e import real_host as programs
 from rollproof_playbooks.e2e.flow import Flow, run_with_sdk
@@ -18,19 +18,6 @@ from rollproof_playbooks.playbook.model import E2eSettings, SchemaSettings
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_runtime.client import Endpoint, Session
-
-
-class E2eDetails(Model):
-    host: str
-    host_version: str | None
-    real_host: bool
-    model: str | None
-    """Live or scripted. The SDK's client has none."""
-    server_version: str | None
-    advertised: tuple[str, ...]
-    shown_to_model: tuple[str, ...] | None
-    """None where it could not be observed."""
-    expectations: tuple[Item, ...]
 
 
 def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:

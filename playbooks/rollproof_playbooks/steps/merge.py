@@ -1,9 +1,9 @@
 """merge: merge the approved head, or record that the forge shows it merged already."""
 
-from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis, Subject
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.details import MergeDetails
 from rollproof_playbooks.forges import waiting
 from rollproof_playbooks.forges.interface import PullRequest
 from rollproof_playbooks.outcome import Outcome, Step
@@ -11,17 +11,6 @@ from rollproof_playbooks.rollout import status_reader
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import NEVER_WAIVED, UPSTREAM_MOVED, RolloutStatus, last_pushed
 from rollproof_playbooks.steps import approve
-
-
-class MergeDetails(Model):
-    merged_commit: str
-    merged_head: str
-    same_tree: bool
-    approved: bool
-    source_moved: bool
-    """The source is no longer what was ported as the merged head."""
-    definitions: dict[Step, str]
-    """What was asked of the head when it was merged."""
 
 
 def has_happened(rollout: Rollout, status: RolloutStatus) -> bool:

@@ -3,10 +3,10 @@
 from collections import Counter
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_evidence.model import Model
 from rollproof_evidence.record import Subject
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.details import PortDetails, PortedCommit
 from rollproof_playbooks.git import commit_selection, port_state, user_repo
 from rollproof_playbooks.git.port_state import PortState
 from rollproof_playbooks.git.rebase import Rebase, forget_resolutions
@@ -17,27 +17,6 @@ from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_runtime.git import Git, readable
 
 _EMPTIED = "empty or skipped after a conflict was resolved"
-
-
-class PortedCommit(Model):
-    commit: str
-    subject: str
-    reason: str | None = None
-
-
-class PortDetails(Model):
-    base: str
-    source: str
-    worktree: str
-    head: str | None = None
-    tree: str | None = None
-    conflicts: tuple[str, ...] = ()
-    commits: tuple[PortedCommit, ...] = ()
-    dropped: tuple[PortedCommit, ...] = ()
-    excluded: tuple[str, ...] = ()
-    resolved_by_hand: tuple[str, ...] = ()
-    reused_resolutions: tuple[str, ...] = ()
-    lfs_pointers: bool = False
 
 
 def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:

@@ -1,9 +1,9 @@
 """pr: push the checked head, and open its draft pull request unless there is one."""
 
-from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.details import PrDetails
 from rollproof_playbooks.forges import waiting
 from rollproof_playbooks.outcome import Outcome, Step
 from rollproof_playbooks.rollout.rollout import Rollout
@@ -11,15 +11,6 @@ from rollproof_playbooks.rollout.status import RolloutStatus, last_pushed
 from rollproof_runtime.git import readable
 
 _LONGEST_TITLE = 250
-
-
-class PrDetails(Model):
-    number: int
-    url: str
-    branch: str
-    draft: bool
-    earlier_reviews: tuple[int, ...]
-    """Given before this head was shown. GitHub can move an approval to the new head after a force push."""
 
 
 def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:

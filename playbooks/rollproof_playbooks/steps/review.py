@@ -1,18 +1,12 @@
 """review: may this head be merged?"""
 
-from rollproof_evidence.model import Model
 from rollproof_evidence.review import Review, StepState
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.details import ReviewDetails
 from rollproof_playbooks.outcome import Outcome
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
-
-
-class ReviewDetails(Model):
-    review: Review
-    signer: str
-    digest: str | None
 
 
 def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:

@@ -1,17 +1,14 @@
 """schema: what the reloaded runtime advertises, against the playbook and against the surface before."""
 
-from pydantic import JsonValue
-
 from rollproof_evidence.errors import RollproofError, UnobservableError
-from rollproof_evidence.model import Model
 from rollproof_evidence.record import Record, Subject
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.deploy import checkouts, instances, observation
 from rollproof_playbooks.deploy.methods import by_command, managed
 from rollproof_playbooks.deploy.proof import ServerObservation
+from rollproof_playbooks.details import BaselineDetails, BaselineMarker, BaselineResult, ComparedSchemaDetails
 from rollproof_playbooks.mcp_schema import schema_verdict
-from rollproof_playbooks.mcp_schema.schema_verdict import SchemaDetails
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 from rollproof_playbooks.outcome import Outcome, Step
 from rollproof_playbooks.playbook.model import SchemaSettings
@@ -19,19 +16,6 @@ from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import BEFORE_RELOAD, RolloutStatus
 
 _BLOB = "surface.json"
-
-
-class Earlier(SchemaDetails):
-    before_reload: bool = True
-
-
-class Unseen(Model):
-    before_reload: bool = True
-
-
-class Compared(SchemaDetails):
-    before: dict[str, JsonValue] | None = None
-    """How the same requirements fared before the reload. None if nothing was serving."""
 
 
 def earlier_record(rollout: Rollout) -> Record | None:
@@ -48,7 +32,7 @@ def observe_before_reload(rollout: Rollout, status: RolloutStatus, commands: Com
             managed.await_answer(rollout, instances.start(service, str(merged.base), folder, ""))
         except RollproofError as error:  # The base may have no server yet.
             summary = f"Before the reload: the base did not start. {error.message}"
-            return Outcome(Verdict.UNKNOWN, "BASE_NOT_SERVED", summary, Unseen(), Subject())
+            return Outcome(Verdict.UNKNOWN, "BASE_NOT_SERVED", summary, BaselineMarker(before_reload=True), Subject())
     instance = instances.find_running(service)
     is_new = instance.revision == merged.commit if instance else by_command.has_begun(rollout, str(merged.commit))
     if is_new or (service.url and not service.port_is_held()):
@@ -66,7 +50,9 @@ def observe_before_reload(rollout: Rollout, status: RolloutStatus, commands: Com
     found = schema_verdict.judge(snapshot, wanted)
     shown = ServerObservation(version=instance.revision if instance else snapshot.server_version)
     subject = rollout.clone.subject(known, None) if (known := observation.commit_in(rollout, shown)) else Subject()
-    details = Earlier.model_validate(found.details, from_attributes=True)
+    details = BaselineDetails.model_validate(found.details, from_attributes=True).model_copy(
+        update={"before_reload": True}
+    )
     return Outcome(found.verdict, found.code, f"Before the reload: {found.summary}", details, subject)
 
 
@@ -79,12 +65,18 @@ def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Out
         if damaged := rollout.damaged_evidence():
             return damaged
         earlier.append(Snapshot.from_file(rollout.store.path(blob)))
-        before = {"verdict": record.verdict, "missing": record.details["missing"], "record": record.file_name}
+        before = BaselineResult(
+            verdict=record.verdict,
+            missing=baseline.missing if (baseline := BaselineDetails.read(record)) else (),
+            record=record.file_name,
+        )
     if saved := rollout.saved_surface(status):
         commands.store_blob("saved-surface.json", saved.to_json())
         earlier.append(saved)
     # All as they are stored, so that what was redacted in one is in the others.
     found = schema_verdict.judge(Snapshot.from_file(rollout.store.path(stored)), wanted, earlier)
-    details = Compared.model_validate(found.details, from_attributes=True).model_copy(update={"before": before})
+    details = ComparedSchemaDetails.model_validate(found.details, from_attributes=True).model_copy(
+        update={"before": before}
+    )
     remark = "" if earlier or found.verdict is not Verdict.PASS else " Nothing served before, so nothing is compared."
     return Outcome(found.verdict, found.code, found.summary + remark, details)

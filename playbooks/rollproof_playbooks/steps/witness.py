@@ -8,24 +8,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_evidence.model import Model
 from rollproof_evidence.record import Blob, Subject
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks import exact_tree, playbook_checks
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.checks.test_reports import CaseResult, TestReport
+from rollproof_playbooks.details import WitnessDetails
 from rollproof_playbooks.git.checkout import Checkout
 from rollproof_playbooks.outcome import Item, Outcome, Step, combine_items
 from rollproof_playbooks.playbook.model import Witness
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_runtime.git import Git, terminated
-
-
-class WitnessDetails(Model):
-    witnesses: tuple[Item, ...]
-    runs: tuple[Item, ...]
-    """For each witness, its run on the base and on the head. PASS means that it went as it must."""
 
 
 def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:

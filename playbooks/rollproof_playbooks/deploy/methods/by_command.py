@@ -12,8 +12,8 @@ from pathlib import Path
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_playbooks.checks.command_runner import CommandRunner, read_tail
 from rollproof_playbooks.deploy import checkouts, observation, processes
-from rollproof_playbooks.deploy.observation import ReloadDetails
 from rollproof_playbooks.deploy.proof import ServerObservation
+from rollproof_playbooks.details import ReloadDetails
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.playbook.model import Command, format_command
 from rollproof_playbooks.rollout.rollout import Rollout

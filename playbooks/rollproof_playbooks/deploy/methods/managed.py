@@ -6,8 +6,8 @@ from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_playbooks.checks.command_runner import CommandRunner, read_tail
 from rollproof_playbooks.deploy import checkouts, instances, observation, processes
 from rollproof_playbooks.deploy.instances import ManagedProcess
-from rollproof_playbooks.deploy.observation import ReloadDetails
 from rollproof_playbooks.deploy.proof import ServerObservation
+from rollproof_playbooks.details import ReloadDetails
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.playbook.model import format_command
 from rollproof_playbooks.rollout.rollout import Rollout

@@ -8,6 +8,7 @@ from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.record import Record, Subject
 from rollproof_evidence.redaction import Redactor
 from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.details import PrDetails
 from rollproof_playbooks.forges.github import address, merging, reviews, token
 from rollproof_playbooks.forges.github.api import Api, RefusedError
 from rollproof_playbooks.forges.github.ci import CiReader
@@ -43,7 +44,8 @@ class GitHubForge:
         self._branch, self._target = file.playbook.branch, file.playbook.upstream.branch
         pushes = [record for record in records if record.step == Step.PR]
         self._pushed = {record.subject.commit for record in pushes}
-        self._number = next((r.details["number"] for r in reversed(pushes) if "number" in r.details), None)
+        opened = next(filter(None, map(PrDetails.read, reversed(pushes))), None)
+        self._number = opened.number if opened else None
 
     def branch_head(self) -> str | None:
         ref = f"refs/heads/{self._branch}"

@@ -1,0 +1,190 @@
+"""What each step records beside its verdict. A record's details are written and read through these models.
+
+The field names are a stored format and are printed by --json. A field that an earlier release did not write needs a
+default, and that default must not let anything pass.
+"""
+
+from enum import StrEnum
+from typing import Self
+
+from pydantic import ValidationError
+
+from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.model import Model
+from rollproof_evidence.record import Record
+from rollproof_evidence.review import Review
+from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.outcome import Item, Step
+
+
+class Details(Model):
+    """The base of every step's details."""
+
+    @classmethod
+    def read(cls, record: Record | None) -> Self | None:
+        """Parse a record's details. Return None if there is no record, or if the step ended before it had any."""
+        if record is None or not record.details:
+            return None
+        try:
+            return cls.model_validate(record.details, extra="ignore")
+        except ValidationError as error:
+            problem = error.errors()[0]
+            field = ".".join(map(str, problem["loc"]))
+            message = f"The details of {record.file_name} are not in Rollproof's format. {field}: {problem['msg']}."
+            raise RollproofError("BAD_EVIDENCE", message) from error
+
+
+class PortedCommit(Model):
+    commit: str
+    subject: str
+    reason: str | None = None
+    """Why the commit was dropped, if it was."""
+
+
+class PortDetails(Details):
+    base: str
+    source: str
+    worktree: str
+    head: str | None = None
+    tree: str | None = None
+    conflicts: tuple[str, ...] = ()
+    commits: tuple[PortedCommit, ...] = ()
+    dropped: tuple[PortedCommit, ...] = ()
+    excluded: tuple[str, ...] = ()
+    resolved_by_hand: tuple[str, ...] = ()
+    reused_resolutions: tuple[str, ...] = ()
+    lfs_pointers: bool = False
+
+
+class CheckDetails(Details):
+    setup: tuple[Item, ...]
+    checks: tuple[Item, ...]
+
+
+class WitnessDetails(Details):
+    witnesses: tuple[Item, ...]
+    runs: tuple[Item, ...]
+    """Each witness's run on the base and on the head. A run passes if it ends as the witness requires."""
+
+
+class PrDetails(Details):
+    number: int
+    url: str
+    branch: str
+    draft: bool
+    earlier_reviews: tuple[int, ...] = ()
+    """The reviews given before this head was pushed. GitHub can move an approval to a new head after a force push."""
+
+
+class CiDetails(Details):
+    results: tuple[Item, ...]
+    skipped: tuple[str, ...]
+    required: tuple[str, ...] = ()
+    url: str | None = None
+    base: str | None = None
+
+
+class AttestDetails(Details):
+    criterion: str
+    attester: str
+    note: str | None
+
+
+class ReviewDetails(Details):
+    review: Review
+    signer: str
+    digest: str | None
+
+
+class ApproveDetails(Details):
+    approver: str | None
+    evidence_digest: str | None
+    self_approval: bool
+    rehearsal: bool = False
+    review_id: int | None = None
+    """The id of the review on the forge, if the approval is a review."""
+    approver_key: str | None = None
+
+
+class MergeDetails(Details):
+    merged_commit: str
+    merged_head: str
+    same_tree: bool
+    approved: bool
+    source_moved: bool
+    """Whether the source has changed since it was ported as the merged head."""
+    definitions: dict[Step, str] = {}
+    """The definition digests, at the time of the merge, of the steps that a merge never waives."""
+
+
+class ReloadDetails(Details):
+    url: str | None
+    revision: str
+    pid: int | None
+    folder: str
+    server_version: str | None
+    proved_by: str
+    replaced: str | None
+    instances: tuple[str, ...] | None = None
+    old_instances: tuple[int, ...] = ()
+    """The stdio processes that hosts launched before the reload. They still run the old code."""
+
+
+class DifferenceKind(StrEnum):
+    BREAKING = "breaking"
+    ADDITIVE = "additive"
+    WORDING = "wording"
+
+
+class Difference(Model):
+    """One difference between two surfaces of a server."""
+
+    path: str
+    kind: DifferenceKind
+    what: str
+
+
+class SchemaDetails(Details):
+    server_version: str | None
+    protocol: str
+    speaks_legacy: bool | None = None
+    tools: tuple[str, ...]
+    missing: tuple[str, ...]
+    changes: tuple[Difference, ...]
+
+
+class BaselineMarker(Details):
+    """Tells whether a schema record is about the server that the reload replaced.
+
+    It is all that such a record holds if that server could not be read.
+    """
+
+    before_reload: bool = False
+
+
+class BaselineDetails(BaselineMarker, SchemaDetails):
+    """What the server advertised before the reload."""
+
+
+class BaselineResult(Model):
+    verdict: Verdict
+    missing: tuple[str, ...]
+    record: str
+
+
+class ComparedSchemaDetails(SchemaDetails):
+    before: BaselineResult | None = None
+    """How the server met the same requirements before the reload. None if nothing was serving."""
+
+
+class E2eDetails(Details):
+    host: str
+    host_version: str | None
+    real_host: bool
+    model: str | None
+    """Either "live" or "scripted". None for the SDK's client, which uses no model."""
+    server_version: str | None
+    advertised: tuple[str, ...]
+    shown_to_model: tuple[str, ...] | None
+    """None if it could not be observed."""
+    expectations: tuple[Item, ...]
