@@ -13,14 +13,13 @@ import pytest
 from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.store import Store
 from rollproof_playbooks.checks.command_runner import CommandRunner
-from rollproof_playbooks.e2e import calls
+from rollproof_playbooks.e2e import calls, driver
 from rollproof_playbooks.e2e.bounded_worker import BRIEF
 from rollproof_playbooks.e2e.flow import Flow
 from rollproof_playbooks.e2e.scripted import model
 from rollproof_playbooks.e2e.scripted.script import Reject, Say, Use
 from rollproof_playbooks.playbook.model import E2eCall, E2eSettings
 from rollproof_playbooks.progress import Progress
-from rollproof_playbooks.steps import e2e
 from rollproof_runtime import client
 from tests.support.processes import ROLLPROOF
 from tests.support.programs import HOSTS, search_path, shell, wired, write_profile
@@ -43,7 +42,7 @@ def runtime(tmp_path, fault="none"):
 def drive(tmp_path, endpoint, variables, **settings):
     with client.connect(endpoint) as session:
         hosting = CommandRunner(Store(tmp_path / "evidence"), variables, Progress())
-        return e2e.drive(
+        return driver.drive(
             E2eSettings.model_validate({"profile": "shell", "verify": VERIFY} | settings),
             session,
             endpoint,
