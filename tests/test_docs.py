@@ -65,6 +65,23 @@ def test_the_readmes_path_and_the_guard(project):
     assert "READ_ONLY_FILE" in run(guarding, project.checkout.path, {"app.py'": "app.py' && exit 1"})
 
 
+@pytest.mark.parametrize(("check", "exit_code", "output"), [("true", 0, "Proved"), ("false", 1, "check is FAIL")])
+def test_a_tasks_file_with_the_users_own_task(project, check, exit_code, output):
+    project.playbook_path = project.checkout.path / "rollout.yaml"
+    project.playbook(checks={"unit": check})
+    project.checkout.write("tasks.py", blocks("rollout.md", "python")[0])
+
+    listed = run("invoke --list", project.checkout.path)
+    proved = run("invoke prove 2>&1 || echo exit $?", project.checkout.path)
+    dry = run("invoke --dry prove 2>&1 || echo exit $?", project.checkout.path)
+
+    assert re.search(r"^ +prove +Port and check", listed, re.MULTILINE)
+    assert re.search(r"^ +rehearse ", listed, re.MULTILINE)
+    assert output in proved
+    assert ("exit 1" in proved) == (exit_code == 1)
+    assert "DRY_REFUSED" in dry
+
+
 def test_completion(tmp_path):
     asking = "COMP_WORDS=(rollproof evidence.rep); _complete_rollproof rollproof evidence.rep; echo ${COMPREPLY[@]}"
     assert run(blocks("rollout.md")[0] + asking, tmp_path) == "evidence.report\n"

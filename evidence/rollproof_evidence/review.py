@@ -1,15 +1,15 @@
-"""What the records prove about one exact head. No I/O.
+"""Decide what the records prove about one exact head. No I/O.
 
 1. A step's newest record counts. Earlier failures on the same head stay visible.
 2. A record about another commit, base or step definition is STALE.
-3. So is one that is older than a step that it builds on.
-4. A rehearsal's record, or an imported one, proves nothing for a real rollout.
-5. Every configured step before the merge is required. Criteria only add.
-6. A criterion with no evidence is UNKNOWN. One that is proved after the merge is still to come.
+3. A record is also STALE if a step that it builds on has run since.
+4. A rehearsal's record, or an imported record, proves nothing for a real rollout.
+5. Every configured step before the merge is required. Criteria can only add requirements.
+6. A criterion with no evidence is UNKNOWN. A criterion that is proved after the merge is still to come.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from rollproof_evidence.model import Model
@@ -18,6 +18,8 @@ from rollproof_evidence.verdict import Verdict
 
 
 class StepState(StrEnum):
+    """A verdict, or the reason why there is none. The members are listed from worst to best."""
+
     FAIL = "FAIL"
     STALE = "STALE"
     UNKNOWN = "UNKNOWN"
@@ -32,17 +34,28 @@ class StepState(StrEnum):
 
     @property
     def word(self) -> str:
+        """The state as it is shown to a person."""
         return self.lower().replace("_", " ") if "_" in self else self
 
 
 @dataclass(frozen=True)
 class ExpectedRecord:
-    """What a record must be about, to count for a step. With no subject, nothing can."""
+    """What a record must be about to count for a step."""
 
     step: str
     subject: Subject | None
+    """None if the commit does not exist yet, so that no record counts."""
     definition_digest: str | None
+    """None if any definition is accepted."""
     builds_on: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ItemStatus:
+    """The result of one part of a step, such as one check."""
+
+    verdict: Verdict
+    summary: str
 
 
 @dataclass(frozen=True)
@@ -52,18 +65,23 @@ class StepStatus:
     reason: str
     record: Record | None = None
     earlier_failures: tuple[Record, ...] = ()
+    items: Mapping[str, ItemStatus] = field(default_factory=dict)
+    """The record's items by name, for the criteria that name one."""
 
 
 @dataclass(frozen=True)
 class Proof:
-    """A step, or one named item of it: `kind` is the list in the record's details that holds the item."""
+    """Evidence that a criterion needs: a whole step, or one named item of a step."""
 
     step: str
     kind: str | None = None
+    """The kind of item: "checks" or "witnesses"."""
     name: str | None = None
 
 
 class Finding(Model):
+    """The state of one step or criterion, with the records that it rests on."""
+
     text: str
     verdict: StepState
     reason: str
@@ -74,7 +92,7 @@ class Finding(Model):
 class Review(Model):
     verdict: Verdict
     state: StepState
-    """The verdict, where STALE is told apart from UNKNOWN."""
+    """The verdict, except that STALE is kept apart from UNKNOWN."""
     head: str | None
     rehearsal: bool
     required: tuple[Finding, ...]
@@ -83,30 +101,35 @@ class Review(Model):
 
     @property
     def unproved(self) -> list[Finding]:
-        return [
-            each for each in (*self.required, *self.criteria) if each.verdict not in (StepState.PASS, StepState.TO_COME)
-        ]
+        findings = (*self.required, *self.criteria)
+        return [finding for finding in findings if finding.verdict not in (StepState.PASS, StepState.TO_COME)]
 
 
 def step_status(expected: ExpectedRecord, records: Sequence[Record], *, rehearsal: bool) -> StepStatus:
-    own = [record for record in records if record.step == expected.step]
-    if not own:
+    """Return the status of a step from its newest record."""
+    step_records = [record for record in records if record.step == expected.step]
+    if not step_records:
         return StepStatus(expected.step, StepState.NOT_RUN, "Not run.")
-    newest = own[-1]
-    newer = {record.step for record in records if record.sequence > newest.sequence}.intersection(expected.builds_on)
-    failures = tuple(r for r in own[:-1] if r.verdict is Verdict.FAIL and r.subject == expected.subject)
-    state, reason = StepState(newest.verdict), newest.summary
+    *earlier, newest = step_records
+    failures = tuple(
+        record for record in earlier if record.verdict is Verdict.FAIL and record.subject == expected.subject
+    )
+
+    def status(state: StepState, reason: str) -> StepStatus:
+        return StepStatus(expected.step, state, reason, newest, failures)
+
     if newest.subject != expected.subject:
-        state, reason = StepState.STALE, f"It is about another head ({(newest.subject.commit or 'none')[:12]})."
-    elif expected.definition_digest not in (None, newest.definition_digest):
-        state, reason = StepState.STALE, "The playbook has changed since."
-    elif newer:
-        state, reason = StepState.STALE, f"{min(newer)} has run again since."
-    elif newest.basis is Basis.IMPORTED or (newest.basis is Basis.REHEARSAL and not rehearsal):
-        state, reason = StepState.UNKNOWN, f"Its only evidence is {newest.basis}."
-    elif newest.code == INTENT:
-        reason = "It began, and no result is recorded."
-    return StepStatus(expected.step, state, reason, newest, failures)
+        return status(StepState.STALE, f"The record is about another head ({(newest.subject.commit or 'none')[:12]}).")
+    if expected.definition_digest not in (None, newest.definition_digest):
+        return status(StepState.STALE, "The playbook has changed since this step ran.")
+    rerun = {record.step for record in records if record.sequence > newest.sequence}.intersection(expected.builds_on)
+    if rerun:
+        return status(StepState.STALE, f"{min(rerun)} has run again since this step ran.")
+    if newest.basis is Basis.IMPORTED or (newest.basis is Basis.REHEARSAL and not rehearsal):
+        return status(StepState.UNKNOWN, f"The only record is marked {newest.basis}, so it does not count.")
+    if newest.code == INTENT:
+        return status(StepState(newest.verdict), "The step started, but no result is recorded.")
+    return status(StepState(newest.verdict), newest.summary)
 
 
 def judge(
@@ -119,56 +142,56 @@ def judge(
     left_out: Sequence[str],
     rehearsal: bool,
 ) -> Review:
-    """May this head be merged?"""
-    steps = tuple(_finding(step, [Proof(step)], statuses, ()) for step in required)
-    if rehearsal:  # What a rehearsal cannot reach is for the real rollout to prove.
+    """Judge whether the head may be merged. `to_come` lists the steps that are not due yet."""
+    step_findings = tuple(_judge_proofs(step, [Proof(step)], statuses, ()) for step in required)
+    if rehearsal:  # The real rollout will prove what a rehearsal cannot reach.
         statuses = {step: StepStatus(step, StepState.NOT_RUN, "") for step in to_come} | dict(statuses)
-    sentences = tuple(_finding(text, proofs, statuses, to_come) for text, proofs in criteria)
-    due = [finding.verdict for finding in (*steps, *sentences) if finding.verdict is not StepState.TO_COME]
+    criterion_findings = tuple(_judge_proofs(text, proofs, statuses, to_come) for text, proofs in criteria)
+    findings = (*step_findings, *criterion_findings)
+    state = _worst(finding.verdict for finding in findings if finding.verdict is not StepState.TO_COME)
     return Review(
-        verdict=_worst(due).verdict,
-        state=_worst(due),
+        verdict=state.verdict,
+        state=state,
         head=head,
         rehearsal=rehearsal,
-        required=steps,
-        criteria=sentences,
+        required=step_findings,
+        criteria=criterion_findings,
         left_out=tuple(left_out),
     )
 
 
-def _finding(text: str, proofs: Sequence[Proof], statuses: Mapping[str, StepStatus], to_come: Sequence[str]) -> Finding:
+def _judge_proofs(
+    text: str, proofs: Sequence[Proof], statuses: Mapping[str, StepStatus], to_come: Sequence[str]
+) -> Finding:
     if not proofs:
-        return Finding(text=text, verdict=StepState.UNKNOWN, reason="No evidence is tied to it.")
-    found = [_weigh(proof, statuses.get(proof.step), to_come) for proof in proofs]
-    state = _worst(state for state, _ in found)
+        return Finding(text=text, verdict=StepState.UNKNOWN, reason="This criterion names no evidence.")
+    results = [_judge_proof(proof, statuses.get(proof.step), to_come) for proof in proofs]
+    worst = _worst(state for state, _ in results)
     used = [statuses[step] for step in dict.fromkeys(proof.step for proof in proofs) if step in statuses]
     return Finding(
         text=text,
-        verdict=state,
-        reason=" ".join(dict.fromkeys(reason for each, reason in found if each is state)),
-        records=tuple(each.record.file_name for each in used if each.record),
-        earlier_failures=tuple(record.file_name for each in used for record in each.earlier_failures),
+        verdict=worst,
+        reason=" ".join(dict.fromkeys(reason for state, reason in results if state is worst)),
+        records=tuple(status.record.file_name for status in used if status.record),
+        earlier_failures=tuple(record.file_name for status in used for record in status.earlier_failures),
     )
 
 
-def _weigh(proof: Proof, found: StepStatus | None, to_come: Sequence[str]) -> tuple[StepState, str]:
-    if found is None:
+def _judge_proof(proof: Proof, status: StepStatus | None, to_come: Sequence[str]) -> tuple[StepState, str]:
+    """Return the state of one proof, and the reason."""
+    if status is None:
         return StepState.UNKNOWN, f"The playbook leaves out {proof.step}."
-    if proof.step in to_come and found.state in (StepState.NOT_RUN, StepState.STALE, StepState.WAITING):
+    if proof.step in to_come and status.state in (StepState.NOT_RUN, StepState.STALE, StepState.WAITING):
         return StepState.TO_COME, f"{proof.step} is still to come."
-    if found.record is None:
-        return (
-            (StepState.UNKNOWN, f"{proof.step} has not run.")
-            if found.state is StepState.NOT_RUN
-            else (found.state, found.reason)
-        )
-    if proof.kind is None or found.state is StepState.STALE:
-        return found.state, found.reason
-    items = found.record.details.get(proof.kind)
-    for item in items if isinstance(items, list) and found.state.verdict is found.record.verdict else ():
-        if isinstance(item, dict) and item.get("name") == proof.name:
-            return StepState(str(item["verdict"])), f"{proof.name}: {item['summary']}"
-    return StepState.UNKNOWN, f"{proof.name} has not run."
+    if status.state is StepState.NOT_RUN:
+        return StepState.UNKNOWN, f"{proof.step} has not run."
+    if status.record is None or proof.name is None or status.state is StepState.STALE:
+        return status.state, status.reason
+    record_counts = status.state.verdict is status.record.verdict
+    item = status.items.get(proof.name) if record_counts else None
+    if item is None:
+        return StepState.UNKNOWN, f"{proof.name} has not run."
+    return StepState(item.verdict), f"{proof.name}: {item.summary}"
 
 
 def _worst(states: Iterable[StepState]) -> StepState:

@@ -1,4 +1,4 @@
-"""Where a rollout stands, for a reviewer. This one model feeds the terminal, the PR, JSON and the page."""
+"""A rollout's status for a reviewer. The terminal, the pull request, JSON and the HTML page all show this model."""
 
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Subject
@@ -10,7 +10,7 @@ class ReviewSummary(Model):
     name: str
     verdict: Verdict
     state: StepState
-    """The verdict, where STALE and WAITING are told apart from UNKNOWN."""
+    """The verdict, except that STALE and WAITING are kept apart from UNKNOWN."""
     headline: str
     subject: Subject | None
     merged: str | None

@@ -14,7 +14,9 @@ from rollproof_evidence.model import Model
 from rollproof_evidence.record import Record
 from rollproof_evidence.review import Review
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.outcome import Item, Step
+from rollproof_playbooks import codes
+from rollproof_playbooks.outcome import Item
+from rollproof_playbooks.step_specs import SPECS, Step
 
 
 class Details(Model):
@@ -31,7 +33,22 @@ class Details(Model):
             problem = error.errors()[0]
             field = ".".join(map(str, problem["loc"]))
             message = f"The details of {record.file_name} are not in Rollproof's format. {field}: {problem['msg']}."
-            raise RollproofError("BAD_EVIDENCE", message) from error
+            raise RollproofError(codes.BAD_EVIDENCE, message) from error
+
+    def named_items(self) -> tuple[Item, ...]:
+        """Return the items that a criterion can name, and that a "Next:" line names when they fail."""
+        return ()
+
+
+def details_model(step: Step) -> type[Details]:
+    """Return the model that a step's spec names."""
+    model: type[Details] = globals()[SPECS[step].details]
+    return model
+
+
+def read_details(record: Record) -> Details | None:
+    """Parse a record's details with the model of its step."""
+    return details_model(Step(record.step)).read(record)
 
 
 class PortedCommit(Model):
@@ -60,11 +77,17 @@ class CheckDetails(Details):
     setup: tuple[Item, ...]
     checks: tuple[Item, ...]
 
+    def named_items(self) -> tuple[Item, ...]:
+        return self.checks
+
 
 class WitnessDetails(Details):
     witnesses: tuple[Item, ...]
     runs: tuple[Item, ...]
     """Each witness's run on the base and on the head. A run passes if it ends as the witness requires."""
+
+    def named_items(self) -> tuple[Item, ...]:
+        return self.witnesses
 
 
 class PrDetails(Details):

@@ -1,33 +1,15 @@
-"""What a step hands to the runner."""
+"""The result that a step returns to the runner."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
+from typing import NamedTuple
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis, Subject
+from rollproof_evidence.text import list_some
 from rollproof_evidence.verdict import Verdict
-
-
-class Step(StrEnum):
-    PORT = "port"
-    CHECK = "check"
-    WITNESS = "witness"
-    PR = "pr"
-    CI = "ci"
-    ATTEST = "attest"
-    """A person's word on one criterion. It is recorded like a step, and is no part of the pipeline."""
-    REVIEW = "review"
-    READY = "ready"
-    APPROVE = "approve"
-    MERGE = "merge"
-    RECHECK = "recheck"
-    RELOAD = "reload"
-    SCHEMA = "schema"
-    E2E = "e2e"
-
-    def earlier(self) -> list["Step"]:
-        return list(Step)[: list(Step).index(self)]
+from rollproof_playbooks.step_specs import Step as Step
 
 
 @dataclass(frozen=True)
@@ -37,12 +19,12 @@ class Outcome:
     summary: str
     details: Model | None = None
     subject: Subject | None = None
-    """Where it is not the head that the step started from."""
+    """The commit that the outcome is about, if that is not the commit that the step started from."""
     basis: Basis = Basis.OBSERVED
     overrules: Step | None = None
-    """An earlier step whose pass no longer holds. It is recorded for that step too."""
+    """An earlier step whose pass no longer holds. The runner records the outcome for that step too."""
     definition: str | None = None
-    """Where it is not the playbook's digest for the step."""
+    """The digest to record, if it is not the playbook's digest for the step."""
 
 
 class Item(Model):
@@ -56,30 +38,37 @@ class Item(Model):
     exit_code: int | None = None
     duration_ms: int | None = None
     log: str | None = None
-    """The SHA-256 of its blob."""
+    """The SHA-256 of the blob that holds the log."""
     excerpt: str | None = None
     tests: dict[str, int] | None = None
     url: str | None = None
 
 
 class StepFailedError(RollproofError):
-    """Ends a step as FAIL from deep inside it, as UnobservableError does as UNKNOWN."""
+    """Ends the current step as FAIL. UnobservableError does the same for UNKNOWN."""
 
     verdict = Verdict.FAIL
 
 
 class WaitingError(RollproofError):
-    """Only a person can take this further. Nothing is recorded."""
+    """Stops the current step until a person acts. Nothing is recorded."""
 
     verdict = Verdict.WAITING
 
 
-def combine_items(items: list[Item] | tuple[Item, ...], what: str, passed_code: str) -> tuple[Verdict, str, str]:
-    """The verdict, code and summary of a step that is its items. It takes at least one to pass."""
+class CombinedResult(NamedTuple):
+    verdict: Verdict
+    code: str
+    summary: str
+
+
+def combine_items(items: Sequence[Item], plural_noun: str, passed_code: str) -> CombinedResult:
+    """Combine a step's items into one result. It passes if there is at least one item and every item passed."""
     for verdict in (Verdict.FAIL, Verdict.UNKNOWN):
-        if found := [item for item in items if item.verdict is verdict]:
-            more = f" And {len(found) - 5} more." if len(found) > 5 else ""
-            return verdict, found[0].code, " ".join(f"{item.name}: {item.summary}" for item in found[:5]) + more
+        matching = [item for item in items if item.verdict is verdict]
+        if matching:
+            summary = list_some((f"{item.name}: {item.summary}" for item in matching), separator=" ")
+            return CombinedResult(verdict, matching[0].code, summary)
     if not items:
-        return Verdict.UNKNOWN, "NOTHING_RAN", f"There are no {what}."
-    return Verdict.PASS, passed_code, f"{len(items)} of {len(items)} {what} passed."
+        return CombinedResult(Verdict.UNKNOWN, "NOTHING_RAN", f"There are no {plural_noun}.")
+    return CombinedResult(Verdict.PASS, passed_code, f"{len(items)} of {len(items)} {plural_noun} passed.")

@@ -1,213 +1,221 @@
-"""Running steps and recording them. What is proved already for the head is not done again."""
+"""Run steps and record their outcomes. Everything that is particular to a step comes from its `StepSpec`."""
 
 import platform
-from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache, partial
-from importlib import import_module
+from functools import cache
 
 import rollproof_evidence
-from rollproof_evidence import markdown
+from rollproof_evidence.diagnostics import debug, suppress_and_log
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.record import INTENT, Basis, Claim, Record, Subject
-from rollproof_evidence.review import StepState
+from rollproof_evidence.review import StepState, StepStatus
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
-from rollproof_playbooks.outcome import Outcome, Step, StepFailedError, WaitingError
-from rollproof_playbooks.rollout import requirements, review_summary
-from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.rollout.status import RolloutStatus, last_pushed
-from rollproof_playbooks.steps import approve, check, merge
+from rollproof_playbooks.details import details_model
+from rollproof_playbooks.outcome import Outcome, StepFailedError, WaitingError
+from rollproof_playbooks.rollout import pull_request_body, requirements
+from rollproof_playbooks.rollout.rollout import Action, Rollout
+from rollproof_playbooks.rollout.status import RolloutStatus
+from rollproof_playbooks.step_specs import SPECS, Step, StepSpec, load_function
 from rollproof_runtime.git import Git, readable
 from rollproof_runtime.process import marks
 
-Observer = Callable[[Rollout, RolloutStatus, CommandRunner], Outcome]
-
-_SIDE_EFFECTS = (Step.PR, Step.READY, Step.MERGE, Step.RELOAD)
-_FOR_PEOPLE = (Step.ATTEST, Step.READY, Step.APPROVE, Step.MERGE)
-
 
 class StepNotProvedError(RollproofError):
-    """An earlier step has not passed. Nothing is recorded, so no earlier record is overruled."""
+    """A step needs an earlier step that has not passed. Nothing is recorded, so no earlier record is overruled."""
 
-    def __init__(self, step: Step, earlier: str, state: StepState, reason: str) -> None:
-        super().__init__(
-            "STEP_NOT_PROVED", f"{step} needs {earlier}, which is {state}: {reason} Run `rollproof {earlier}`."
-        )
-        self.verdict = state.verdict
+    def __init__(self, step: Step, needed: StepStatus) -> None:
+        message = f"{step} needs {needed.step}, which is {needed.state}: {needed.reason} Run `rollproof {needed.step}`."
+        super().__init__("STEP_NOT_PROVED", message)
+        self.verdict = needed.state.verdict
 
 
-def run(rollout: Rollout) -> RolloutStatus:
-    """Up to the first step that is not PASS."""
-    if not rollout.rehearsal and (status := rollout.status()).next_step() and Step.PR in status.steps:
-        with suppress(UnobservableError, StepFailedError):  # A bad playbook is refused before any check is waited for.
-            _ = rollout.forge
-    notice_merge(rollout)
-    passed = None
-    while (step := (status := rollout.status()).next_step()) and step is not passed:
-        observer = None
-        if step is Step.APPROVE and not rollout.rehearsal:
-            if not (found := approve.endorsement(rollout, status)):
-                break
-            observer = partial(approve.by_review, found)
-        if perform(rollout, step, observer).verdict is not Verdict.PASS:
+def run_pipeline(rollout: Rollout) -> RolloutStatus:
+    """Run each step that is not yet proved for the head, and stop at the first that does not pass."""
+    _refuse_bad_forge_settings(rollout)
+    record_outside_changes(rollout)
+    last_passed = None
+    while True:
+        status = rollout.status()
+        step = status.next_step()
+        # A step that is due again straight after it passed would otherwise run for ever.
+        if step is None or step is last_passed:
             break
-        passed = step
-    _publish(rollout)  # A kill may have come before the last one.
+        can_run = SPECS[step].can_run
+        if can_run and not load_function(can_run)(rollout, status):
+            break
+        if run_step(rollout, step).verdict is not Verdict.PASS:
+            break
+        last_passed = step
+    pull_request_body.update(rollout)  # An earlier run may have been killed before its last update.
     return rollout.status()
 
 
-def notice_merge(rollout: Rollout) -> None:
-    """Before anything else is done: the forge may have moved on without us."""
-    with suppress(RollproofError):  # The step that needs the forge says what is wrong with it.
-        if merge.has_happened(rollout, status := rollout.status()):
-            _record(rollout, status, Step.MERGE, merge.run)
-
-
-def refuse_marked_caller(step: Step) -> None:
-    if step in _FOR_PEOPLE and marks.caller_is_marked():
-        message = f"{step} is refused: this process was started by a worker, a verifier or a check. A person runs it."
-        raise RollproofError("MARKED_CALLER", message)
-
-
-def perform(rollout: Rollout, step: Step, observer: Observer | None = None) -> Record:
+def run_step(rollout: Rollout, step: Step, action: Action | None = None) -> Record:
+    """Run one step and return its record. `action` replaces the step's own entry point."""
+    spec = SPECS[step]
     if not rollout.rehearsal:
         refuse_marked_caller(step)
     status = rollout.status()
-    if step not in status.steps:
-        why = status.requirements.left_out.get(step, "the merged tree is the checked one")
-        raise RollproofError("STEP_LEFT_OUT", f"There is no {step} step: {why}.")
-    if status.is_closed(step) and step is not Step.REVIEW:
-        if step is Step.MERGE and (record := status.steps[step].record):
-            return record
+    if spec.in_pipeline and step not in status.steps:
+        raise RollproofError("STEP_LEFT_OUT", f"There is no {step} step: {status.why_left_out(step)}.")
+    if spec.in_pipeline and status.is_closed(step) and not spec.only_reads_records:
+        earlier_record = status.steps[step].record
+        if spec.happened_outside and earlier_record:
+            return earlier_record
         message = f"{rollout.playbook.name} is merged, so {step} is closed. Give a new change a new name."
         raise RollproofError("ROLLOUT_CLOSED", message)
-    while unmet := status.unmet(step):
-        # A review is only a reading of the other records, so it is brought up to date on the way.
-        if unmet.step != Step.REVIEW or unmet.state not in (StepState.NOT_RUN, StepState.STALE):
-            raise StepNotProvedError(step, unmet.step, unmet.state, unmet.reason)
-        perform(rollout, Step.REVIEW)
-        status = rollout.status()
+    status = _require_needed_steps(rollout, status, step)
 
-    if step in requirements.ON_THE_FORGE:
-        _ = rollout.forge  # One that cannot be used is refused before an intent is recorded.
-    if step is Step.RELOAD:
-        rollout.refuse_unusable_runtime(status)
-        _record_surface_before(rollout, status)
-    if step in _SIDE_EFFECTS:
-        _announce(rollout, status, step, step)
-    record = _record(rollout, status, step, observer or _observer(step))
-    if step in (Step.RELOAD, Step.SCHEMA, Step.E2E):
-        _roll_back_if_due(rollout, status, record)
-    _publish(rollout)
+    if spec.uses_forge:
+        _ = rollout.forge  # Opening the forge refuses bad settings before an intent is recorded.
+    if spec.precondition:
+        load_function(spec.precondition)(rollout, status)
+    _record_baselines(rollout, status, step)
+    if spec.has_side_effects:
+        _Recording.start(rollout, status).save_intent(step, f"About to {step}.")
+    record = _run_and_record(rollout, status, spec, action or _load_entry(spec))
+    if record.verdict is Verdict.FAIL:
+        _roll_back(rollout, status, record)
+    pull_request_body.update(rollout)
     return record
 
 
-def _announce(rollout: Rollout, status: RolloutStatus, step: Step, deed: str) -> None:
-    _append(rollout, status, step, Outcome(Verdict.UNKNOWN, INTENT, f"About to {deed}."), rollout.commands(), _now())
+def record_outside_changes(rollout: Rollout) -> None:
+    """Record each step that somebody else has done since the last run, such as a maintainer's merge."""
+    for spec in SPECS.values():
+        if not spec.happened_outside:
+            continue
+        with suppress_and_log(RollproofError):  # The next step that needs the forge reports the same error.
+            status = rollout.status()
+            if load_function(spec.happened_outside)(rollout, status):
+                _run_and_record(rollout, status, spec, _load_entry(spec))
 
 
-def _roll_back_if_due(rollout: Rollout, status: RolloutStatus, record: Record) -> None:
-    from rollproof_playbooks.steps import reload
-
-    if reload.calls_for_rollback(rollout, record):
-        _announce(rollout, status, Step.RELOAD, "roll back")
-        _record(rollout, status, Step.RELOAD, partial(reload.roll_back, record))
+def refuse_marked_caller(step: Step) -> None:
+    if SPECS[step].person_only and marks.caller_is_marked():
+        message = f"Only a person may run {step}, and this process was started by a worker, a verifier or a check."
+        raise RollproofError("MARKED_CALLER", message)
 
 
-def attest(rollout: Rollout, observer: Observer) -> Record:
-    refuse_marked_caller(Step.ATTEST)
+def _refuse_bad_forge_settings(rollout: Rollout) -> None:
+    """Open the forge first, so that a mistake in the playbook shows before the user has waited for the checks."""
+    if rollout.rehearsal:
+        return
     status = rollout.status()
-    if not status.passed(Step.PORT):
-        port = status.steps[Step.PORT]
-        raise StepNotProvedError(Step.ATTEST, port.step, port.state, port.reason)
-    record = _record(rollout, status, Step.ATTEST, observer)
-    _publish(rollout)
-    return record
+    if status.next_step() and any(SPECS[step].uses_forge for step in status.steps):
+        with suppress_and_log(UnobservableError, StepFailedError):
+            _ = rollout.forge
 
 
-def _publish(rollout: Rollout) -> None:
-    """Keep our section of the pull request's body current. What a step proved stands whether or not that works."""
+def _require_needed_steps(rollout: Rollout, status: RolloutStatus, step: Step) -> RolloutStatus:
+    """Raise unless every step that `step` needs has passed. Bring up to date those that only read records."""
+    while needed := status.first_unmet_need(step):
+        is_out_of_date = needed.state in (StepState.NOT_RUN, StepState.STALE)
+        if not (SPECS[Step(needed.step)].only_reads_records and is_out_of_date):
+            raise StepNotProvedError(step, needed)
+        run_step(rollout, Step(needed.step))
+        status = rollout.status()
+    return status
+
+
+def _load_entry(spec: StepSpec) -> Action:
+    if spec.entry is None:
+        raise RollproofError("BAD_CALL", f"{spec.step} needs a person's input. Run `rollproof {spec.step}`.")
+    return load_function(spec.entry)
+
+
+def _record_baselines(rollout: Rollout, status: RolloutStatus, step: Step) -> None:
+    """Let later steps record the state that `step` is about to change."""
+    for spec in SPECS.values():
+        if spec.baseline and spec.baseline_before is step:
+            rollout.progress.step_started(spec.step)
+            recording = _Recording.start(rollout, status)
+            outcome = load_function(spec.baseline)(rollout, status, recording.commands)
+            if outcome:
+                recording.save(spec.step, outcome)
+
+
+def _roll_back(rollout: Rollout, status: RolloutStatus, failure: Record) -> None:
+    """Undo the failed step, or a step that it builds on, where that step's spec asks for a rollback."""
+    failed = SPECS[Step(failure.step)]
+    for spec in (failed, *(SPECS[step] for step in failed.builds_on)):
+        action = load_function(spec.select_rollback)(rollout, failure) if spec.select_rollback else None
+        if action:
+            _Recording.start(rollout, status).save_intent(spec.step, "About to roll back.")
+            _run_and_record(rollout, status, spec, action)
+
+
+def _run_and_record(rollout: Rollout, status: RolloutStatus, spec: StepSpec, action: Action) -> Record:
+    debug(f"Starting step {spec.step}")
+    rollout.progress.step_started(spec.step)
+    recording = _Recording.start(rollout, status)
     try:
-        if (
-            last_pushed(rollout.records)
-            and Step.PR in (status := rollout.status()).steps
-            and (pull := rollout.forge.pull_request())
-        ):
-            body = markdown.with_section(
-                pull.body, review_summary.summarize(status, rollout.store.key_id, rollout.store.digest)
-            )
-            if body != pull.body:
-                rollout.forge.set_body(body)
-    except RollproofError as error:
-        rollout.progress.notify(f"The pull request's summary is not up to date. {error.message}")
-
-
-def _observer(step: Step) -> Observer:
-    """Steps are imported as they are needed, since some need the MCP SDK, which is slow to import."""
-    special: dict[Step, Observer] = {Step.RECHECK: check.run_on_merged, Step.APPROVE: approve.by_rehearsal}
-    return special.get(step) or import_module(f"rollproof_playbooks.steps.{step}").run
-
-
-def _record(rollout: Rollout, status: RolloutStatus, step: Step, observer: Observer) -> Record:
-    rollout.progress.step_started(step)
-    commands, started = rollout.commands(), _now()
-    try:
-        outcome = observer(rollout, status, commands)
+        outcome = action(rollout, status, recording.commands)
     except RollproofError as error:
         if error.verdict is None or isinstance(error, WaitingError):
             raise
         outcome = Outcome(error.verdict, error.code, error.message)
+    if (
+        outcome.verdict is Verdict.PASS
+        and outcome.details
+        and not isinstance(outcome.details, details_model(spec.step))
+    ):
+        raise TypeError(f"{spec.step} returned {type(outcome.details).__name__}, but its spec names {spec.details}")
     if outcome.overrules:
-        _append(rollout, status, outcome.overrules, outcome, rollout.commands(), started)
-    return _append(rollout, status, step, outcome, commands, started)
+        _Recording(rollout, status, rollout.command_runner(), recording.started_at).save(outcome.overrules, outcome)
+    return recording.save(spec.step, outcome)
 
 
-def _record_surface_before(rollout: Rollout, status: RolloutStatus) -> None:
-    from rollproof_playbooks.steps import schema
+@dataclass(frozen=True)
+class _Recording:
+    """What is collected for one record while its step runs."""
 
-    if schema.earlier_record(rollout) is None:
-        rollout.progress.step_started(Step.SCHEMA)
-        commands, started = rollout.commands(), _now()
-        if outcome := schema.observe_before_reload(rollout, status, commands):
-            _append(rollout, status, Step.SCHEMA, outcome, commands, started)
+    rollout: Rollout
+    status: RolloutStatus
+    commands: CommandRunner
+    started_at: datetime
 
+    @classmethod
+    def start(cls, rollout: Rollout, status: RolloutStatus) -> "_Recording":
+        return cls(rollout, status, rollout.command_runner(), datetime.now(UTC))
 
-def _append(
-    rollout: Rollout, status: RolloutStatus, step: Step, outcome: Outcome, commands: CommandRunner, started: datetime
-) -> Record:
-    claim = Claim(
-        rollout=rollout.playbook.name,
-        step=step,
-        verdict=outcome.verdict,
-        code=outcome.code,
-        summary=readable(outcome.summary),
-        basis=Basis.REHEARSAL if rollout.rehearsal else outcome.basis,
-        subject=outcome.subject or (Subject() if step is Step.PORT else status.subject(step)),
-        playbook_digest=rollout.file.digest,
-        definition_digest=outcome.definition or status.requirements.definitions[step],
-        started_at=started,
-        finished_at=_now(),
-        commands=tuple(map(readable, commands.command_lines)),
-        tools=_tools(),
-        blobs=(
-            *commands.blobs,
-            rollout.store.put(requirements.BLOB_NAME, status.requirements.model_dump_json().encode()),
-        ),
-        details=outcome.details.model_dump(mode="json") if outcome.details else {},
-    )
-    record = rollout.store.append(claim).record
-    if record.code != INTENT:
-        rollout.progress.step_recorded(record)
-    return record
+    def save_intent(self, step: Step, summary: str) -> None:
+        self._append(step, Outcome(Verdict.UNKNOWN, INTENT, summary))
 
+    def save(self, step: Step, outcome: Outcome) -> Record:
+        record = self._append(step, outcome)
+        self.rollout.progress.step_recorded(record)
+        return record
 
-def _now() -> datetime:
-    return datetime.now(UTC)
+    def _append(self, step: Step, outcome: Outcome) -> Record:
+        rollout = self.rollout
+        default_subject = Subject() if SPECS[step].creates_head else self.status.subject(step)
+        stored_requirements = rollout.store.put(
+            requirements.BLOB_NAME, self.status.requirements.model_dump_json().encode()
+        )
+        claim = Claim(
+            rollout=rollout.playbook.name,
+            step=step,
+            verdict=outcome.verdict,
+            code=outcome.code,
+            summary=readable(outcome.summary),
+            basis=Basis.REHEARSAL if rollout.rehearsal else outcome.basis,
+            subject=outcome.subject or default_subject,
+            playbook_digest=rollout.file.digest,
+            definition_digest=outcome.definition or self.status.requirements.definitions[step],
+            started_at=self.started_at,
+            finished_at=datetime.now(UTC),
+            commands=tuple(map(readable, self.commands.command_lines)),
+            tools=_tool_versions(),
+            blobs=(*self.commands.blobs, stored_requirements),
+            details=outcome.details.model_dump(mode="json") if outcome.details else {},
+        )
+        return rollout.store.append(claim).record
 
 
 @cache
-def _tools() -> dict[str, str]:
+def _tool_versions() -> dict[str, str]:
     git = Git("/").line("version").removeprefix("git version ")
     return {"rollproof": rollproof_evidence.__version__, "git": git, "python": platform.python_version()}

@@ -1,18 +1,16 @@
+from dataclasses import replace
+
 import pytest
 
 from rollproof_evidence import markdown, review
-from rollproof_evidence.record import Basis, Record
-from rollproof_evidence.review import ExpectedRecord, Proof
+from rollproof_evidence.record import Basis
+from rollproof_evidence.review import ExpectedRecord, ItemStatus, Proof
 from rollproof_evidence.review_summary import ReviewSummary
-from tests.support.records import DIGEST, HEAD, claim
+from tests.support.records import DIGEST, HEAD, as_records, claim
 
 
-def chain(*claims):
-    return [Record(**dict(each), version=1, chain="c", sequence=n, previous=None) for n, each in enumerate(claims, 1)]
-
-
-def standing(*claims, builds_on=()):
-    return review.step_status(ExpectedRecord("check", HEAD, DIGEST, builds_on), chain(*claims), rehearsal=False)
+def status_of(*claims, builds_on=()):
+    return review.step_status(ExpectedRecord("check", HEAD, DIGEST, builds_on), as_records(*claims), rehearsal=False)
 
 
 def judge(found, *criteria):
@@ -37,13 +35,13 @@ def judge(found, *criteria):
     ],
 )
 def test_only_the_newest_record_of_this_very_head_counts(claims, state):
-    found = standing(*claims, builds_on=("port",))
+    found = status_of(*claims, builds_on=("port",))
     assert found.state == state
     assert (judge(found).verdict == "PASS") == (state == "PASS")
 
 
 def test_an_earlier_failure_on_the_same_head_stays_visible():
-    assert judge(standing(claim(verdict="FAIL"), claim())).required[0].earlier_failures == ("000001-check.json",)
+    assert judge(status_of(claim(verdict="FAIL"), claim())).required[0].earlier_failures == ("000001-check.json",)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +54,7 @@ def test_an_earlier_failure_on_the_same_head_stays_visible():
     ],
 )
 def test_a_criterion_needs_all_its_evidence(proofs, state):
-    passed = standing(claim(details={"checks": [{"name": "unit", "verdict": "PASS", "summary": "Fine."}]}))
+    passed = replace(status_of(claim()), items={"unit": ItemStatus("PASS", "Fine.")})
     found = judge(passed, ("It works.", proofs))
     assert found.criteria[0].verdict == state
     assert found.verdict == state
@@ -69,12 +67,12 @@ def summary(found, digest):
 
 
 def test_the_body_keeps_one_section():
-    found = judge(standing(claim(summary="<!-- rollproof:end -->")))
+    found = judge(status_of(claim(summary="<!-- rollproof:end -->")))
     once = markdown.with_section("My own words.", summary(found, "1" * 64))
     twice = markdown.with_section(once + "\nMore of them.", summary(found, "2" * 64))
     assert twice == once.replace("1" * 64, "2" * 64) + "\nMore of them."
 
 
 def test_the_section_fits_a_pull_requests_body():
-    found = judge(standing(claim()), *[("<>" * 500, [])] * 500)
+    found = judge(status_of(claim()), *[("<>" * 500, [])] * 500)
     assert len(markdown.render(summary(found, None))) < 40_000

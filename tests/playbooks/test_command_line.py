@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 import yaml
+from invoke import Context
 
-from rollproof_playbooks import ns
+from rollproof_playbooks import ns, run_step
 from tests.support.processes import ROLLPROOF
 from tests.support.programs import TOOLS
 from tests.support.projects import rollproof
@@ -58,6 +59,35 @@ def test_the_tasks_work_from_a_users_tasks_file_and_from_ours(project):
     project.checkout.write("tasks.py", "from rollproof_playbooks import ns\n")
     assert project("port", program=INVOKE)["head"] == project.checkout.head
     assert project("--search-root", TOP, "status", program=INVOKE).states["port"] == "PASS"
+
+
+@pytest.mark.parametrize(
+    ("step", "verdict", "code", "exit_code"),
+    [
+        ("port", "PASS", "PORTED", 0),
+        ("check", "UNKNOWN", "STEP_NOT_PROVED", 3),
+        ("attest", "UNKNOWN", "STEP_NOT_PROVED", 3),
+        ("no-such-step", "FAIL", "BAD_CALL", 2),
+    ],
+)
+def test_run_step_returns_the_result_and_is_true_only_for_a_pass(project, monkeypatch, step, verdict, code, exit_code):
+    monkeypatch.chdir(project.checkout.path)
+
+    result = run_step(Context(), step, playbook=str(project.playbook_path))
+
+    assert result.verdict == verdict
+    assert result.code == code
+    assert result.exit_code == exit_code
+    assert result.summary
+    assert bool(result) == (verdict == "PASS")
+
+
+def test_the_next_line_names_the_failed_check(project):
+    project.playbook(checks={"unit": "true", "types": "false"})
+
+    answer = project("run")
+
+    assert "Next: fix the failed check `types`, commit, then run `rollproof run --playbook" in answer.text
 
 
 @pytest.mark.parametrize("coloured", [True, False])

@@ -8,6 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from rollproof_evidence.store import Store
+from rollproof_playbooks.details import E2eDetails
 from tests.support import browser as browsers
 from tests.support.processes import ROLLPROOF
 from tests.support.projects import rollproof
@@ -54,7 +55,7 @@ def test_the_first_screen_decides_a_passing_a_stale_and_a_failing_rollout(projec
     project("run")
     expect("PASS", 0, "yet to approve")
     project.checkout.commit("Break it", {"poison": "found in the log\n"})
-    expect("STALE", 3, "is not what was ported")
+    expect("STALE", 3, "has changed since the port")
     project("run")
     expect("FAIL", 1, "unit: Exited with code 1")
     assert len(colours) == 2
@@ -109,7 +110,19 @@ def test_a_workers_reply_stays_text(browser, tmp_path):
     store.append(claim("port"))
     store.append(claim("merge"))
     traffic = json.dumps({"tool": "agent_status", "arguments": {}, "result": {}, "text": HOSTILE})
-    store.append(claim("e2e", details={"host": "sdk"}, blobs=(store.put("traffic.jsonl", traffic.encode()),)))
+    details = E2eDetails(
+        host="sdk",
+        host_version=None,
+        real_host=False,
+        model=None,
+        server_version=None,
+        advertised=(),
+        shown_to_model=None,
+        expectations=(),
+    )
+    store.append(
+        claim("e2e", details=details.model_dump(mode="json"), blobs=(store.put("traffic.jsonl", traffic.encode()),))
+    )
     rollproof("evidence.report", "--dir", store.folder, "--out", tmp_path / "report.html")
     browser.open(tmp_path / "report.html")
     assert MARKUP in text_of(browser, "main")

@@ -74,7 +74,7 @@ def test_the_pull_requests_body_follows_every_step_and_a_dropped_failure_stays_v
     project("run")
     project.playbook(**LOCAL | {"checks": checks})
     project("run")
-    assert "it failed on this head, and was left out since" in project.local_pulls()[0]["body"]
+    assert "it failed on this head, and was then left out" in project.local_pulls()[0]["body"]
     (tmp_path / "broken").touch()
     project("check")
     assert "Rollproof: FAIL" in project.local_pulls()[0]["body"]

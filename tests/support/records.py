@@ -1,6 +1,6 @@
 from datetime import UTC, datetime
 
-from rollproof_evidence.record import Basis, Claim, Subject
+from rollproof_evidence.record import Basis, Claim, Record, Subject
 
 HEAD = Subject(commit="a" * 40, tree="b" * 40, base="c" * 40)
 DIGEST = "d" * 64
@@ -20,3 +20,11 @@ def claim(step="check", verdict="PASS", **fields):
         "finished_at": now,
     }
     return Claim(step=step, verdict=verdict, **defaults | fields)
+
+
+def as_records(*claims):
+    """Number the claims as a chain would, without signing them."""
+    return [
+        Record(**dict(each), version=1, chain="c", sequence=sequence, previous=None)
+        for sequence, each in enumerate(claims, 1)
+    ]

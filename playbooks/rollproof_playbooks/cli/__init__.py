@@ -1,1 +1,1 @@
-"""The command line: flags in, one function called, the result shown."""
+"""The command line. A task parses its flags, calls one function, and renders the result."""

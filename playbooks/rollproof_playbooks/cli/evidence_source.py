@@ -1,4 +1,4 @@
-"""The evidence that a task is pointed at: a folder or an archive, or else that of the playbook here."""
+"""Find the evidence that a task should read: a folder or an archive that was named, or else the playbook's own."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,57 +21,62 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class EvidenceSource:
     path: Path
-    here: "tuple[PlaybookFile, RolloutPaths] | None" = None
+    playbook: "PlaybookFile | None" = None
+    """Set, with `rollout_paths`, if the evidence was found through its playbook."""
+    rollout_paths: "RolloutPaths | None" = None
 
-    def target(self, out: str) -> Path:
-        """Where to write, if that spoils no evidence."""
+    def output_path(self, out: str) -> Path:
+        """Return the path for --out. Raise if writing there would fail, or would damage the evidence."""
         path = Path(out).expanduser()
         if path.resolve().is_relative_to(self.path.resolve()):
-            raise RollproofError("BAD_CALL", f"--out: {out} is the evidence itself, or inside it.")
+            raise RollproofError("BAD_CALL", f"--out: {out} is the evidence itself, or is inside it.")
         if path.is_dir() or not path.parent.is_dir():
             raise RollproofError("BAD_CALL", f"--out: expected a file in a folder that exists, found {out}.")
         return path
 
     @contextmanager
-    def opened(self, key: str | None = None, expect_head: str | None = None) -> Iterator["LoadedEvidence"]:
-        with verification.open_evidence(
-            self.path, Path(key).expanduser() if key is not None else None, expect_head
-        ) as found:
-            yield LoadedEvidence(self, found)
+    def open(self, key: str | None = None, expect_head: str | None = None) -> Iterator["LoadedEvidence"]:
+        key_file = None if key is None else Path(key).expanduser()
+        with verification.open_evidence(self.path, key_file, expect_head) as opened:
+            yield LoadedEvidence(self, opened)
 
 
 @dataclass(frozen=True)
 class LoadedEvidence:
-    where: EvidenceSource
-    found: OpenedEvidence
+    source: EvidenceSource
+    opened: OpenedEvidence
 
     def status(self) -> "RolloutStatus":
-        """In its repository, evidence is held to the playbook and the source as they are now."""
+        """Compute the status. In its own repository, evidence is judged against the current playbook and source."""
         from rollproof_playbooks.rollout import status_reader
 
-        assert self.found.chain
-        if here := self.where.here:
-            return status_reader.from_records(*here, self.found.chain.records)
-        return status_reader.from_evidence(self.found)
+        assert self.opened.chain
+        if self.source.playbook and self.source.rollout_paths:
+            return status_reader.from_records(
+                self.source.playbook, self.source.rollout_paths, self.opened.chain.records
+            )
+        return status_reader.from_evidence(self.opened)
 
     def summary(self) -> "ReviewSummary":
         from rollproof_playbooks.rollout import review_summary
 
-        checked = self.found.verification
-        return review_summary.summarize(
-            self.status(), str(checked.signer), checked.digest, trusted=checked.verdict is Verdict.PASS
-        )
+        result = self.opened.verification
+        trusted = result.verdict is Verdict.PASS
+        return review_summary.summarize(self.status(), str(result.signer), result.digest, trusted=trusted)
 
 
-def locate(named: str | None, playbook: str | None = None, rehearsal: bool = False) -> EvidenceSource:
-    if named is not None:
-        return EvidenceSource(Path(named).expanduser())
-    from rollproof_playbooks.playbook import file
+def locate(path: str | None, playbook: str | None = None, rehearsal: bool = False) -> EvidenceSource:
+    if path is not None:
+        return EvidenceSource(Path(path).expanduser())
+
+    from rollproof_playbooks.playbook import file as playbook_file
     from rollproof_playbooks.rollout.paths import RolloutPaths
 
-    paths = RolloutPaths.for_playbook(loaded := file.load(playbook))
-    paths = paths.rehearsing(anew=False) if rehearsal else paths
+    file = playbook_file.load(playbook)
+    paths = RolloutPaths.for_playbook(file)
+    if rehearsal:
+        paths = paths.latest_rehearsal()
     if not paths.evidence.exists():
         advice = "Run `rollproof rehearse`." if rehearsal else "Run `rollproof run`, or pass --rehearsal."
-        raise RollproofError("NO_EVIDENCE", f"{loaded.playbook.name} has no evidence yet. {advice}")
-    return EvidenceSource(paths.evidence, (loaded, paths))
+        raise RollproofError("NO_EVIDENCE", f"{file.playbook.name} has no evidence yet. {advice}")
+    return EvidenceSource(paths.evidence, file, paths)

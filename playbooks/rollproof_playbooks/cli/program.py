@@ -10,66 +10,84 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from invoke.config import Config
-from invoke.exceptions import ParseError
+from invoke.exceptions import Exit, ParseError
 from invoke.program import Program
 
 import rollproof_evidence
 from rollproof_evidence.errors import RollproofError
-from rollproof_playbooks.cli.command import fail
+from rollproof_playbooks.cli.command import debug_log, show_error
 from rollproof_playbooks.cli.tasks import ns
 
 _CORE_FLAGS = ("help", "list", "list-format", "list-depth", "version", "complete", "print-completion-script", "dry")
 
 
 class _OwnConfig(Config):
-    prefix = "rollproof_invoke"  # With invoke's own, ~/.invoke.py would be executed.
+    prefix = "rollproof_invoke"  # With invoke's own prefix, ~/.invoke.py would be executed.
 
 
 class _Program(Program):
-    """A bad call exits 2, where invoke would exit 1, which here means FAIL."""
+    """Invoke's program, except that a bad call exits with 2. Invoke exits with 1, which here means FAIL."""
 
     def parse_core(self, argv: list[str] | None) -> None:
-        may_write_bytecode = not sys.dont_write_bytecode
-        with self._bad_calls():
+        dont_write_bytecode = sys.dont_write_bytecode
+        with self._report_bad_call():
             super().parse_core(argv)
-        # invoke turns this off, and then each run would compile the MCP SDK anew.
-        sys.dont_write_bytecode = not may_write_bytecode
+        # Invoke turns bytecode files off, and each run would then compile the MCP SDK again.
+        sys.dont_write_bytecode = dont_write_bytecode
 
     def parse_tasks(self) -> None:
-        with self._bad_calls():
+        with self._report_bad_call():
             super().parse_tasks()
 
     def parse_cleanup(self) -> None:
-        with self._bad_calls():
-            # Or `rollproof --config FILE serve` would be taken for invoke's own setting, and pass in silence.
-            if stray := [flag.name for flag in self.args.values() if flag.got_value and flag.name not in _CORE_FLAGS]:
-                raise ValueError(f"--{stray[0]} is not a flag here. A task's own flags come after its name.")
+        with self._report_bad_call():
+            # Otherwise `rollproof --config FILE serve` would set invoke's own option, and the file would be ignored.
+            for flag in self.args.values():
+                if flag.got_value and flag.name not in _CORE_FLAGS:
+                    raise ValueError(f"--{flag.name} is not a flag here. A task's own flags come after its name.")
             super().parse_cleanup()
 
     def print_help(self) -> None:
-        print(f"Usage: {self.binary} TASK [--json] [flags]\n\nFor a task's flags: {self.binary} TASK --help\n")
+        print(f"Usage: {self.binary} TASK [--json] [--debug] [flags]\n")
+        print(f"For a task's flags: {self.binary} TASK --help\n")
         self.list_tasks()
 
     @contextmanager
-    def _bad_calls(self) -> Iterator[None]:
+    def _report_bad_call(self) -> Iterator[None]:
         try:
             yield
         except (ParseError, ValueError) as error:
-            message = str(error).replace("invalid literal for int() with base 10:", "Expected a number, found")
-            if word := re.fullmatch(r"No idea what '(.*)' is!", message):
-                flags = getattr(getattr(error, "context", None), "flags", {})
-                nearest = difflib.get_close_matches(word[1], [*ns.task_names, *flags], n=1)
-                advice = f"Did you mean {nearest[0]}?" if nearest else f"See `{self.binary} --help`."
-                message = f"{word[1]} is not a task or a flag here. {advice}"
-            raise fail(RollproofError("BAD_CALL", message), json="--json" in self.argv) from None
+            result = show_error(RollproofError("BAD_CALL", self._explain(error)), json="--json" in self.argv)
+            raise Exit(code=result.exit_code) from None
+
+    def _explain(self, error: Exception) -> str:
+        """Reword one of invoke's parse errors, and suggest the nearest task or flag."""
+        message = str(error).replace("invalid literal for int() with base 10:", "Expected a number, found")
+        unknown = re.fullmatch(r"No idea what '(?P<word>.*)' is!", message)
+        if unknown is None:
+            return message
+        flags = getattr(getattr(error, "context", None), "flags", {})
+        nearest = difflib.get_close_matches(unknown["word"], [*ns.task_names, *flags], n=1)
+        advice = f"Did you mean {nearest[0]}?" if nearest else f"See `{self.binary} --help`."
+        return f"{unknown['word']} is not a task or a flag here. {advice}"
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # Imports and records make objects by the ten thousand, and none is garbage.
-    version = rollproof_evidence.__version__
+    gc.set_threshold(100_000)  # Imports and records create tens of thousands of objects, and none of them is garbage.
+    argv = list(sys.argv)
+    # Before the task's name, --debug would turn on invoke's own log, which is not redacted.
+    debug = argv[1:2] == ["--debug"]
+    if debug:
+        del argv[1]
+    program = _Program(
+        rollproof_evidence.__version__, ns, name="Rollproof", binary="rollproof", config_class=_OwnConfig
+    )
     try:
-        _Program(version, ns, name="Rollproof", binary="rollproof", config_class=_OwnConfig).run()
-    except BrokenPipeError:  # As for `rollproof --help | head`.
+        with debug_log(enabled=debug):
+            program.run(argv)
+    except BrokenPipeError:  # For example, `rollproof --help | head`.
         os._exit(128 + signal.SIGPIPE)
+    except Exception as error:
+        sys.exit(show_error(error, json="--json" in argv).exit_code)
     finally:
-        gc.freeze()  # Spares the exit a last collection.
+        gc.freeze()  # This skips the garbage collection at exit.

@@ -1,6 +1,6 @@
-"""A report as a file, in the form that its name asks for.
+"""Write a report file. Its extension chooses the format: .json, .md, or else HTML.
 
-Evidence that does not verify gets a report too, so that no earlier one is left in its place.
+Evidence that cannot be used also gets a report, which says so. Otherwise an earlier report would stay in its place.
 """
 
 import json
@@ -13,32 +13,45 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.review_summary import ReviewSummary
 from rollproof_evidence.verdict import Verdict
 from rollproof_evidence.verification import OpenedEvidence, Verification
+from rollproof_playbooks import codes
 from rollproof_playbooks.cli.command import Answer
 from rollproof_playbooks.rollout.report import review_page
 
+_REFUSAL_VERDICTS = {"BAD_ARCHIVE": Verdict.FAIL, codes.BAD_EVIDENCE: Verdict.FAIL, "NEWER_FORMAT": Verdict.UNKNOWN}
 
-def report(path: Path, summary: ReviewSummary | None, found: OpenedEvidence, answer: Answer) -> None:
+
+def write_report(path: Path, summary: ReviewSummary | None, evidence: OpenedEvidence, answer: Answer) -> None:
+    """Write the report. With no summary, the evidence did not verify, and the report says only that."""
     if summary is None:
-        return _refusal(path, found.verification)
-    return _write(path, answer, lambda: markdown.render(summary), lambda: review_page.render(summary, found))
+        _write_refusal(path, evidence.verification)
+    else:
+        _write(path, answer, lambda: markdown.render(summary), lambda: review_page.render(summary, evidence))
 
 
 @contextmanager
-def refusing_in(path: Path | None) -> Iterator[None]:
+def write_refusal_on_error(path: Path | None) -> Iterator[None]:
     try:
         yield
     except RollproofError as error:
-        if path and error.code in ("BAD_ARCHIVE", "BAD_EVIDENCE"):
-            _refusal(path, Verification(verdict=Verdict.FAIL, code=error.code, summary=error.message))
+        if path and error.code in _REFUSAL_VERDICTS:
+            verdict = _REFUSAL_VERDICTS[error.code]
+            _write_refusal(path, Verification(verdict=verdict, code=error.code, summary=error.message))
         raise
 
 
-def _refusal(path: Path, found: Verification) -> None:
-    _write(path, found.model_dump(), lambda: markdown.render_refusal(found), lambda: review_page.render_refusal(found))
+def _write_refusal(path: Path, result: Verification) -> None:
+    _write(
+        path, result.model_dump(), lambda: markdown.render_refusal(result), lambda: review_page.render_refusal(result)
+    )
 
 
-def _write(path: Path, answer: Answer, as_markdown: Callable[[], str], as_page: Callable[[], str]) -> None:
-    forms = {".json": lambda: json.dumps(answer, indent=2) + "\n", ".md": as_markdown}
-    text = forms.get(path.suffix.lower(), as_page)()
+def _write(path: Path, answer: Answer, render_markdown: Callable[[], str], render_html: Callable[[], str]) -> None:
+    extension = path.suffix.lower()
+    if extension == ".json":
+        text = json.dumps(answer, indent=2) + "\n"
+    elif extension == ".md":
+        text = render_markdown()
+    else:
+        text = render_html()
     with durable.replacing(path) as file:
         file.write(text.encode())

@@ -1,4 +1,4 @@
-"""Running a rollout, or one step of it, in front of a person."""
+"""Run a rollout, or one of its steps, and show the progress and the result."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,66 +13,74 @@ from rollproof_playbooks.cli.evidence_source import EvidenceSource
 from rollproof_playbooks.cli.live_progress import LineProgress, show_progress
 from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.git import user_repo
-from rollproof_playbooks.outcome import Step
+from rollproof_playbooks.playbook import file as playbook_file
 from rollproof_playbooks.playbook.file import PlaybookFile
-from rollproof_playbooks.rollout import rollout, status_reader
-from rollproof_playbooks.rollout.rollout import Rollout
+from rollproof_playbooks.rollout import status_reader
+from rollproof_playbooks.rollout.rollout import Action, Rollout, open_rollout
+from rollproof_playbooks.step_specs import Step
 from rollproof_playbooks.steps import approve
 
 
-def all_steps(screen: Screen, file: PlaybookFile, *, rehearsal: bool) -> Answer:
-    with _opened(screen, file, rehearsal=rehearsal) as (opened, progress):
-        earlier = render.status_as_json(opened.status(), file, opened.paths)["steps"]
-        render.show_steps(screen, [step for step in earlier if step["verdict"] is StepState.PASS])
-        answer = render.status_as_json(runner.run(opened), file, opened.paths)
-    if opened.records and (last := opened.records[-1]).step in progress.steps and last.verdict is not Verdict.PASS:
-        # A merge that is refused makes the port STALE, but the refusal is what stopped this run.
-        answer |= {"verdict": last.verdict, "code": last.code}
-    unseen = [step for step in answer["steps"] if step["step"] not in progress.steps]
-    if answer["verdict"] in (Verdict.PASS, Verdict.WAITING):
-        render.show_steps(screen, [s for s in unseen if s["verdict"] is StepState.WAITING or s["code"] == "LEFT_OUT"])
-    if other := user_repo.other_branch(file.repository, file.playbook.change.source):
-        screen.say(f"This was of {file.playbook.change.source}, as the playbook says. You are on {other}.")
-    render.show_ending(screen, answer)
+def run_all(screen: Screen, file: PlaybookFile, *, rehearsal: bool) -> Answer:
+    with _open(screen, file, rehearsal=rehearsal) as (rollout, progress):
+        before = rollout.status()
+        render.show_steps(screen, before, [step for step in before.steps if before.passed(step)])
+        status = runner.run_pipeline(rollout)
+    answer = render.status_as_json(status, file, rollout.paths)
+    last = rollout.records[-1] if rollout.records else None
+    stopped_by = last if last and last.step in progress.steps_shown and last.verdict is not Verdict.PASS else None
+    if stopped_by:  # A refused merge makes the port STALE, but the refusal is what stopped this run.
+        answer |= {"verdict": stopped_by.verdict, "code": stopped_by.code}
+
+    verdict = answer["verdict"]
+    if verdict in (Verdict.PASS, Verdict.WAITING):
+        not_shown = [step for step in render.listed_steps(status) if step not in progress.steps_shown]
+        waiting_or_left_out = [
+            step for step in not_shown if step not in status.steps or status.steps[step].state is StepState.WAITING
+        ]
+        render.show_steps(screen, status, waiting_or_left_out)
+    source = file.playbook.change.source
+    if current_branch := user_repo.other_branch(file.repository, source):
+        screen.say(f"This run used {source} (from change.source). You are on {current_branch}.")
+    render.show_result(screen, status, verdict, rollout.paths)
+    render.show_next(screen, status, file, stopped_by)
     return answer
 
 
-def one_step(screen: Screen, file: PlaybookFile, name: str, observer: runner.Observer | None = None) -> Answer:
-    """The answer is about this step, and has its details at the top."""
-    step = Step(name)
-    if step is Step.APPROVE and observer is None:
-        observer = partial(approve.by_person, partial(prompts.to_approve, screen))
-    with _opened(screen, file, rehearsal=False) as (opened, progress):
-        runner.notice_merge(opened)
-        record = (
-            runner.attest(opened, observer)
-            if observer and step is Step.ATTEST
-            else runner.perform(opened, step, observer)
-        )
-        status = opened.status()
-    if step not in progress.steps:
+def run_one(screen: Screen, playbook: str | None, step: Step, action: Action | None = None) -> Answer:
+    """Run one step. The answer has that step's verdict, with its details at the top level."""
+    file = playbook_file.load(playbook)
+    if step is Step.APPROVE and action is None:
+        action = partial(approve.ask_person, partial(prompts.confirm_approval, screen))
+    with _open(screen, file, rehearsal=False) as (rollout, progress):
+        runner.record_outside_changes(rollout)
+        record = runner.run_step(rollout, step, action)
+        status = rollout.status()
+    if step not in progress.steps_shown:
         screen.row(record.verdict, record.step, record.summary)
     if step is Step.REVIEW:
         render.show_review(screen, status.review())
-    answer = render.status_as_json(status, file, opened.paths)
-    if answer["next"]:
-        render.show_next(screen, answer)
+    render.show_next(screen, status, file)
+    answer = render.status_as_json(status, file, rollout.paths)
     return {**record.details, **answer, "verdict": record.verdict, "code": record.code, "summary": record.summary}
 
 
-def bring_terms_up_to_date(screen: Screen, where: EvidenceSource) -> None:
-    """Evidence that leaves its repository must say that the source or the playbook has moved on since."""
-    with where.opened() as read:
-        is_behind = (
-            read.found.chain and read.status().requirements != status_reader.from_evidence(read.found).requirements
-        )
-    if is_behind and where.here:
-        with _opened(screen, where.here[0], rehearsal=False) as (opened, _):
-            runner.perform(opened, Step.REVIEW)
+def record_current_requirements(screen: Screen, source: EvidenceSource) -> None:
+    """Record a new review if the source or the playbook has changed, so that exported evidence shows the change."""
+    if source.playbook is None:
+        return
+    with source.open() as evidence:
+        if evidence.opened.chain is None:
+            return
+        recorded = status_reader.from_evidence(evidence.opened).requirements
+        current = evidence.status().requirements
+    if recorded != current:
+        with _open(screen, source.playbook, rehearsal=False) as (rollout, _):
+            runner.run_step(rollout, Step.REVIEW)
 
 
 @contextmanager
-def _opened(screen: Screen, file: PlaybookFile, *, rehearsal: bool) -> Iterator[tuple[Rollout, LineProgress]]:
-    with show_progress(screen) as progress, rollout.open_rollout(file, progress, rehearsal=rehearsal) as opened:
-        progress.evidence_dir = str(opened.paths.evidence)
-        yield opened, progress
+def _open(screen: Screen, file: PlaybookFile, *, rehearsal: bool) -> Iterator[tuple[Rollout, LineProgress]]:
+    with show_progress(screen) as progress, open_rollout(file, progress, rehearsal=rehearsal) as rollout:
+        progress.evidence_dir = str(rollout.paths.evidence)
+        yield rollout, progress

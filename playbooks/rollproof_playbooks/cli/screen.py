@@ -1,4 +1,4 @@
-"""Text for a person. What comes from logs, commits and workers stays text."""
+"""Print text for a person. Control characters from logs, commits and workers never reach the terminal."""
 
 import os
 import sys
@@ -7,11 +7,13 @@ from typing import TextIO
 from rollproof_evidence.text import plain_text
 
 _COLOURS = {"PASS": 32, "FAIL": 31, "UNKNOWN": 33, "STALE": 33, "WAITING": 36}
-_INDENT = " " * 18
+_DIM = 2
+_ROW_INDENT = " " * 18
+_QUOTE_INDENT = " " * 11
 
 
 class Screen:
-    """With --json, stdout is for the one object, so all else goes to stderr."""
+    """Where a task prints. With --json, stdout holds only the JSON object, so everything else goes to stderr."""
 
     def __init__(self, *, json: bool) -> None:
         self.json = json
@@ -26,15 +28,18 @@ class Screen:
         self._write(plain_text(text))
 
     def row(self, state: str, name: str, text: str, *, depth: int = 0) -> None:
-        label = f"{state.lower().replace('_', ' ') if '_' in state else state:8}"
+        """Print one row of a table: a state such as PASS, a name, and a summary."""
+        word = state.lower().replace("_", " ") if "_" in state else state
+        label = f"{word:8}"
         if self._coloured:
-            label = f"\x1b[{_COLOURS.get(state, 2)}m{label}\x1b[0m"
-        words = plain_text(f"{name:8} {text}").rstrip().replace("\n", f"\n{_INDENT}")
-        self._write(f"{'  ' * depth}{label} {words}")
+            label = f"\x1b[{_COLOURS.get(state, _DIM)}m{label}\x1b[0m"
+        rest = plain_text(f"{name:8} {text}").rstrip().replace("\n", f"\n{_ROW_INDENT}")
+        self._write(f"{'  ' * depth}{label} {rest}")
 
     def quote(self, text: str) -> None:
+        """Print text from elsewhere, such as a log, set off by a bar."""
         for line in plain_text(text).splitlines():
-            self._write(f"{_INDENT[:11]}| {line}")
+            self._write(f"{_QUOTE_INDENT}| {line}")
 
     def _write(self, line: str) -> None:
         encoding = self.stream.encoding or "utf-8"

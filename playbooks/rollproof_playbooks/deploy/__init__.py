@@ -1,1 +1,1 @@
-"""Bringing a commit into service, proving that it serves, and taking it back."""
+"""Serve a commit, prove that it is serving, and roll it back. Everything here works on a `Target`."""

@@ -1,24 +1,26 @@
-"""The process that serves a runtime which we manage: starting it, knowing it again, and stopping it."""
+"""Start, find and stop the server process that Rollproof manages."""
 
 import os
 import signal
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 
 from rollproof_evidence import durable
 from rollproof_evidence.errors import UnobservableError
+from rollproof_playbooks import codes
 from rollproof_playbooks.deploy import processes
 from rollproof_playbooks.deploy.service import Service
 from rollproof_playbooks.playbook.model import format_command
 from rollproof_playbooks.state_file import StateFile
+from rollproof_runtime.polling import poll
 from rollproof_runtime.process.boundary import Boundary
 
-_STATE = "instance.json"
-_STOP_PATIENCE_SECONDS = 10
+_STATE_FILE = "instance.json"
+_STOP_TIMEOUT_SECONDS = 10
 
 
 class ManagedProcess(StateFile):
@@ -27,6 +29,7 @@ class ManagedProcess(StateFile):
     start: tuple[str, ...]
     env: dict[str, str]
     definition: str
+    """The digest of the runtime settings that the process was started with."""
     pid: int
     started: float
 
@@ -35,69 +38,73 @@ class ManagedProcess(StateFile):
 
 
 def find_running(service: Service) -> ManagedProcess | None:
-    found = ManagedProcess.read(service.folder / _STATE)
-    return found if found and found.is_alive() else None
+    process = ManagedProcess.read(service.folder / _STATE_FILE)
+    return process if process and process.is_alive() else None
 
 
 def start(service: Service, revision: str, folder: Path, definition: str) -> ManagedProcess:
     return _start(service, revision, folder, definition, service.runtime.start or (), service.runtime.env)
 
 
-def start_again(service: Service, old: ManagedProcess) -> ManagedProcess:
+def restart(service: Service, old: ManagedProcess) -> ManagedProcess:
+    """Start a stopped process again, with the command and variables that it had."""
     return _start(service, old.revision, Path(old.folder), old.definition, old.start, old.env)
 
 
-def stop(service: Service, instance: ManagedProcess) -> None:
-    """Its process group only: workers that it has detached outlive a reload."""
-    if not instance.is_alive():
+def stop(service: Service, process: ManagedProcess) -> None:
+    """Stop the process and its process group. Workers that it has detached outlive a reload."""
+    if not process.is_alive():
         return
     with suppress(ProcessLookupError):
-        os.killpg(instance.pid, signal.SIGTERM)
-        deadline = time.monotonic() + _STOP_PATIENCE_SECONDS
-        while (instance.is_alive() or service.port_is_held()) and time.monotonic() < deadline:
-            time.sleep(0.02)
-        os.killpg(instance.pid, signal.SIGKILL)
+        os.killpg(process.pid, signal.SIGTERM)
+        for _ in poll(_STOP_TIMEOUT_SECONDS, 0.02):
+            if not process.is_alive() and not service.port_is_held():
+                break
+        os.killpg(process.pid, signal.SIGKILL)
         time.sleep(0.05)
 
 
-def stop_serving(service: Service) -> ManagedProcess | None:
-    """Whichever one serves, once no reload is under way."""
+def stop_running(service: Service) -> ManagedProcess | None:
+    """Wait for any reload in progress, then stop the running process and return it."""
     with durable.locked(service.folder):
-        if found := find_running(service):
-            stop(service, found)
-    return found
+        process = find_running(service)
+        if process:
+            stop(service, process)
+    return process
 
 
 def _start(
     service: Service, revision: str, folder: Path, definition: str, command: tuple[str, ...], env: dict[str, str]
 ) -> ManagedProcess:
-    argv, variables = service.filled(command), service.variables(env) | {"ROLLPROOF_REVISION": revision}
+    argv = service.with_port(command)
+    variables = service.variables(env) | {"ROLLPROOF_REVISION": revision}
     service.log.write_bytes(b"")
     try:
-        if service.closing:
-            pid = _start_tethered(service, argv, folder, variables)
+        if service.exit_stack:
+            pid = _start_temporary(service.exit_stack, argv, folder, variables, service.log)
         else:
-            pid = processes.detach(argv, folder, variables, service.log).pid
+            pid = processes.start_detached(argv, folder, variables, service.log).pid
         started = psutil.Process(pid).create_time()
     except (OSError, psutil.Error) as error:
-        raise UnobservableError("START_FAILED", f"`{format_command(argv)}` could not start: {error}") from error
-    instance = ManagedProcess(
+        raise UnobservableError(codes.START_FAILED, f"`{format_command(argv)}` could not start: {error}") from error
+    process = ManagedProcess(
         revision=revision, folder=str(folder), start=command, env=env, definition=definition, pid=pid, started=started
     )
-    instance.write(service.folder / _STATE)
-    return instance
+    process.write(service.folder / _STATE_FILE)
+    return process
 
 
-def _start_tethered(service: Service, argv: tuple[str, ...], folder: Path, variables: dict[str, str]) -> int:
-    closing = service.closing
-    assert closing
-    log = closing.enter_context(service.log.open("ab", buffering=0))
-    boundary = closing.enter_context(Boundary(merge=True))
+def _start_temporary(
+    exit_stack: ExitStack, argv: tuple[str, ...], folder: Path, variables: dict[str, str], log_path: Path
+) -> int:
+    """Start a process that is killed, with all its descendants, when `exit_stack` closes."""
+    log = exit_stack.enter_context(log_path.open("ab", buffering=0))
+    boundary = exit_stack.enter_context(Boundary(merge=True))
     pid = boundary.launch(argv, str(folder), variables)
     if pid is None:
         raise OSError(boundary.wait(log.write).failure)
-    pump = threading.Thread(target=boundary.wait, args=(log.write,), daemon=True)
-    pump.start()
-    closing.callback(pump.join)
-    closing.callback(boundary.kill)
+    log_writer = threading.Thread(target=boundary.wait, args=(log.write,), daemon=True)
+    log_writer.start()
+    exit_stack.callback(log_writer.join)
+    exit_stack.callback(boundary.kill)
     return pid

@@ -1,148 +1,162 @@
-"""Reaching the runtime, and seeing what serves there."""
+"""Connect to a target's server, and observe what is serving there."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
 
+from rollproof_evidence.diagnostics import debug, suppress_and_log
 from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_playbooks import codes
 from rollproof_playbooks.checks.command_runner import CommandRunner, read_tail
-from rollproof_playbooks.deploy import instances as instance
-from rollproof_playbooks.deploy import processes, proof
+from rollproof_playbooks.deploy import instances, processes, proof
 from rollproof_playbooks.deploy.proof import ServerObservation
+from rollproof_playbooks.deploy.service import Service
+from rollproof_playbooks.deploy.target import Target
 from rollproof_playbooks.details import ReloadDetails
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
-from rollproof_playbooks.outcome import Step, StepFailedError
-from rollproof_playbooks.playbook.addresses import LOOPBACK
-from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.rollout.status import RolloutStatus
+from rollproof_playbooks.outcome import StepFailedError
 from rollproof_runtime import client
 from rollproof_runtime.client import Endpoint, Session
+from rollproof_runtime.git import Git
+
+_TIMEOUT_SECONDS = 60
+_MAX_LOG_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class _Serving:
+    instances: tuple[str, ...] | None
+    """See `ServerObservation.instances`."""
+    pid: int | None = None
+    """The id of one serving process, if any is known."""
+
+
+def get_endpoint(target: Target) -> Endpoint:
+    """Return the server's endpoint, and add its token to the secrets that are redacted."""
+    endpoint = target.service.endpoint()
+    target.redactor.add(endpoint.token or "")
+    return endpoint
 
 
 @contextmanager
-def connect(rollout: Rollout, timeout: float = 60, mode: str = "auto") -> Iterator[Session]:
-    with client.connect(endpoint(rollout), timeout, mode) as session:
+def connect(target: Target, timeout: float = _TIMEOUT_SECONDS, mode: str = "auto") -> Iterator[Session]:
+    with client.connect(get_endpoint(target), timeout, mode) as session:
         yield session
 
 
-def endpoint(rollout: Rollout) -> Endpoint:
-    found = rollout.service.endpoint()
-    rollout.store.redactor.add(found.token or "")
-    return found
+def store_log(target: Target, log: Path, commands: CommandRunner) -> None:
+    """Add the end of a log to the evidence."""
+    with suppress_and_log(RollproofError):
+        get_endpoint(target)  # The token must be redacted even if no connection was ever made.
+    commands.store_blob(log.name, read_tail(log, _MAX_LOG_BYTES).encode())
 
 
-def keep_log(rollout: Rollout, log: Path, commands: CommandRunner) -> None:
-    with suppress(RollproofError):
-        endpoint(rollout)  # So that its token is redacted, though we may never have connected.
-    commands.store_blob(log.name, read_tail(log, 1 << 20).encode())
+def take_snapshot(target: Target) -> Snapshot:
+    return Snapshot.take(partial(connect, target, _TIMEOUT_SECONDS))
 
 
-def surface(rollout: Rollout) -> Snapshot:
-    return Snapshot.take(partial(connect, rollout, 60))
+def observe_server(target: Target, timeout: float = _TIMEOUT_SECONDS) -> ServerObservation:
+    """Ask the server for its version, and run the probe.
 
-
-def observe_server(rollout: Rollout, timeout: float = 60) -> ServerObservation:
-    """The instances are read on both sides of the answer, so that it is known to be theirs."""
-    service = rollout.service
-    instances, pid = _instances(rollout)
+    The serving processes are listed before and after, so that the answer is known to come from those processes.
+    """
+    service = target.service
+    before = _find_serving(service)
     if service.url and not service.port_is_held():
-        return ServerObservation(
-            instances=() if _is_local(service.url) else instances, silence="nothing listens on its port."
-        )
+        known_instances = () if service.is_local else before.instances
+        return ServerObservation(instances=known_instances, silence="nothing listens on its port.")
     try:
-        with connect(rollout, timeout) as session:
+        with connect(target, timeout) as session:
             version = session.version
     except UnobservableError as error:
-        if error.code in ("TOKEN_REJECTED", "NO_TOKEN"):
+        if error.code in (codes.TOKEN_REJECTED, codes.NO_TOKEN):
             raise
-        return ServerObservation(instances=instances, silence=error.message)
+        return ServerObservation(instances=before.instances, silence=error.message)
+    probe_failure = None
     try:
-        probed, failure = _probe(rollout, pid), None
+        probed = _run_probe(service, before.pid)
     except UnobservableError as error:
-        probed, failure = "", error.message
-    later = _instances(rollout)[0]
-    if later != instances:
-        return ServerObservation(
-            instances=instances and later and (*instances, *later), silence="it is being replaced."
-        )
-    return ServerObservation(instances=instances, version=version, probed=probed, probe_failure=failure)
+        probed = ""
+        probe_failure = error.message
+    after = _find_serving(service)
+    if after.instances != before.instances:
+        both = (*before.instances, *after.instances) if before.instances and after.instances else None
+        return ServerObservation(instances=both, silence="it is being replaced.")
+    return ServerObservation(instances=before.instances, version=version, probed=probed, probe_failure=probe_failure)
 
 
-def find_problem(
-    rollout: Rollout, revision: str, before: ServerObservation, now: ServerObservation
-) -> RollproofError | None:
-    named = (commit for seen in (now, ServerObservation(version=now.version)) for commit in _known(rollout, seen))
-    return proof.find_problem(revision, before, now, next((commit for commit in named if commit != revision), None))
+def find_problem(git: Git, revision: str, before: ServerObservation, now: ServerObservation) -> RollproofError | None:
+    """Apply the rules of `proof`, after looking up the commits that the probe and the version name."""
+    named = [*find_commits(git, now), *find_commits(git, ServerObservation(version=now.version))]
+    other_commit = next((commit for commit in named if commit != revision), None)
+    return proof.find_problem(revision, before, now, other_commit)
 
 
-def commit_in(rollout: Rollout, seen: ServerObservation) -> str | None:
-    return next(_known(rollout, seen), None)
+def find_commits(git: Git, observation: ServerObservation) -> list[str]:
+    """Return the commits that a server names. A date or a digest also looks like a commit id, so each is looked up."""
+    return [commit for commit in map(git.commit, observation.possible_commits[:10]) if commit]
 
 
-def _known(rollout: Rollout, seen: ServerObservation) -> Iterator[str]:
-    """A date or a digest looks like a commit too."""
-    return filter(None, map(rollout.clone.git.commit, seen.commits[:10]))
+def find_served_commit(git: Git, observation: ServerObservation) -> str | None:
+    return next(iter(find_commits(git, observation)), None)
 
 
-def refuse_older(rollout: Rollout, now: str, wanted: str) -> None:
-    if not rollout.clone.git.is_ancestor(now, wanted):
-        raise StepFailedError("OLDER_REVISION", f"The runtime serves {now[:12]}, which {wanted[:12]} does not contain.")
+def refuse_older_revision(git: Git, serving: str, wanted: str) -> None:
+    if not git.is_ancestor(serving, wanted):
+        message = f"The runtime serves {serving[:12]}, which {wanted[:12]} does not contain."
+        raise StepFailedError("OLDER_REVISION", message)
 
 
 @contextmanager
-def as_reloaded(rollout: Rollout, status: RolloutStatus) -> Iterator[ReloadDetails]:
-    """What happens inside counts only if what `reload` proved serves from start to finish."""
-    record = status.steps[Step.RELOAD].record if Step.RELOAD in status.steps else None
-    if record is None:
-        raise UnobservableError("NO_RUNTIME", "The playbook has no runtime to ask. Add one, or leave this step out.")
-    reloaded = ReloadDetails.model_validate(record.details)
-    _refuse_another(rollout, reloaded)
-    yield reloaded
-    _refuse_another(rollout, reloaded)
+def require_same_instance(target: Target, reloaded: ReloadDetails) -> Iterator[None]:
+    """Raise unless the instance that `reload` proved is serving both before and after the block."""
+    _refuse_other_instance(target, reloaded)
+    yield
+    _refuse_other_instance(target, reloaded)
 
 
-def _refuse_another(rollout: Rollout, reloaded: ReloadDetails) -> None:
-    service = rollout.service
-    managed = instance.find_running(service)
-    if not service.runtime.start or (managed and managed.pid == reloaded.pid):
-        now = observe_server(rollout)
+def _refuse_other_instance(target: Target, reloaded: ReloadDetails) -> None:
+    managed = instances.find_running(target.service)
+    if not target.service.runtime.start or (managed and managed.pid == reloaded.pid):
+        now = observe_server(target)
         if now.silence:
             raise UnobservableError("SERVER_UNREACHABLE", f"The runtime does not answer: {now.silence}")
         if now.version == reloaded.server_version and now.shows(reloaded.revision):
             return
-    message = "The instance that reload proved is no longer the one serving. Run `rollproof reload`."
+    message = "The instance that `reload` proved is no longer serving. Run `rollproof reload`."
     raise UnobservableError("INSTANCE_CHANGED", message)
 
 
-def _instances(rollout: Rollout) -> tuple[tuple[str, ...] | None, int | None]:
-    """And the id of a process that serves, if one is known."""
-    service = rollout.service
+def _find_serving(service: Service) -> _Serving:
     if service.runtime.start:
-        managed = instance.find_running(service)
-        return None, managed.pid if managed else None
+        managed = instances.find_running(service)
+        return _Serving(None, managed.pid if managed else None)
     if not service.url:
-        return (), None  # Over stdio, every connection is a new process.
-    listeners = processes.listening_on(service.port) if _is_local(service.url) else None
+        return _Serving(())  # Over stdio, every connection starts a new process.
+    listeners = processes.find_listeners(service.port) if service.is_local else None
     pid = min(listeners) if listeners else None
-    if not service.runtime.instance:
-        return tuple(f"process {each}" for each in listeners) if listeners else None, pid
+    if service.runtime.instance:
+        return _Serving(_run_instance_command(service, service.runtime.instance), pid)
+    if listeners:
+        return _Serving(tuple(f"process {listener}" for listener in listeners), pid)
+    return _Serving(None)
+
+
+def _run_instance_command(service: Service, command: tuple[str, ...]) -> tuple[str, ...] | None:
     try:
-        return tuple(filter(None, [service.ask(service.runtime.instance, service.folder)])) or None, pid
-    except UnobservableError:
-        return None, pid
+        instance = service.capture(command, service.folder)
+    except UnobservableError as error:
+        debug(f"runtime.instance: {error.message}")
+        return None
+    return (instance,) if instance else None
 
 
-def _probe(rollout: Rollout, pid: int | None) -> str | None:
-    """Only a process that we started is known to run from our checkout. For another, that would prove nothing."""
-    service = rollout.service
+def _run_probe(service: Service, pid: int | None) -> str | None:
+    """Run the probe. It runs in the checkout only for a managed process, which is known to run from there."""
     if not service.runtime.probe:
         return None
-    managed = instance.find_running(service) if service.runtime.start else None
+    managed = instances.find_running(service) if service.runtime.start else None
     folder = Path(managed.folder) if managed else service.folder
-    return service.ask(service.runtime.probe, folder, {"ROLLPROOF_PID": str(pid)} if pid else {})
-
-
-def _is_local(url: str) -> bool:
-    return urlsplit(url).hostname in LOOPBACK
+    return service.capture(service.runtime.probe, folder, {"ROLLPROOF_PID": str(pid)} if pid else {})

@@ -1,80 +1,97 @@
-"""The processes that serve a runtime. Those that we did not start are only ever looked at."""
+"""Find the processes that serve a runtime. Rollproof never signals a process that it did not start."""
 
 import ipaddress
 import os
 import shlex
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from rollproof_evidence.diagnostics import debug, suppress_and_log
 from rollproof_playbooks.playbook.model import format_command
 from rollproof_runtime.process import marks
 
 
-def detach(argv: tuple[str, ...], folder: Path, variables: dict[str, str], output: Path) -> "subprocess.Popen[bytes]":
-    """Start a process that outlives us."""
-    with output.open("ab") as log:
+def start_detached(
+    argv: tuple[str, ...], folder: Path, variables: dict[str, str], log_path: Path
+) -> "subprocess.Popen[bytes]":
+    """Start a process that outlives this one."""
+    debug(f"Starting `{format_command(argv)}` in {folder}")
+    with log_path.open("ab") as log:
         marked = marks.marked(variables, marks.new())
         return subprocess.Popen(
             argv, cwd=folder, env=marked, start_new_session=True, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )
 
 
-def listening_on(port: int) -> list[int] | None:
-    """None where one cannot be seen, as another user's cannot."""
-    with suppress(psutil.Error):
-        owners = {
-            each.pid
-            for each in psutil.net_connections("tcp")
-            if each.status == psutil.CONN_LISTEN and each.laddr and each.laddr.port == port
-            if (address := ipaddress.ip_address(each.laddr.ip)).is_loopback or address.is_unspecified
-        }
+def find_listeners(port: int) -> list[int] | None:
+    """Return the processes that listen on a local port, or None if one is hidden, as another user's process is."""
+    with suppress_and_log(psutil.Error):
+        owners = set()
+        for connection in psutil.net_connections("tcp"):
+            if connection.status == psutil.CONN_LISTEN and connection.laddr and connection.laddr.port == port:
+                address = ipaddress.ip_address(connection.laddr.ip)
+                if address.is_loopback or address.is_unspecified:
+                    owners.add(connection.pid)
         if owners and None not in owners:
-            return sorted({pid for owner in owners for pid in _sharing(psutil.Process(owner), port)})
+            return sorted({pid for owner in owners for pid in _find_socket_sharers(psutil.Process(owner), port)})
     return None
 
 
-def _sharing(listener: psutil.Process, port: int) -> set[int]:
-    """psutil names one process for a socket, which a server that forks shares among its master and workers."""
+def _find_socket_sharers(listener: psutil.Process, port: int) -> set[int]:
+    """Return a forking server's master and workers. They share one socket, for which psutil names one process."""
+    master = listener
+    for parent in listener.parents():
+        if _listens_on(parent, port):
+            master = parent
+    workers = {child.pid for child in master.children(recursive=True) if _listens_on(child, port)}
+    return {listener.pid, master.pid, *workers}
 
-    def holds(process: psutil.Process) -> bool:
-        with suppress(psutil.Error):
-            own = process.net_connections("tcp")
-            return any(each.status == psutil.CONN_LISTEN and each.laddr and each.laddr.port == port for each in own)
-        return False
 
-    master = [listener, *filter(holds, listener.parents())][-1]
-    return {listener.pid, master.pid, *(child.pid for child in master.children(recursive=True) if holds(child))}
+def _listens_on(process: psutil.Process, port: int) -> bool:
+    with suppress_and_log(psutil.Error):
+        return any(
+            connection.status == psutil.CONN_LISTEN and connection.laddr and connection.laddr.port == port
+            for connection in process.net_connections("tcp")
+        )
+    return False
 
 
 def is_alive(pid: int, started: float) -> bool:
+    """Tell whether the process that started at that time is still running."""
     try:
         process = psutil.Process(pid)
-        # The start time tells a reused id. It shifts a little when the clock is set.
+        # The start time reveals a reused id. It shifts a little when the clock is set.
         return abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
 
 
 def descends_from(pid: int, ancestor: int) -> bool:
-    with suppress(psutil.Error, OSError):
+    with suppress_and_log(psutil.Error, OSError):
         return ancestor in (pid, os.getsid(pid), *(parent.pid for parent in psutil.Process(pid).parents()))
     return False
 
 
-def launched_as(command: tuple[str, ...], before: float) -> list[int]:
-    """A script's command line begins with its interpreter, and a path may have been looked up."""
+def find_by_command(command: tuple[str, ...], started_before: float) -> list[int]:
+    """Return the processes that were started with this command before the given time."""
     try:
         program, *arguments = shlex.split(format_command(command))
-    except ValueError:
+    except ValueError as error:
+        debug(f"Cannot look for processes, because the command does not split into words: {error}")
         return []
-    found = []
-    for process in psutil.process_iter(["cmdline", "create_time"]):
-        words = process.info["cmdline"] or []
-        start = len(words) - len(arguments)
-        is_same = words[start:] == arguments and os.path.basename(program) in map(os.path.basename, words[:start][:2])
-        if is_same and 0 < start <= 2 and process.info["create_time"] < before:
-            found.append(process.pid)
-    return found
+    return [
+        process.pid
+        for process in psutil.process_iter(["cmdline", "create_time"])
+        if _is_same_command(process.info["cmdline"] or [], program, arguments)
+        and process.info["create_time"] < started_before
+    ]
+
+
+def _is_same_command(command_line: list[str], program: str, arguments: list[str]) -> bool:
+    """Compare by the program's base name. A script's command line has its interpreter before that name."""
+    program_words = len(command_line) - len(arguments)
+    if program_words not in (1, 2) or command_line[program_words:] != arguments:
+        return False
+    return os.path.basename(program) in map(os.path.basename, command_line[:program_words])

@@ -1,67 +1,81 @@
-"""Whether what answers now is a new instance of one exact commit. No I/O.
+"""Decide whether the server that answers is a new instance of one exact commit. No I/O.
 
-1. An instance from before the reload that is still there is a failure, whatever is shown.
-2. The probe's output, or else the server's version, must hold seven or more digits of the commit,
-   and neither may name another one.
-3. The instance must be known to be new: nothing served before, or another one did, or its version changed.
-   A probe alone cannot tell, since it may read the disk under an old process.
+1. If an instance from before the reload is still there, the reload has failed, whatever the server reports.
+2. The probe's output, or the server's version if there is no probe, must contain at least seven digits of the commit.
+   Neither may name another commit.
+3. The instance must be known to be new: nothing was serving before, a different instance was, or the version changed.
+   A probe alone is not enough, because it may read the new files on disk while the old process still runs.
 """
 
 import re
 
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.model import Model
+from rollproof_playbooks import codes
 from rollproof_playbooks.outcome import StepFailedError
 
 
 class ServerObservation(Model):
+    """What was serving at one moment. It is stored in deployment.json."""
+
     instances: tuple[str, ...] | None = ()
-    """What tells each serving process from any other. None where there is no way to tell."""
+    """An identifier for each serving process. None if the processes cannot be told apart."""
     silence: str | None = None
-    """Why it did not answer, if it did not."""
+    """Why the server did not answer, if it did not."""
     version: str | None = None
     probed: str | None = None
+    """The probe's output. None if there is no probe."""
     probe_failure: str | None = None
 
     @property
-    def source(self) -> str:
+    def revision_source(self) -> str:
         return "server version" if self.probed is None else "probe"
 
     @property
-    def shown(self) -> str:
+    def revision_text(self) -> str:
         return (self.version or "") if self.probed is None else self.probed
 
     @property
-    def commits(self) -> list[str]:
-        return re.findall(r"[0-9a-f]{7,}", self.shown.lower())
+    def possible_commits(self) -> list[str]:
+        return re.findall(r"[0-9a-f]{7,}", self.revision_text.lower())
 
     def shows(self, revision: str) -> bool:
-        return any(revision.startswith(found) for found in self.commits)
+        return any(revision.startswith(prefix) for prefix in self.possible_commits)
 
 
 def find_problem(
-    revision: str, before: ServerObservation, now: ServerObservation, another: str | None
+    revision: str, before: ServerObservation, now: ServerObservation, other_commit: str | None
 ) -> RollproofError | None:
-    """`another` is some other commit of ours that `now` names."""
-    if stayed := set(before.instances or ()) & set(now.instances or ()):
-        advice = "Behind a proxy, or where the server reloads in place, set runtime.instance."
-        message = f"The instance from before the reload, {min(stayed)}, still holds the port. {advice}"
-        return StepFailedError("OLD_PROCESS_HOLDS_PORT", message)
+    """Return the reason why `now` does not prove a reload of `revision`, or None if it does.
+
+    `other_commit` is a different commit of this repository that `now` names, if there is one.
+    """
+    survivors = set(before.instances or ()) & set(now.instances or ())
+    if survivors:
+        advice = "Behind a proxy, or if the server reloads in place, set runtime.instance."
+        message = f"The instance from before the reload, {min(survivors)}, still holds the port. {advice}"
+        return StepFailedError(codes.OLD_PROCESS_HOLDS_PORT, message)
     if now.silence:
-        return StepFailedError("NO_ANSWER", f"The runtime does not answer: {now.silence}")
+        return StepFailedError(codes.NO_ANSWER, f"The runtime does not answer: {now.silence}")
     if now.probe_failure:
         return UnobservableError("COMMAND_FAILED", f"runtime.probe: {now.probe_failure}")
     if not now.shows(revision):
-        expected = f"Expected revision {revision[:12]}, and the {now.source} is {now.shown[:200]!r}."
-        if another or now.probed is not None:
-            return StepFailedError("WRONG_REVISION", expected)
+        mismatch = f"Expected revision {revision[:12]}, but the {now.revision_source} is {now.revision_text[:200]!r}."
+        if other_commit or now.probed is not None:
+            return StepFailedError(codes.WRONG_REVISION, mismatch)
         advice = "Put the commit in the server's version, or set runtime.probe."
-        return UnobservableError("REVISION_UNPROVED", f"{expected} {advice}")
-    if another:
-        message = f"It shows {revision[:12]}, but its version or probe names {another[:12]} as well."
-        return UnobservableError("REVISION_UNPROVED", message)
-    is_another = before.instances == () or (before.instances and now.instances)
-    if not (is_another or (not before.silence and now.version != before.version)):
-        message = "The revision is right, but nothing tells this instance from the one before. Set runtime.instance."
+        return UnobservableError(codes.REVISION_UNPROVED, f"{mismatch} {advice}")
+    if other_commit:
+        message = f"The server shows {revision[:12]}, but its version or the probe also names {other_commit[:12]}."
+        return UnobservableError(codes.REVISION_UNPROVED, message)
+    if not _is_new_instance(before, now):
+        message = "The revision is right, but this instance cannot be told from the old one. Set runtime.instance."
         return UnobservableError("INSTANCE_UNPROVED", message)
     return None
+
+
+def _is_new_instance(before: ServerObservation, now: ServerObservation) -> bool:
+    nothing_served_before = before.instances == ()
+    instances_were_replaced = bool(before.instances and now.instances)
+    version_changed = not before.silence and now.version != before.version
+    return nothing_served_before or instances_were_replaced or version_changed

@@ -1,4 +1,4 @@
-"""The playbook's runtime, or a private copy of it: where it is reached, and what its commands are given."""
+"""The playbook's runtime, or a private copy of it: its address, its token, and the variables that its commands get."""
 
 import hashlib
 import os
@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from rollproof_evidence import home
 from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_playbooks import codes
 from rollproof_playbooks.checks.command_runner import capture_output
 from rollproof_playbooks.playbook.addresses import LOOPBACK
 from rollproof_playbooks.playbook.model import PORT_PLACEHOLDER, RuntimeSettings
@@ -24,33 +25,36 @@ if TYPE_CHECKING:
 class Service:
     runtime: RuntimeSettings
     folder: Path
+    """The folder for the service's checkouts, logs and state files."""
     url: str | None
     environment: dict[str, str]
-    closing: ExitStack | None = None
-    """Set for a private copy, which ends with it."""
+    exit_stack: ExitStack | None = None
+    """Set for a private copy, which is stopped when the stack closes."""
 
     @classmethod
     def real(cls, runtime: RuntimeSettings | None, environment: dict[str, str]) -> Self:
         if runtime is None:
             raise RollproofError("NO_RUNTIME", "The playbook has no runtime.")
-        token = runtime.token and runtime.token.env
-        passed = {token: os.environ[token]} if token and token in os.environ else {}
-        parts = urlsplit(runtime.url or "")
-        is_here = parts.port and (runtime.start or parts.hostname in LOOPBACK)
-        name = parts.port if is_here else hashlib.sha256(repr(runtime.url or runtime.command).encode()).hexdigest()[:12]
-        folder = home.data_dir() / "served" / str(name)
+        variables = dict(environment)
+        if runtime.token_variable and runtime.token_variable in os.environ:
+            variables[runtime.token_variable] = os.environ[runtime.token_variable]
+        folder = home.data_dir() / "served" / _folder_name(runtime)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return cls(runtime, folder, runtime.url, environment | passed)
+        return cls(runtime, folder, runtime.url, variables)
 
     @classmethod
-    def private(cls, runtime: RuntimeSettings, folder: Path, environment: dict[str, str], closing: ExitStack) -> Self:
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            url = urlsplit(str(runtime.url))._replace(netloc=f"127.0.0.1:{free.getsockname()[1]}").geturl()
-        own = {home.HOME_VARIABLE: str(folder / "home"), "ROLLPROOF_REHEARSAL": "1"}
-        if runtime.token and runtime.token.env:
-            own[runtime.token.env] = secrets.token_urlsafe()
+    def private(
+        cls, runtime: RuntimeSettings, folder: Path, environment: dict[str, str], exit_stack: ExitStack
+    ) -> Self:
+        """Describe a rehearsal's copy of the runtime. It has a free port, a new token and its own ROLLPROOF_HOME."""
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            _, port = listener.getsockname()
+        url = urlsplit(str(runtime.url))._replace(netloc=f"127.0.0.1:{port}").geturl()
+        variables = environment | {home.HOME_VARIABLE: str(folder / "home"), "ROLLPROOF_REHEARSAL": "1"}
+        if runtime.token_variable:
+            variables[runtime.token_variable] = secrets.token_urlsafe()
         folder.mkdir(parents=True, exist_ok=True)
-        return cls(runtime, folder, url, environment | own, closing)
+        return cls(runtime, folder, url, variables, exit_stack)
 
     @property
     def log(self) -> Path:
@@ -61,58 +65,76 @@ class Service:
         parts = urlsplit(self.url or "")
         return parts.port or (443 if parts.scheme == "https" else 80)
 
+    @property
+    def is_local(self) -> bool:
+        return urlsplit(self.url or "").hostname in LOOPBACK
+
     def endpoint(self) -> "Endpoint":
-        from rollproof_runtime.client import Endpoint  # The SDK is slow to import.
+        from rollproof_runtime.client import Endpoint  # The MCP SDK is slow to import.
 
         if self.runtime.command:
             variables = self.variables(self.runtime.env)
             return Endpoint(command=self.runtime.command, folder=str(self.folder), environment=variables)
-        return Endpoint(url=self.url, token=self.token())
+        return Endpoint(url=self.url, token=self._read_token())
 
-    def token(self) -> str | None:
-        """Asked for each time: a reload may end the old one."""
+    def port_is_held(self) -> bool:
+        """Tell whether something listens on the port.
+
+        For a remote host, only a refused connection means no, because the host may be behind a proxy.
+        """
+        if self.url is None:
+            return False
+        try:
+            socket.create_connection((urlsplit(self.url).hostname, self.port), timeout=2).close()
+        except OSError as error:
+            return not self.is_local and not isinstance(error, ConnectionRefusedError)
+        return True
+
+    def capture(self, argv: tuple[str, ...], folder: Path, extra_variables: dict[str, str] | None = None) -> str:
+        """Run a probe, instance or token command, and return its output."""
+        return capture_output(self.with_port(argv), folder, self.variables(self.runtime.env) | (extra_variables or {}))
+
+    def refuse_if_unusable(self, user_checkout: str) -> None:
+        """Raise if the runtime would run the user's checkout, or if its token variable is not set."""
+        runtime = self.runtime
+        prefix = os.path.join(user_checkout, "")
+        if runtime.start and any(prefix in text for text in (*runtime.start, *runtime.env.values())):
+            raise RollproofError(
+                "BAD_PLAYBOOK",
+                f"runtime: `start` or `env` points into your checkout, {user_checkout}, so the merged commit would "
+                "not run. Use paths relative to the repository.",
+            )
+        if runtime.token_variable and not self.environment.get(runtime.token_variable):
+            raise UnobservableError(codes.NO_TOKEN, f"runtime.token: the variable {runtime.token_variable} is not set.")
+
+    def variables(self, declared: dict[str, str]) -> dict[str, str]:
+        """Return the environment for a command that declares these variables."""
+        variables = self.environment | {name: self._fill_port(value) for name, value in declared.items()}
+        if self.exit_stack:  # The playbook must not be able to point a private copy at the real ROLLPROOF_HOME.
+            variables[home.HOME_VARIABLE] = self.environment[home.HOME_VARIABLE]
+        return variables
+
+    def with_port(self, argv: tuple[str, ...]) -> tuple[str, ...]:
+        """Replace {port} in a command."""
+        return tuple(map(self._fill_port, argv))
+
+    def _fill_port(self, text: str) -> str:
+        return text.replace(PORT_PLACEHOLDER, str(self.port))
+
+    def _read_token(self) -> str | None:
+        """Read the token again for each connection, because a reload may revoke the old token."""
         source = self.runtime.token
         if source is None:
             return None
-        token = self.ask(source.command, self.folder) if source.command else self.environment.get(str(source.env))
+        token = self.capture(source.command, self.folder) if source.command else self.environment.get(str(source.env))
         if not token:
-            raise UnobservableError("NO_TOKEN", f"runtime.token: {source.env or 'its command'} gives no token.")
+            raise UnobservableError(codes.NO_TOKEN, f"runtime.token: {source.env or 'the command'} gives no token.")
         return token.strip()
 
-    def port_is_held(self) -> bool:
-        """Of a host elsewhere, only a refusal is a no: it may be behind a proxy."""
-        if self.url is None:
-            return False
-        host = urlsplit(self.url).hostname
-        try:
-            socket.create_connection((host, self.port), timeout=2).close()
-        except OSError as error:
-            return host not in LOOPBACK and not isinstance(error, ConnectionRefusedError)
-        return True
 
-    def ask(self, argv: tuple[str, ...], folder: Path, more: dict[str, str] | None = None) -> str:
-        """The output of a probe or a token command."""
-        return capture_output(self.filled(argv), folder, self.variables(self.runtime.env) | (more or {}))
-
-    def refuse_if_unusable(self, checkout: str) -> None:
-        runtime = self.runtime
-        if runtime.start and any(
-            os.path.join(checkout, "") in text for text in (*runtime.start, *runtime.env.values())
-        ):
-            message = (
-                f"runtime: its start or env leads into your checkout, {checkout}, so the merged commit would not run."
-            )
-            raise RollproofError("BAD_PLAYBOOK", f"{message} Use paths relative to the repository.")
-        if runtime.token and runtime.token.env and not self.environment.get(runtime.token.env):
-            raise UnobservableError("NO_TOKEN", f"runtime.token: the variable {runtime.token.env} is not set.")
-
-    def variables(self, env: dict[str, str]) -> dict[str, str]:
-        declared = {name: self._filled(value) for name, value in env.items()}
-        private = {name: self.environment[name] for name in [home.HOME_VARIABLE] if self.closing}
-        return self.environment | declared | private
-
-    def filled(self, argv: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(map(self._filled, argv))
-
-    def _filled(self, text: str) -> str:
-        return text.replace(PORT_PLACEHOLDER, str(self.port))
+def _folder_name(runtime: RuntimeSettings) -> str:
+    """Name a service by its local port, so that all rollouts on that port share its state."""
+    parts = urlsplit(runtime.url or "")
+    if parts.port and (runtime.start or parts.hostname in LOOPBACK):
+        return str(parts.port)
+    return hashlib.sha256(repr(runtime.url or runtime.command).encode()).hexdigest()[:12]

@@ -1,4 +1,4 @@
-"""What a rollout needs of a forge."""
+"""The protocol that every forge implements, and the data that it returns."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -16,13 +16,13 @@ class PullRequest:
     draft: bool
     body: str
     merged: str | None
-    """The commit that it was merged as."""
+    """The merged commit, once the pull request is merged."""
     closed: bool = False
-    """Without a merge."""
+    """Whether the pull request was closed without a merge."""
     base: str | None = None
-    """The commit that CI merges the head into, on a forge whose CI does."""
+    """The commit that CI merges the head into, if the forge's CI tests a merge."""
     mergeable: bool | None = True
-    """None until the forge has worked it out."""
+    """None until the forge has computed it."""
 
 
 class Conclusion(StrEnum):
@@ -49,12 +49,12 @@ class CiResult:
 class RequiredCheck:
     name: str
     app: int | None = None
-    """Only this app's result will do."""
+    """The id of the app that must have reported the result. None accepts any app."""
 
 
 @dataclass(frozen=True)
 class CiSnapshot:
-    """One reading. The pull request is read last, to catch a head that moved meanwhile."""
+    """CI's state at one moment. The pull request is read last, to catch a head that moved during the reading."""
 
     results: tuple[CiResult, ...]
     required: tuple[RequiredCheck, ...]
@@ -65,12 +65,12 @@ class CiSnapshot:
 class Timeouts:
     timeout: float = 0
     settle: float = 0
-    """How long results must stay as they are, for late ones to have registered."""
+    """How long the results must stay unchanged, so that late checks have time to register."""
 
 
 @dataclass(frozen=True)
 class ApprovingReview:
-    """A second person's approving review, on the forge."""
+    """A second person's approving review on the forge."""
 
     id: int
     reviewer: str
@@ -79,13 +79,13 @@ class ApprovingReview:
 @dataclass(frozen=True)
 class Reviews:
     ids: tuple[int, ...] = ()
-    """Of every review so far."""
+    """The ids of every review so far."""
     approvals: tuple[ApprovingReview, ...] = ()
     changes_requested_by: tuple[str, ...] = ()
 
 
 class Forge(Protocol):
-    """For one rollout, and so one branch and one pull request."""
+    """A forge as one rollout sees it: one branch and one pull request."""
 
     @property
     def timeouts(self) -> Timeouts: ...
@@ -93,7 +93,7 @@ class Forge(Protocol):
     def branch_head(self) -> str | None: ...
 
     def push(self, commit: str, lease: str | None) -> None:
-        """Only if the branch is at `lease`, or with None, is not there."""
+        """Push the commit, but only if the branch is at `lease`. With no lease, the branch must not exist."""
 
     def pull_request(self) -> PullRequest | None: ...
 
@@ -104,7 +104,7 @@ class Forge(Protocol):
     def mark_ready(self) -> None: ...
 
     def start_ci(self, subject: Subject, commands: CommandRunner) -> None:
-        """On a forge where a push does not."""
+        """Run CI, on a forge where a push does not start it."""
 
     def ci(self, head: str) -> CiSnapshot: ...
 
@@ -118,7 +118,7 @@ class Forge(Protocol):
     def is_queued(self) -> bool: ...
 
     def merge(self, head: str, onto: str) -> None:
-        """Only if the pull request is at `head`, and where the forge can promise it, the target at `onto`.
+        """Merge the pull request, or add it to a merge queue.
 
-        It may only join a queue.
+        The pull request must be at `head`. If the forge can guarantee it, the target branch must also be at `onto`.
         """

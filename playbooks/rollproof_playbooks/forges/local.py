@@ -10,12 +10,14 @@ from rollproof_evidence import durable, layout
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import Subject
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks import codes
 from rollproof_playbooks.checks import playbook_checks
 from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.forges import local_merge
 from rollproof_playbooks.forges.interface import CiResult, CiSnapshot, Conclusion, PullRequest, Reviews, Timeouts
 from rollproof_playbooks.git import user_repo
 from rollproof_playbooks.git.checkout import Checkout
-from rollproof_playbooks.git.clone import Clone, as_committer_of, isolated_git
+from rollproof_playbooks.git.clone import Clone, isolated_git
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_playbooks.playbook.model import Playbook
@@ -25,18 +27,24 @@ from rollproof_runtime.git import Git
 _CONCLUSIONS = {Verdict.PASS: Conclusion.SUCCESS, Verdict.FAIL: Conclusion.FAILURE}
 
 
-class _StoredPull(StateFile):
+class _StoredPullRequest(StateFile):
     number: int
     branch: str
     title: str
     pushed: str
-    """The head last pushed through this forge, for when the branch is deleted after a merge."""
+    """The head that was last pushed through this forge. It is needed if the branch is deleted after a merge."""
     draft: bool = True
     body: str = ""
 
 
 class _StoredCi(StateFile):
     results: tuple[CiResult, ...]
+
+
+class _StoredMerge(StateFile):
+    """The commit that a head was squashed or rebased into. Git's history does not connect the two."""
+
+    commit: str
 
 
 class LocalForge:
@@ -47,14 +55,16 @@ class LocalForge:
         self._git = Git(path, (("safe.bareRepository", "all"),))
         self._playbook = playbook
         self._clone = clone
-        self._branch = f"refs/heads/{playbook.branch}"
-        self._target = f"refs/heads/{playbook.upstream.branch}"
-        self._pulls = path / "rollproof" / "pulls"
-        self._pull_path = self._pulls / f"{hashlib.sha256(playbook.branch.encode()).hexdigest()[:16]}.json"
+        self._scratch = clone.path.with_name("scratch")
+        self._branch_ref = f"refs/heads/{playbook.branch}"
+        self._target_ref = f"refs/heads/{playbook.upstream.branch}"
+        self._branch_id = hashlib.sha256(playbook.branch.encode()).hexdigest()[:16]
+        self._pulls_folder = path / "rollproof" / "pulls"
+        self._pull_path = self._pulls_folder / f"{self._branch_id}.json"
 
     @classmethod
     def for_rehearsal(cls, path: Path, base: str, playbook: Playbook, clone: Clone) -> Self:
-        """A private upstream that stands at the port's base."""
+        """Create a private upstream whose branch is at the port's base."""
         path.parent.mkdir(parents=True, exist_ok=True)
         clone.git.run("clone", "--quiet", "--mirror", "--template=", ".", str(path))
         isolated_git(path).run("update-ref", f"refs/heads/{playbook.upstream.branch}", base)
@@ -62,49 +72,52 @@ class LocalForge:
         return cls(path, playbook, clone)
 
     def branch_head(self) -> str | None:
-        return self._git.commit(self._branch)
+        return self._git.commit(self._branch_ref)
 
     def push(self, commit: str, lease: str | None) -> None:
-        self._push(commit, self._branch, lease)
-        if _StoredPull.read(self._pull_path):
-            self._update(pushed=commit)
+        self._push(commit, self._branch_ref, lease, codes.BRANCH_MOVED)
+        if _StoredPullRequest.read(self._pull_path):
+            self._update_pull_request(pushed=commit)
 
     def pull_request(self) -> PullRequest | None:
-        stored = _StoredPull.read(self._pull_path)
+        stored = _StoredPullRequest.read(self._pull_path)
         if stored is None:
             return None
         head = self.branch_head() or stored.pushed
-        return PullRequest(stored.number, str(self._pull_path), head, stored.draft, stored.body, self._merged_as(head))
+        merged = self._find_merged_commit(head)
+        return PullRequest(stored.number, str(self._pull_path), head, stored.draft, stored.body, merged)
 
     def open_draft(self, title: str) -> None:
-        self._pulls.mkdir(parents=True, exist_ok=True)
-        with durable.locked(self._pulls):
-            number = 1 + sum(name.endswith(".json") for name in layout.names(self._pulls))
-            pushed = str(self.branch_head())
-            _StoredPull(number=number, branch=self._playbook.branch, title=title, pushed=pushed).write(self._pull_path)
+        self._pulls_folder.mkdir(parents=True, exist_ok=True)
+        with durable.locked(self._pulls_folder):
+            number = 1 + sum(name.endswith(".json") for name in layout.names(self._pulls_folder))
+            pull_request = _StoredPullRequest(
+                number=number, branch=self._playbook.branch, title=title, pushed=str(self.branch_head())
+            )
+            pull_request.write(self._pull_path)
 
     def set_body(self, body: str) -> None:
-        self._update(body=body)
+        self._update_pull_request(body=body)
 
     def mark_ready(self) -> None:
-        self._update(draft=False)
+        self._update_pull_request(draft=False)
 
     def start_ci(self, subject: Subject, commands: CommandRunner) -> None:
         head = str(subject.commit)
-        self._ci_path(head).unlink(missing_ok=True)
-        fresh = Checkout(self._clone.path.with_name("scratch") / "ci", self._path, linked=False)
+        self._state_path("ci", head).unlink(missing_ok=True)
+        fresh_clone = Checkout(self._scratch / "ci", self._path, linked=False)
         try:
-            found = playbook_checks.run_all(self._playbook, fresh, subject, commands).checks
+            checks = playbook_checks.run_all(self._playbook, fresh_clone, subject, commands).checks
         finally:
-            fresh.remove()
-        results = (
-            CiResult(item.name, head, _CONCLUSIONS.get(item.verdict, Conclusion.UNKNOWN), item.summary, item.log)
-            for item in found
+            fresh_clone.remove()
+        results = tuple(
+            CiResult(check.name, head, _CONCLUSIONS.get(check.verdict, Conclusion.UNKNOWN), check.summary, check.log)
+            for check in checks
         )
-        _StoredCi(results=tuple(results)).write(self._ci_path(head))
+        _StoredCi(results=results).write(self._state_path("ci", head))
 
     def ci(self, head: str) -> CiSnapshot:
-        stored = _StoredCi.read(self._ci_path(head))
+        stored = _StoredCi.read(self._state_path("ci", head))
         return CiSnapshot(stored.results if stored else (), (), self.pull_request())
 
     def reviews(self, head: str) -> Reviews:
@@ -120,61 +133,59 @@ class LocalForge:
         return self._clone.fetch_branch(str(self._path), self._playbook.upstream.branch)
 
     def merge(self, head: str, onto: str) -> None:
-        """A fast-forward where it can be, so that what is merged is the very commit that was checked."""
-        git, merged = self._clone.git, head
-        if not git.is_ancestor(onto, head):
-            reply = git.attempt("merge-tree", "--write-tree", "--no-messages", onto, head)
-            if reply.code == 1:
-                raise StepFailedError("UPSTREAM_MOVED", "The head conflicts with upstream now. Port it again.")
-            merged = as_committer_of(git, head).line(
-                "commit-tree",
-                "-p",
-                onto,
-                "-p",
-                head,
-                "-m",
-                f"Merge {self._playbook.branch}",
-                reply.checked().decode().strip(),
-            )
+        stored = _StoredPullRequest.read(self._pull_path)
+        request = local_merge.MergeRequest(head, onto, self._playbook.branch, stored.title if stored else head)
+        method = self._playbook.forge.method if self._playbook.forge else None
+        merged = local_merge.create_merge(self._clone, request, method, self._scratch / "merge")
         if self.branch_head() != head:
             raise StepFailedError("HEAD_MOVED", "The pull request's branch moved just before the merge.")
-        self._push(merged, self._target, onto)
+        if not self._clone.git.is_ancestor(head, merged):
+            # This is written before the push, so that a kill cannot leave a merge that nobody can find.
+            _StoredMerge(commit=merged).write(self._state_path("merges", head))
+        self._push(merged, self._target_ref, onto, codes.UPSTREAM_MOVED)
 
-    def _push(self, commit: str, ref: str, lease: str | None) -> None:
-        code = "UPSTREAM_MOVED" if ref == self._target else "BRANCH_MOVED"
-        reply = self._clone.push(str(self._path), commit, ref, lease, code)
-        if reply.code:
-            raise StepFailedError("PUSH_REFUSED", f"{self._path} did not take {ref}: {reply.stderr}")
+    def _push(self, commit: str, ref: str, lease: str | None, moved_code: str) -> None:
+        result = self._clone.push(str(self._path), commit, ref, lease, moved_code)
+        if result.code:
+            raise StepFailedError("PUSH_REFUSED", f"{self._path} refused the push to {ref}: {result.stderr}")
 
-    def _merged_as(self, head: str) -> str | None:
-        """The first commit on the target's own line that has the head in it, whoever put it there."""
-        if not self._git.commit(head) or not self._git.is_ancestor(head, self._target):
+    def _is_in_target(self, commit: str) -> bool:
+        return self._git.commit(commit) is not None and self._git.is_ancestor(commit, self._target_ref)
+
+    def _find_merged_commit(self, head: str) -> str | None:
+        """Return the first commit on the target's first-parent line that contains the head, whoever merged it."""
+        rewritten = _StoredMerge.read(self._state_path("merges", head))
+        if rewritten and self._is_in_target(rewritten.commit):
+            return rewritten.commit
+        if not self._is_in_target(head):
             return None
         merged = head
-        for line in self._git.line("rev-list", "--first-parent", "--parents", f"{head}..{self._target}").splitlines():
+        newest_first = self._git.line("rev-list", "--first-parent", "--parents", f"{head}..{self._target_ref}")
+        for line in newest_first.splitlines():
             commit, *parents = line.split()
-            if parents[:1] == [head]:
+            if parents[:1] == [head]:  # The merge was a fast-forward.
                 return head
             if not self._git.is_ancestor(head, commit):
                 break
             merged = commit
         return merged
 
-    def _update(self, **changes: object) -> None:
-        with durable.locked(self._pulls):
-            if stored := _StoredPull.read(self._pull_path):
+    def _update_pull_request(self, **changes: object) -> None:
+        with durable.locked(self._pulls_folder):
+            if stored := _StoredPullRequest.read(self._pull_path):
                 stored.model_copy(update=changes).write(self._pull_path)
 
-    def _ci_path(self, head: str) -> Path:
-        return self._path / "rollproof" / "ci" / f"{self._pull_path.stem}-{head}.json"
+    def _state_path(self, folder: str, head: str) -> Path:
+        return self._path / "rollproof" / folder / f"{self._branch_id}-{head}.json"
 
 
 def find_upstream(file: PlaybookFile) -> Path:
-    forge = file.playbook.forge
-    if forge is None:
-        raise RollproofError("NO_FORGE", "The runtime is reloaded after a merge, which needs a forge. Add one.")
-    upstream = _path_of(user_repo.remote_url(file.repository, file.playbook.upstream.remote))
-    path = _path_of(user_repo.remote_url(file.repository, forge.path, "forge.path")) if forge.path else upstream
+    """Return the path of the bare repository that serves as the forge."""
+    settings = file.playbook.forge
+    if settings is None:
+        raise no_forge_error()
+    upstream = _as_path(user_repo.remote_url(file.repository, file.playbook.upstream.remote))
+    path = _as_path(user_repo.remote_url(file.repository, settings.path, "forge.path")) if settings.path else upstream
     is_bare = Git(path).using(GIT_DIR=str(path)).attempt("rev-parse", "--is-bare-repository").output == b"true\n"
     if path != upstream or not is_bare:
         raise RollproofError(
@@ -185,5 +196,11 @@ def find_upstream(file: PlaybookFile) -> Path:
     return path
 
 
-def _path_of(url: str) -> Path:
-    return Path(os.path.realpath(unquote(url.removeprefix("file://")) if url.startswith("file://") else url))
+def no_forge_error() -> RollproofError:
+    return RollproofError("NO_FORGE", "The runtime is reloaded after a merge, which needs a forge. Add `forge`.")
+
+
+def _as_path(url: str) -> Path:
+    if url.startswith("file://"):
+        url = unquote(url.removeprefix("file://"))
+    return Path(os.path.realpath(url))

@@ -1,8 +1,8 @@
-"""The gate's look-up, as a process: a gated act on stdin; on stdout, OPEN or why not.
+"""Answer the guard's gate. This runs as a process that reads a gated act on stdin, and prints OPEN or a refusal.
 
-1. Leaving draft needs a rollout whose review passes for the head that the forge shows now.
-2. A merge needs that and the approval, unless no rollout on this machine opened the pull request.
-3. Whatever cannot be found out closes the gate.
+1. A pull request may leave draft only if a rollout's review passes for the head that the forge shows now.
+2. A merge also needs the approval, unless no rollout on this machine opened the pull request.
+3. If anything cannot be found out, the gate stays closed.
 """
 
 import json
@@ -14,28 +14,31 @@ from contextlib import chdir
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from rollproof_evidence import durable, home, layout
+from rollproof_evidence import crash, durable, home, layout
+from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.record import Record
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.details import PrDetails
 from rollproof_playbooks.forges.github import address, token
 from rollproof_playbooks.git import user_repo
 from rollproof_playbooks.guard import pr_selection
 from rollproof_playbooks.guard.pr_selection import PullRequestSelection
-from rollproof_playbooks.outcome import Step
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_playbooks.progress import Progress
-from rollproof_playbooks.rollout import playbook_location, rollout
+from rollproof_playbooks.rollout import forge_reviews, history, playbook_location, review_outcome
 from rollproof_playbooks.rollout.paths import RolloutPaths
-from rollproof_playbooks.steps import approve, review
+from rollproof_playbooks.rollout.rollout import open_rollout
+from rollproof_playbooks.step_specs import Step
 from rollproof_runtime.guard import gate
 from rollproof_runtime.guard.acts import Gated
 
 
 @dataclass(frozen=True)
-class _Opened:
+class _OpenPullRequest:
     """A pull request that a rollout has opened, and that is not recorded as merged."""
 
-    rollout: str
+    rollout_name: str
     number: int
     url: str
     paths: RolloutPaths
@@ -43,117 +46,148 @@ class _Opened:
 
     @property
     def repo(self) -> str | None:
-        where = _address(self.file)
-        repo = where.repo if where else address.parse(re.sub(r"/pull/\d+$", "", self.url))[1]
-        return repo and repo.lower()
+        github = _github_address(self.file)
+        if github:
+            return github.repo.lower()
+        _, repo = address.parse(re.sub(r"/pull/\d+$", "", self.url))
+        return repo.lower() if repo else None
 
-    def found_file(self) -> PlaybookFile:
+    def require_playbook(self) -> PlaybookFile:
         if self.file is None:
-            where = f"Run `rollproof review` in its checkout, or if it is abandoned, move {self.paths.top} away."
-            raise RollproofError("NO_PLAYBOOK", f"The playbook of the rollout {self.rollout} does not load. {where}")
+            advice = f"Run `rollproof review` in its checkout. If it is abandoned, move {self.paths.top} away."
+            message = f"The playbook of the rollout {self.rollout_name} does not load. {advice}"
+            raise RollproofError("NO_PLAYBOOK", message)
         return self.file
 
 
-def refusal(act: Gated) -> str | None:
+def find_refusal(act: Gated) -> str | None:
+    """Return the reason to refuse an act, or None if the gate is open."""
     with chdir(act.folder if os.path.isdir(act.folder) else os.sep):
-        wanted = pr_selection.select_pull_request(act)
-        found = [each for each in _opened(wanted, act) if _may_be_meant(each, wanted, act)]
-    if act.doubt and (found or act.step == Step.READY):
+        selection = pr_selection.select_pull_request(act)
+        candidates = [pull for pull in _find_open_pull_requests(selection, act) if _may_be_meant(pull, selection, act)]
+    if act.doubt and (candidates or act.step == Step.READY):
         return act.doubt
-    if not found and act.step == Step.READY:
+    if not candidates and act.step == Step.READY:
         return "No rollout here has opened it. Give the number that `rollproof status` shows, or run `rollproof run`."
-    return next(filter(None, (_mistaken(each, wanted, act) or _unproved(each, act) for each in found)), None)
-
-
-def _opened(wanted: PullRequestSelection, act: Gated) -> Iterator[_Opened]:
-    rollouts = home.data_dir() / "rollouts"
-    for paths in (RolloutPaths(rollouts / name) for name in layout.names(rollouts)):
-        if not layout.is_started(paths.evidence):
-            continue
-        try:
-            with durable.locked(paths.evidence, shared=True):
-                records = [entry.record for entry in layout.read_chain(paths.evidence).entries]
-        except RollproofError:
-            file = playbook_location.find_playbook(paths)
-            if _is_here(file, wanted) or (
-                (where := _address(file)) and (act.node or where.repo.lower() in wanted.repos)
-            ):
-                raise
-            continue  # Another repository's damage stops nothing here.
-        pulls = [record for record in records if record.step == Step.PR and "number" in record.details]
-        if pulls and not any(record.step == Step.MERGE and record.verdict is Verdict.PASS for record in records):
-            number, url, branch = (str(pulls[-1].details[key]) for key in ("number", "url", "branch"))
-            if wanted.may_be(int(number), branch):
-                yield _Opened(pulls[-1].rollout, int(number), url, paths, playbook_location.find_playbook(paths))
-
-
-def _address(file: PlaybookFile | None) -> address.Address | None:
-    forge = file and file.playbook.forge
-    return address.resolve(file) if file and forge and forge.kind == "github" else None
-
-
-def _is_here(file: PlaybookFile | None, wanted: PullRequestSelection) -> bool:
-    return bool(file and wanted.here and file.repository.common_dir == wanted.here.common_dir)
-
-
-def _may_be_meant(opened: _Opened, wanted: PullRequestSelection, act: Gated) -> bool:
-    if act.doubt and not wanted.is_explicit and (act.repo or act.node or wanted.here is None):
-        return True
-    if act.node:
-        return bool(opened.repo) and _node_id(opened) == act.node
-    if opened.repo in wanted.repos:
-        return True
-    if opened.file is None:  # Then nothing but its URL says whose it is.
-        return not wanted.repos
-    return _is_here(opened.file, wanted) and not (wanted.is_explicit and opened.repo)
-
-
-def _node_id(opened: _Opened) -> str:
-    from rollproof_playbooks.forges.github.api import Api  # ghapi is slow to import.
-
-    where = address.resolve(opened.found_file())
-    api = Api(where.api_url, where.repo, token.find(where.api_url), 0, Progress().notify)
-    return str(api.get("pulls.get", pull_number=opened.number)["node_id"])
-
-
-def _mistaken(opened: _Opened, wanted: PullRequestSelection, act: Gated) -> str | None:
-    """Whether gh may act on another pull request of that number."""
-    file, where = opened.found_file(), _address(opened.file)
-    if where and not act.node:
-        upstream = user_repo.configured_url(file.repository, file.playbook.upstream.remote)
-        hosts = (urlsplit(opened.url).hostname, urlsplit(where.api_url).hostname, address.parse(upstream)[0])
-        if wanted.repos[:1] not in ((), (opened.repo,)) or wanted.host not in (None, *hosts):
-            return f"The rollout {opened.rollout} is about {where.repo}, and gh may take another. Give {opened.url}."
+    for pull in candidates:
+        if refusal := _find_ambiguity(pull, selection, act) or _find_missing_proof(pull, act):
+            return refusal
     return None
 
 
-def _unproved(opened: _Opened, act: Gated) -> str | None:
-    with rollout.open_rollout(opened.found_file(), Progress()) as running:
-        status, pull = running.status(), running.forge.pull_request()
-        before_ci = act.step == Step.READY and status.ci_comes_later
-        judged = status.review(before_ci=before_ci)
-        if pull is None or pull.number != opened.number:
-            return f"The forge does not show it as that of {opened.rollout}. Run `rollproof pr`."
-        if act.head and act.head != pull.head:
-            return f"The command names {act.head}, which is not the full id of the head, {pull.head}."
-        if (outcome := review.of(running, judged)).verdict is not Verdict.PASS:
+def _find_open_pull_requests(selection: PullRequestSelection, act: Gated) -> Iterator[_OpenPullRequest]:
+    rollouts = home.data_dir() / "rollouts"
+    for paths in (RolloutPaths(rollouts / name) for name in layout.names(rollouts)):
+        try:
+            records = _read_records(paths)
+            pushes = history.passes_of(records, Step.PR)
+            details = PrDetails.read(pushes[-1]) if pushes else None
+        except RollproofError as error:
+            if _may_concern(playbook_location.find_playbook(paths), selection, act):
+                raise
+            debug(f"Ignoring another repository's rollout, {paths.top}: {error.message}")
+            continue
+        if details and not history.passes_of(records, Step.MERGE) and selection.may_be(details.number, details.branch):
+            file = playbook_location.find_playbook(paths)
+            yield _OpenPullRequest(pushes[-1].rollout, details.number, details.url, paths, file)
+
+
+def _read_records(paths: RolloutPaths) -> list[Record]:
+    if not layout.is_started(paths.evidence):
+        return []
+    with durable.locked(paths.evidence, shared=True):
+        return layout.read_chain(paths.evidence).records
+
+
+def _may_concern(file: PlaybookFile | None, selection: PullRequestSelection, act: Gated) -> bool:
+    """Tell from its playbook alone whether a rollout with unreadable evidence may be the one that the act is about."""
+    if _is_in_current_repository(file, selection):
+        return True
+    github = _github_address(file)
+    return github is not None and (bool(act.node) or github.repo.lower() in selection.repos)
+
+
+def _github_address(file: PlaybookFile | None) -> address.Address | None:
+    if file and file.playbook.forge and file.playbook.forge.kind == "github":
+        return address.resolve(file)
+    return None
+
+
+def _is_in_current_repository(file: PlaybookFile | None, selection: PullRequestSelection) -> bool:
+    return bool(file and selection.here and file.repository.common_dir == selection.here.common_dir)
+
+
+def _may_be_meant(pull: _OpenPullRequest, selection: PullRequestSelection, act: Gated) -> bool:
+    if act.doubt and not selection.is_explicit and (act.repo or act.node or selection.here is None):
+        return True
+    if act.node:
+        return bool(pull.repo) and _fetch_node_id(pull) == act.node
+    if pull.repo in selection.repos:
+        return True
+    if pull.file is None:  # Without a playbook, only the URL says which repository the pull request is in.
+        return not selection.repos
+    return _is_in_current_repository(pull.file, selection) and not (selection.is_explicit and pull.repo)
+
+
+def _fetch_node_id(opened: _OpenPullRequest) -> str:
+    from rollproof_playbooks.forges.github.api import Api  # ghapi is slow to import.
+
+    github = address.resolve(opened.require_playbook())
+    api = Api(github.api_url, github.repo, token.find(github.api_url), 0, Progress().notify)
+    return str(api.get("pulls.get", pull_number=opened.number)["node_id"])
+
+
+def _find_ambiguity(pull: _OpenPullRequest, selection: PullRequestSelection, act: Gated) -> str | None:
+    """Return a refusal if gh may act on a pull request with the same number in another repository."""
+    file = pull.require_playbook()
+    github = _github_address(file)
+    if github is None or act.node:
+        return None
+    upstream_host, _ = address.parse(user_repo.configured_url(file.repository, file.playbook.upstream.remote))
+    hosts = (urlsplit(pull.url).hostname, urlsplit(github.api_url).hostname, upstream_host)
+    is_other_repo = bool(selection.repos) and selection.repos[0] != pull.repo
+    is_other_host = selection.host is not None and selection.host not in hosts
+    if is_other_repo or is_other_host:
+        return (
+            f"The rollout {pull.rollout_name} is about {github.repo}, but gh may choose another repository. "
+            f"Give {pull.url}."
+        )
+    return None
+
+
+def _find_missing_proof(pull: _OpenPullRequest, act: Gated) -> str | None:
+    with open_rollout(pull.require_playbook(), Progress()) as rollout:
+        status = rollout.status()
+        before_ci = act.step == Step.READY and status.ci_runs_after_ready
+        review = status.review(before_ci=before_ci)
+        current = rollout.forge.pull_request()
+        if current is None or current.number != pull.number:
+            return f"The forge does not show it as the pull request of {pull.rollout_name}. Run `rollproof pr`."
+        if act.head and act.head != current.head:
+            return f"The command names {act.head}, which is not the full id of the head, {current.head}."
+        outcome = review_outcome.judge_review(rollout.store, review)
+        if outcome.verdict is not Verdict.PASS:
             return f"{outcome.summary} Run `rollproof run`."
-        if pull.head != judged.head:
-            return f"It is at {pull.head}, and the review is of {judged.head}. Run `rollproof run`."
+        if current.head != review.head:
+            return f"The pull request is at {current.head}, and the review is of {review.head}. Run `rollproof run`."
         if not (before_ci or status.passed(Step.REVIEW)):
             return "No current review is recorded. Run `rollproof review`."
-        if act.step == Step.MERGE and not status.passed(Step.APPROVE):
+        if act.step != Step.MERGE:
+            return None
+        if not status.passed(Step.APPROVE):
             return "No approval of this head is recorded. Ask the person to run `rollproof approve`."
-        objection = approve.objection(running, status) if act.step == Step.MERGE else None
-        return objection.summary if objection else None
+        reviews = rollout.forge.reviews(current.head)
+        blocker = forge_reviews.find_merge_blocker(reviews, status.steps[Step.APPROVE].record)
+        return blocker.summary if blocker else None
 
 
 def main() -> None:
-    act = Gated(**json.load(sys.stdin))
     try:
-        print(refusal(act) or gate.OPEN)
+        print(find_refusal(Gated(**json.load(sys.stdin))) or gate.OPEN)
     except RollproofError as error:
         print(f"The look-up failed: {error.message}")
+    except Exception as error:
+        print(f"The look-up failed: {crash.report(error).message}")
 
 
 if __name__ == "__main__":

@@ -2,14 +2,24 @@
 
 import graphlib
 import posixpath
-import re
-import shlex
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rollproof_playbooks.playbook.addresses import http_url, private_url, repo_name
+from rollproof_playbooks.playbook.field_types import (
+    NOT_ALLOWED_IN_A_REF,
+    Argv,
+    Pattern,
+    RefName,
+    RelativePath,
+    RelativePaths,
+    StepName,
+    expand_command,
+    wrap_in_list,
+)
+from rollproof_playbooks.playbook.field_types import format_command as format_command
 from rollproof_runtime.documents import (
     Arguments,
     Document,
@@ -25,60 +35,6 @@ from rollproof_runtime.documents import (
 
 DIFF_CHECK = "git-diff-check"
 PORT_PLACEHOLDER = "{port}"
-_NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|^[-/]|(\.lock|[./])$|\.lock/")
-_SHELL = ("sh", "-c")
-
-
-def format_command(argv: tuple[str, ...]) -> str:
-    """A command as the playbook has it."""
-    return argv[2] if len(argv) == 3 and argv[:2] == _SHELL else shlex.join(argv)
-
-
-def _argv(value: object) -> object:
-    if isinstance(value, str) and not value.strip():
-        raise ValueError("expected a command")
-    return (*_SHELL, value) if isinstance(value, str) else value
-
-
-def _spelled_out(value: object) -> object:
-    return {"run": value} if isinstance(value, str | list) else value
-
-
-def _one_or_more(value: object) -> object:
-    return [value] if isinstance(value, str | dict) else value
-
-
-def _inside(path: str) -> str:
-    if path.startswith(("/", "~")) or ".." in path.split("/"):
-        raise ValueError("expected a path inside the repository, relative to its top")
-    return path
-
-
-def _all_inside(paths: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(map(_inside, paths))
-
-
-def _pattern(text: str) -> str:
-    try:
-        re.compile(text.encode())
-    except re.error as error:
-        raise ValueError(f"not a regular expression: {error}") from error
-    return text
-
-
-def _ref_name(name: str) -> str:
-    if _NOT_IN_A_REF.search(name):
-        raise ValueError("expected a name that git allows for a branch: no spaces, '..' or any of ~^:?*[\\")
-    return name
-
-
-Argv = Annotated[
-    tuple[str, ...], Field(min_length=1), BeforeValidator(_argv, json_schema_input_type=str | list[Scalar])
-]
-RelativePath = Annotated[Text, AfterValidator(_inside)]
-RelativePaths = Annotated[Texts, AfterValidator(_all_inside)]
-RefName = Annotated[Text, Field(max_length=200), AfterValidator(_ref_name)]
-StepName = Literal["port", "check", "witness", "pr", "ci", "ready", "approve", "merge", "reload", "schema", "e2e"]
 
 
 class Upstream(Document):
@@ -107,22 +63,22 @@ class Check(Command):
     report: RelativePath | None = None
 
 
-_Setup = Annotated[Setup, BeforeValidator(_spelled_out, json_schema_input_type=str | list[Scalar] | Setup)]
-_Check = Annotated[Check, BeforeValidator(_spelled_out, json_schema_input_type=str | list[Scalar] | Check)]
-_Command = Annotated[Command, BeforeValidator(_spelled_out, json_schema_input_type=str | list[Scalar] | Command)]
-Setups = Annotated[tuple[_Setup, ...], BeforeValidator(_one_or_more, json_schema_input_type=_Setup | list[_Setup])]
+_Setup = Annotated[Setup, BeforeValidator(expand_command, json_schema_input_type=str | list[Scalar] | Setup)]
+_Check = Annotated[Check, BeforeValidator(expand_command, json_schema_input_type=str | list[Scalar] | Check)]
+_Command = Annotated[Command, BeforeValidator(expand_command, json_schema_input_type=str | list[Scalar] | Command)]
+Setups = Annotated[tuple[_Setup, ...], BeforeValidator(wrap_in_list, json_schema_input_type=_Setup | list[_Setup])]
 
 
 class Witness(Command):
     files: RelativePaths = ()
-    fails_with: Annotated[Text, AfterValidator(_pattern)] | None = None
+    fails_with: Pattern | None = None
     failing_test: Text | None = None
     report: RelativePath | None = None
     suite: Literal["contract"] | None = None
     profile: Text = "shell"
 
     @model_validator(mode="after")
-    def _says_how_the_base_fails(self) -> Self:
+    def _require_expected_failure(self) -> Self:
         if not (self.fails_with or self.failing_test):
             raise invalid_at((), "say how the base must fail, with failsWith or failingTest")
         if self.failing_test and not (self.report or self.suite):
@@ -155,7 +111,7 @@ class TokenSource(Document):
     command: Argv | None = None
 
     @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
+    def _require_one_source(self) -> Self:
         if bool(self.env) == bool(self.command):
             raise invalid_at((), "expected either env or command")
         return self
@@ -175,24 +131,31 @@ class RuntimeSettings(Document):
     rollback: _Command | None = None
 
     @model_validator(mode="after")
-    def _is_one_kind(self) -> Self:
+    def _require_one_kind(self) -> Self:
         if bool(self.url) == bool(self.command):
             raise invalid_at((), "expected either url, or command for a server on stdio")
         if self.url and bool(self.start) == bool(self.reload):
             raise invalid_at((), "expected either start, for a process that Rollproof manages, or reload")
-        if self.command and (key := next((k for k in ("start", "token", "instance") if getattr(self, k)), None)):
-            raise invalid_at((key,), "this is for a server with a url")
+        for key in ("start", "token", "instance"):
+            if self.command and getattr(self, key):
+                raise invalid_at((key,), "this key is only for a server with a url")
         if self.start and not urlsplit(str(self.url)).port:
             raise invalid_at(("url",), "expected a URL with a port, such as http://127.0.0.1:8765/mcp")
         if self.start and self.instance:
-            raise invalid_at(("instance",), "Rollproof knows the process that it starts")
+            raise invalid_at(
+                ("instance",), "this key is not used with start, because Rollproof knows the process that it starts"
+            )
         if self.rollback and bool(self.start) != (format_command(self.rollback.run) == "previous"):
             raise invalid_at(("rollback",), "expected `previous` with start, and a command without it")
         return self
 
     @property
+    def token_variable(self) -> str | None:
+        return self.token.env if self.token else None
+
+    @property
     def can_be_copied(self) -> bool:
-        """A copy needs a port of its own."""
+        """Whether a rehearsal can start a copy, which needs a port of its own."""
         return self.start is not None and any(PORT_PLACEHOLDER in text for text in (*self.start, *self.env.values()))
 
 
@@ -207,7 +170,7 @@ class E2eCall(Document):
     tool: Text
     arguments: JsonObject = {}
     expect: JsonObject = {}
-    expect_text: Annotated[Text, AfterValidator(_pattern)] | None = None
+    expect_text: Pattern | None = None
     expect_error: bool = False
 
 
@@ -228,7 +191,7 @@ class E2eSettings(Document):
     timeout: Seconds = 60
 
     @model_validator(mode="after")
-    def _is_one_flow(self) -> Self:
+    def _require_one_flow(self) -> Self:
         if bool(self.calls) == bool(self.profile) or bool(self.profile) != bool(self.verify):
             raise invalid_at((), "expected either calls, or profile with verify")
         return self
@@ -260,29 +223,47 @@ class Playbook(Document):
 
     @property
     def branch(self) -> str:
-        return (self.forge and self.forge.branch) or f"rollproof/{_NOT_IN_A_REF.sub('-', self.name)}"
+        """The branch that the pull request is opened from."""
+        if self.forge and self.forge.branch:
+            return self.forge.branch
+        return f"rollproof/{NOT_ALLOWED_IN_A_REF.sub('-', self.name)}"
+
+    @property
+    def token_variable(self) -> str | None:
+        return self.runtime.token_variable if self.runtime else None
+
+    def declared_variables(self) -> list[dict[str, str]]:
+        """Return every `env` mapping in the playbook."""
+        commands: list[Command | None] = [*self.setup, *self.checks.values(), *self.witnesses.values()]
+        if self.runtime:
+            commands += [*self.runtime.build, self.runtime.reload, self.runtime.rollback]
+        mappings = [command.env for command in commands if command]
+        return [*mappings, self.runtime.env] if self.runtime else mappings
 
     @model_validator(mode="after")
-    def _names_agree(self) -> Self:
+    def _check_references(self) -> Self:
         if DIFF_CHECK in self.checks:
             raise invalid_at(("checks", DIFF_CHECK), "this name belongs to the built-in check")
         if self.branch == self.upstream.branch:
             raise invalid_at(("forge", "branch"), "the pull request's branch cannot be upstream's own")
         writers: dict[str, str] = {}
         for name, check in self.checks.items():
-            if check.report and (other := writers.setdefault(posixpath.normpath(check.report), name)) != name:
-                raise invalid_at(("checks", name, "report"), f"{other} writes this report too; each needs its own")
+            writer = writers.setdefault(posixpath.normpath(check.report), name) if check.report else name
+            if writer != name:
+                raise invalid_at(("checks", name, "report"), f"{writer} writes this report too; each needs its own")
             _refuse_unknown(("checks", name, "needs"), check.needs, list(self.checks), "check")
         for index, criterion in enumerate(self.criteria):
             if criterion.real_host and (self.e2e is None or self.e2e.host == "sdk"):
-                raise invalid_at(("criteria", index, "realHost"), "the SDK's client is not one; set e2e.host")
+                raise invalid_at(("criteria", index, "realHost"), "the SDK's client is not a real host; set e2e.host")
             _refuse_unknown(("criteria", index, "checks"), criterion.checks, [*self.checks, DIFF_CHECK], "check")
             _refuse_unknown(("criteria", index, "witnesses"), criterion.witnesses, list(self.witnesses), "witness")
         try:
             graphlib.TopologicalSorter({name: check.needs for name, check in self.checks.items()}).prepare()
         except graphlib.CycleError as error:
-            cycle = error.args[1]
-            raise invalid_at(("checks", cycle[0], "needs"), f"these need each other: {', '.join(cycle)}") from error
+            _, cycle = error.args
+            raise invalid_at(
+                ("checks", cycle[0], "needs"), f"these checks need each other: {', '.join(cycle)}"
+            ) from error
         return self
 
 

@@ -1,1 +1,1 @@
-"""One rollout: its folders, what it has proved, and running what it has not."""
+"""One rollout: its paths, what its playbook requires, its status, and its report."""

@@ -1,4 +1,4 @@
-"""Where one rollout keeps its things. Its rehearsals share the clone and the worktree, and nothing else."""
+"""The folders of one rollout. Its rehearsals share the clone and the worktrees, but have their own evidence."""
 
 import hashlib
 import os
@@ -20,8 +20,9 @@ class RolloutPaths:
     def for_playbook(cls, file: PlaybookFile) -> Self:
         name = file.playbook.name
         identity = hashlib.sha256(os.fsencode(f"{file.repository.common_dir}\0{name}")).hexdigest()[:12]
-        # Plain ASCII, since many build tools stumble over anything else in the path above them.
-        return cls(home.data_dir() / "rollouts" / f"{re.sub(r'[^A-Za-z0-9_.-]+', '-', name)[:40]}-{identity}")
+        # Many build tools fail if the path above them is not plain ASCII.
+        safe_name = re.sub(r"[^A-Za-z0-9_.-]+", "-", name)[:40]
+        return cls(home.data_dir() / "rollouts" / f"{safe_name}-{identity}")
 
     @property
     def evidence(self) -> Path:
@@ -41,9 +42,18 @@ class RolloutPaths:
 
     @property
     def scratch(self) -> Path:
-        """For what lasts one run: CI's clone, and a rehearsal's forge and runtime."""
+        """The folder for files that last one run: the local forge's CI clone, and a rehearsal's forge and runtime."""
         return self.top / "scratch"
 
-    def rehearsing(self, *, anew: bool) -> "RolloutPaths":
-        numbers = [int(name) for name in layout.names(self.top / "rehearsals") if name.isdecimal()]
-        return RolloutPaths(self.top, self.top / "rehearsals" / str(max(numbers, default=0) + (anew or not numbers)))
+    def new_rehearsal(self) -> "RolloutPaths":
+        return self._rehearsal(self._count_rehearsals() + 1)
+
+    def latest_rehearsal(self) -> "RolloutPaths":
+        """Return the paths of the latest rehearsal, or those that the first will have if there is none yet."""
+        return self._rehearsal(max(self._count_rehearsals(), 1))
+
+    def _rehearsal(self, number: int) -> "RolloutPaths":
+        return RolloutPaths(self.top, self.top / "rehearsals" / str(number))
+
+    def _count_rehearsals(self) -> int:
+        return max((int(name) for name in layout.names(self.top / "rehearsals") if name.isdecimal()), default=0)

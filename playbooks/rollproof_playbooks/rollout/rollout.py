@@ -1,14 +1,14 @@
-"""An open rollout: what its steps work with. Opening one keeps every other run of it out."""
+"""An open rollout: the resources that its steps work with. Only one process at a time can open a rollout."""
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from rollproof_evidence import durable, home, verification
+from rollproof_evidence import durable, home
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import Record
 from rollproof_evidence.store import Store
@@ -16,20 +16,21 @@ from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks import environment
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.deploy.service import Service
-from rollproof_playbooks.forges import local, waiting
+from rollproof_playbooks.deploy.target import Target
+from rollproof_playbooks.forges import registry, waiting
 from rollproof_playbooks.forges.ci_verdict import RequiredChecks
 from rollproof_playbooks.forges.interface import Forge
-from rollproof_playbooks.forges.local import LocalForge
 from rollproof_playbooks.git import port_state
 from rollproof_playbooks.git.checkout import Checkout, remove_path
 from rollproof_playbooks.git.clone import Clone
-from rollproof_playbooks.outcome import Outcome, Step
+from rollproof_playbooks.outcome import Outcome
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_playbooks.playbook.model import Playbook
 from rollproof_playbooks.progress import Progress
 from rollproof_playbooks.rollout import playbook_location, status_reader
 from rollproof_playbooks.rollout.paths import RolloutPaths
 from rollproof_playbooks.rollout.status import RolloutStatus
+from rollproof_playbooks.step_specs import Step
 
 if TYPE_CHECKING:
     from rollproof_playbooks.mcp_schema.snapshot import Snapshot
@@ -37,10 +38,12 @@ if TYPE_CHECKING:
 
 @dataclass
 class Rollout:
+    """Each resource is created when a step first uses it."""
+
     file: PlaybookFile
     paths: RolloutPaths
     progress: Progress
-    closing: ExitStack
+    exit_stack: ExitStack
 
     @property
     def playbook(self) -> Playbook:
@@ -56,17 +59,12 @@ class Rollout:
 
     @cached_property
     def store(self) -> Store:
-        store, playbook = Store(self.paths.evidence), self.playbook
-        runtime = playbook.runtime
-        commands = (*playbook.setup, *playbook.checks.values(), *playbook.witnesses.values())
-        for command in (
-            *commands,
-            *filter(None, (*runtime.build, runtime.reload, runtime.rollback) if runtime else ()),
-        ):
-            store.redactor.learn(command.env)
-        store.redactor.learn(runtime.env if runtime else {})
-        if runtime and runtime.token and runtime.token.env:
-            store.redactor.add(os.environ.get(runtime.token.env, ""))
+        """The evidence store. Its redactor knows the secrets that the playbook declares."""
+        store = Store(self.paths.evidence)
+        for variables in self.playbook.declared_variables():
+            store.redactor.learn(variables)
+        if self.playbook.token_variable:
+            store.redactor.add(os.environ.get(self.playbook.token_variable, ""))
         return store
 
     @cached_property
@@ -83,56 +81,71 @@ class Rollout:
 
     @cached_property
     def environment(self) -> dict[str, str]:
-        runtime, repository = self.playbook.runtime, self.file.repository
-        secret = runtime and runtime.token and runtime.token.env
-        listed = repository.git.fields("worktree", "list", "--porcelain", "-z")
-        checkouts = [line.removeprefix("worktree ") for line in listed if line.startswith("worktree ")]
-        return environment.for_commands([repository.top, *checkouts], [secret] if secret else [])
+        """The variables that the playbook's commands inherit."""
+        repository = self.file.repository
+        listing = repository.git.fields("worktree", "list", "--porcelain", "-z")
+        checkouts = [line.removeprefix("worktree ") for line in listing if line.startswith("worktree ")]
+        secret_names = [self.playbook.token_variable] if self.playbook.token_variable else []
+        return environment.for_commands([repository.top, *checkouts], secret_names)
 
     @cached_property
     def forge(self) -> Forge:
+        context = registry.ForgeContext(self.file, self.clone, self.records, self.store.redactor, self.progress)
         if self.rehearsal:
             base = str(self.status().subject(Step.PR).base)
-            return LocalForge.for_rehearsal(self.paths.scratch / "forge.git", base, self.playbook, self.clone)
-        if self.playbook.forge and self.playbook.forge.kind == "github":
-            from rollproof_playbooks.forges.github.forge import GitHubForge  # ghapi is slow to import.
-
-            return GitHubForge(self.file, self.clone, self.records, self.store.redactor, self.progress)
-        return LocalForge(local.find_upstream(self.file), self.playbook, self.clone)
+            return registry.open_rehearsal_forge(context, self.paths.scratch / "forge.git", base)
+        return registry.open_forge(context)
 
     @cached_property
-    def service(self) -> Service:
+    def target(self) -> Target:
+        """The place where the merged commit is served. In a rehearsal, that is a private copy of the runtime."""
         runtime = self.playbook.runtime
         if runtime and self.rehearsal:
-            return Service.private(runtime, self.paths.scratch / "runtime", self.environment, self.closing)
-        return Service.real(runtime, self.environment)
+            service = Service.private(runtime, self.paths.scratch / "runtime", self.environment, self.exit_stack)
+        else:
+            service = Service.real(runtime, self.environment)
+        return Target(
+            service=service,
+            clone=self.clone,
+            setup=self.playbook.setup,
+            fetch_upstream=lambda: self.forge.fetch_target(),
+            redactor=self.store.redactor,
+            progress=self.progress,
+        )
+
+    def status(self) -> RolloutStatus:
+        return status_reader.from_records(self.file, self.paths, self.records)
+
+    def command_runner(self) -> CommandRunner:
+        return CommandRunner(self.store, self.environment, self.progress)
 
     def free_worktree(self) -> Checkout:
-        """The worktree, rid of a rehearsal's stopped port unless someone has begun to resolve that."""
-        latest = port_state.read(self.worktree)
-        if latest and not latest.head and not port_state.find_user_changes(self.worktree):
+        """Return the worktree. Abandon a rehearsal's conflicted port first, unless the user has begun to resolve it."""
+        port = port_state.read(self.worktree)
+        if port and not port.head and not port_state.find_user_changes(self.worktree):
             port_state.abandon(self.worktree)
         return self.worktree
 
-    def bind_ci(self, head: str, quiet_for: float = 0) -> Outcome:
+    def wait_for_ci(self, head: str, quiet_for: float = 0) -> Outcome:
+        """Wait for the forge's CI results on `head`, and judge them."""
         settings = None if self.rehearsal else self.playbook.forge
-        required_checks = (
-            RequiredChecks(settings.required_checks, settings.allow_skipped) if settings else RequiredChecks()
-        )
-        return waiting.wait_for_ci(self.forge.ci, head, required_checks, self.forge.timeouts, self.progress, quiet_for)
+        required = RequiredChecks(settings.required_checks, settings.allow_skipped) if settings else RequiredChecks()
+        return waiting.wait_for_ci(self.forge.ci, head, required, self.forge.timeouts, self.progress, quiet_for)
 
-    def rebind_ci(self, head: str) -> Outcome | None:
-        """What stands against the recorded CI now, if anything does."""
-        bound = self.bind_ci(head, quiet_for=math.inf)
-        return None if bound.verdict is Verdict.PASS else replace(bound, overrules=Step.CI)
+    def find_ci_regression(self, head: str) -> Outcome | None:
+        """Read CI again. If it no longer passes, return the outcome that overrules the recorded pass."""
+        outcome = self.wait_for_ci(head, quiet_for=math.inf)
+        return None if outcome.verdict is Verdict.PASS else replace(outcome, overrules=Step.CI)
 
     def refuse_unusable_runtime(self, status: RolloutStatus) -> None:
-        self.service.refuse_if_unusable(self.file.repository.top)
-        self.saved_surface(status)
+        """Raise if the playbook's runtime or saved surface could not be used after the merge."""
+        self.target.service.refuse_if_unusable(self.file.repository.top)
+        self.load_saved_surface(status)
 
-    def saved_surface(self, status: RolloutStatus) -> "Snapshot | None":
-        """From the base: the change itself may have brought the file up to date with its own break."""
-        if not (path := self.playbook.surface and self.playbook.surface.against):
+    def load_saved_surface(self, status: RolloutStatus) -> "Snapshot | None":
+        """Load schema.against from the base, because the change may have updated that file to hide its own break."""
+        path = self.playbook.surface.against if self.playbook.surface else None
+        if not path:
             return None
         from rollproof_playbooks.mcp_schema.snapshot import Snapshot  # The MCP SDK is slow to import.
 
@@ -140,16 +153,9 @@ class Rollout:
         content = self.store.redactor.clean(self.clone.git.attempt("show", f"{base}:{path}").output)
         return Snapshot.from_json(content, f"schema.against: {path} at {base[:12]}")
 
-    def damaged_evidence(self) -> Outcome | None:
-        """Opening the store checked the records. This reads their blobs as well."""
-        found = verification.verify(self.paths.evidence)
-        return None if found.verdict is Verdict.PASS else Outcome(found.verdict, found.code, found.summary)
 
-    def status(self) -> RolloutStatus:
-        return status_reader.from_records(self.file, self.paths, self.records)
-
-    def commands(self) -> CommandRunner:
-        return CommandRunner(self.store, self.environment, self.progress)
+Action = Callable[[Rollout, RolloutStatus, CommandRunner], Outcome]
+"""A function that runs a step. The CommandRunner collects the command lines and blobs for the step's record."""
 
 
 @contextmanager
@@ -157,13 +163,13 @@ def open_rollout(file: PlaybookFile, progress: Progress, *, rehearsal: bool = Fa
     paths = RolloutPaths.for_playbook(file)
     home.data_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
     paths.top.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with ExitStack() as closing:
+    with ExitStack() as exit_stack:
         try:
-            closing.enter_context(durable.locked(paths.top, wait=False))
+            exit_stack.enter_context(durable.locked(paths.top, wait=False))
         except BlockingIOError:
-            message = f"Another run of {file.playbook.name} is under way. Wait for it; `rollproof status` shows it."
+            message = f"Another run of {file.playbook.name} is in progress. Wait for it; `rollproof status` shows it."
             raise RollproofError("ROLLOUT_BUSY", message) from None
         playbook_location.remember(file)
         remove_path(paths.scratch)
-        closing.callback(remove_path, paths.scratch)
-        yield Rollout(file, paths.rehearsing(anew=True) if rehearsal else paths, progress, closing)
+        exit_stack.callback(remove_path, paths.scratch)
+        yield Rollout(file, paths.new_rehearsal() if rehearsal else paths, progress, exit_stack)

@@ -1,1 +1,1 @@
-"""The steps. Each observes, and returns an outcome for the runner to record."""
+"""One module for each step. A step gathers facts and returns an outcome; `step_specs` lists every step."""

@@ -1,13 +1,15 @@
-"""ci: bind the forge's results to the head."""
+"""ci: wait for the forge's CI results on the exact head, and judge them."""
 
 from rollproof_playbooks.checks.command_runner import CommandRunner
-from rollproof_playbooks.outcome import Outcome, Step
+from rollproof_playbooks.outcome import Outcome
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
+from rollproof_playbooks.step_specs import Step
 
 
 def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
-    subject = status.subject(Step.CI)
-    if (pull := rollout.forge.pull_request()) and pull.head == subject.commit:
-        rollout.forge.start_ci(subject, commands)
-    return rollout.bind_ci(str(subject.commit))
+    head = status.subject(Step.CI)
+    pull_request = rollout.forge.pull_request()
+    if pull_request and pull_request.head == head.commit:
+        rollout.forge.start_ci(head, commands)
+    return rollout.wait_for_ci(str(head.commit))

@@ -1,4 +1,4 @@
-"""e2e: a host uses the reloaded runtime. The verdict comes from the traffic and the disk."""
+"""e2e: a host uses the reloaded runtime. The verdict comes from the recorded traffic and from the files on disk."""
 
 from pathlib import Path
 
@@ -13,8 +13,7 @@ from rollproof_playbooks.rollout.status import RolloutStatus
 def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
     settings = rollout.playbook.e2e
     assert settings
-    with (
-        observation.as_reloaded(rollout, status) as reloaded,
-        observation.connect(rollout, settings.timeout) as session,
-    ):
-        return driver.drive(settings, session, observation.endpoint(rollout), Path(reloaded.folder), commands)
+    reloaded = status.require_reload()
+    target = rollout.target
+    with observation.require_same_instance(target, reloaded), observation.connect(target, settings.timeout) as session:
+        return driver.drive(settings, session, observation.get_endpoint(target), Path(reloaded.folder), commands)

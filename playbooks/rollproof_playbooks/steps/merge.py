@@ -1,96 +1,131 @@
-"""merge: merge the approved head, or record that the forge shows it merged already."""
+"""merge: merge the approved head, or record that the forge shows it as merged already."""
 
 from rollproof_evidence.record import Basis, Subject
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks import codes
 from rollproof_playbooks.checks.command_runner import CommandRunner
-from rollproof_playbooks.details import MergeDetails
+from rollproof_playbooks.details import MergeDetails, PortDetails
 from rollproof_playbooks.forges import waiting
-from rollproof_playbooks.forges.interface import PullRequest
-from rollproof_playbooks.outcome import Outcome, Step
-from rollproof_playbooks.rollout import status_reader
+from rollproof_playbooks.forges.interface import Forge, PullRequest
+from rollproof_playbooks.git.clone import Clone
+from rollproof_playbooks.outcome import Outcome
+from rollproof_playbooks.progress import Progress
+from rollproof_playbooks.rollout import forge_reviews, history, review_outcome, status_reader
 from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.rollout.status import NEVER_WAIVED, UPSTREAM_MOVED, RolloutStatus, last_pushed
-from rollproof_playbooks.steps import approve
+from rollproof_playbooks.rollout.status import RolloutStatus
+from rollproof_playbooks.step_specs import Step
 
 
 def has_happened(rollout: Rollout, status: RolloutStatus) -> bool:
-    """By a maintainer, or by a run of ours that was killed before it could record it."""
-    pushed = last_pushed(rollout.records)
+    """Tell whether there is an unrecorded merge, by a maintainer or by a run that was killed before it recorded it."""
+    pushed = history.last_pushed(rollout.records)
     if status.merged or pushed is None or Step.MERGE not in status.steps:
         return False
-    pull = rollout.forge.pull_request()
-    if pull is None or pull.merged is None:
-        return False
-    # A branch that someone has pointed at upstream's own history is in upstream too, without our change.
-    target, git = rollout.forge.fetch_target(), rollout.clone.git
-    is_upstream = git.commit(pull.merged) is not None and git.is_ancestor(pull.merged, target)
-    return is_upstream and git.is_ancestor(str(pushed.commit), pull.head)
+    return _is_merged(rollout.forge, rollout.clone, str(pushed.commit))
 
 
 def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
-    forge, checked = rollout.forge, last_pushed(rollout.records) or status.subject(Step.MERGE)
-    head, ours = str(checked.commit), False
-    if not has_happened(rollout, status):
-        # A queued head has been through all that, and upstream moves as the queue does.
-        if not forge.is_queued() and (refusal := _merge(rollout, status, checked)):
+    forge = rollout.forge
+    checked = history.last_pushed(rollout.records) or status.subject(Step.MERGE)
+    merged_by_us = not has_happened(rollout, status)
+    # A queued head has already passed these checks, and upstream moves as the queue advances.
+    if merged_by_us and not forge.is_queued():
+        refusal = _find_blocker(rollout, status, str(checked.commit)) or _request_merge(rollout, checked)
+        if refusal:
             return refusal
-        ours = True
-    pull = _await_merge(rollout)
-    if pull is None or pull.merged is None:
+
+    pull_request = _wait_for_merge(forge, rollout.progress)
+    if pull_request is None or pull_request.merged is None:
         if forge.is_queued():
-            summary = "It is in the merge queue, and not merged yet. Run this again to go on waiting."
-            return Outcome(Verdict.UNKNOWN, "MERGE_ENQUEUED", summary, basis=Basis.FORGE)
-        summary = "The forge shows no merge. A merge queue may have dropped it."
+            summary = "The pull request is in the merge queue, and is not merged yet. Run this again to keep waiting."
+            return Outcome(Verdict.UNKNOWN, codes.MERGE_ENQUEUED, summary, basis=Basis.FORGE)
+        summary = "The forge shows no merge. A merge queue may have dropped the pull request."
         return Outcome(Verdict.UNKNOWN, "MERGE_NOT_SHOWN", summary, basis=Basis.FORGE)
     if not has_happened(rollout, status):
-        summary = f"The forge says that it merged {pull.head[:12]}, but upstream does not show our head as merged."
+        summary = (
+            f"The forge says that it merged {pull_request.head[:12]}, but upstream does not have the checked head."
+        )
         return Outcome(Verdict.UNKNOWN, "MERGE_NOT_SHOWN", summary, basis=Basis.FORGE)
-    rollout.clone.keep_commit(pull.merged)
-    on_top = checked.base if pull.merged == head else rollout.clone.git.commit(f"{pull.merged}^")
-    merged = rollout.clone.subject(pull.merged, on_top)
-    is_current = status.passed(Step.PORT) and status.head == checked
-    approved = is_current and status.passed(Step.APPROVE) and pull.head == head
-    ported = [r.details["source"] for r in rollout.records if r.step == Step.PORT and r.subject == checked]
+
+    merged = _keep_merged_commit(rollout.clone, pull_request.merged, checked)
+    is_current_head = status.passed(Step.PORT) and status.head == checked and pull_request.head == checked.commit
     details = MergeDetails(
-        merged_commit=pull.merged,
-        merged_head=pull.head,
+        merged_commit=pull_request.merged,
+        merged_head=pull_request.head,
         same_tree=merged.tree == checked.tree,
-        approved=approved,
-        definitions={step: status.requirements.definitions[step] for step in NEVER_WAIVED},
-        source_moved=status_reader.source_now(rollout.file) not in (None, *ported),
+        approved=is_current_head and status.passed(Step.APPROVE),
+        definitions={step: status.requirements.definitions[step] for step in history.NEVER_WAIVED},
+        source_moved=_has_source_moved(rollout, checked),
     )
-    summary = f"{'Merged' if ours else 'Found merged'} as {pull.merged[:12]}."
-    summary += "" if approved else " No approval of it is recorded here."
-    summary += (
-        f" {rollout.playbook.change.source} has moved since, and what is new there is not merged."
-        * details.source_moved
-    )
-    summary += "" if details.same_tree else " Its tree is not the checked one, so it is checked again."
-    return Outcome(Verdict.PASS, "MERGED" if ours else "FOUND_MERGED", summary, details, merged, Basis.FORGE)
+    summary = _describe(details, rollout.playbook.change.source, merged_by_us=merged_by_us)
+    return Outcome(Verdict.PASS, "MERGED" if merged_by_us else "FOUND_MERGED", summary, details, merged, Basis.FORGE)
 
 
-def _merge(rollout: Rollout, status: RolloutStatus, checked: Subject) -> Outcome | None:
-    """Returns why it was not asked for, if it was not."""
-    forge, head, settings = rollout.forge, str(checked.commit), rollout.playbook.forge
-    if not forge.may_merge():
-        summary = "You may not merge into this repository. Once a maintainer has, run this again."
+def _is_merged(forge: Forge, clone: Clone, pushed: str) -> bool:
+    pull_request = forge.pull_request()
+    if pull_request is None or pull_request.merged is None:
+        return False
+    upstream = forge.fetch_target()
+    if clone.git.commit(pull_request.merged) is None or not clone.git.is_ancestor(pull_request.merged, upstream):
+        return False
+    # A branch that somebody has reset to upstream's own history also looks merged, but it lacks the change.
+    return clone.git.is_ancestor(pushed, pull_request.head)
+
+
+def _find_blocker(rollout: Rollout, status: RolloutStatus, head: str) -> Outcome | None:
+    """Check again everything that may have changed since the approval."""
+    if not rollout.forge.may_merge():
+        summary = "You may not merge into this repository. Run this again after a maintainer has merged."
         return Outcome(Verdict.WAITING, "MAINTAINER_MERGES", summary, basis=Basis.FORGE)
-    if refusal := rollout.damaged_evidence() or rollout.rebind_ci(head) or approve.objection(rollout, status):
-        return refusal
-    if Step.RELOAD in status.steps:
-        rollout.refuse_unusable_runtime(status)  # While there is still time.
-    target = forge.fetch_target()
-    if target != checked.base and not (settings and settings.allow_moved_upstream):
-        summary = f"Upstream has moved from {str(checked.base)[:12]} to {target[:12]}. Port again."
-        return Outcome(Verdict.FAIL, UPSTREAM_MOVED, summary, basis=Basis.FORGE)
-    forge.merge(head, target)
+    blocker = (
+        review_outcome.find_damage(rollout.store)
+        or rollout.find_ci_regression(head)
+        or forge_reviews.find_merge_blocker(rollout.forge.reviews(head), status.steps[Step.APPROVE].record)
+    )
+    if blocker is None and Step.RELOAD in status.steps:
+        rollout.refuse_unusable_runtime(status)  # After the merge, it would be too late to stop.
+    return blocker
+
+
+def _request_merge(rollout: Rollout, checked: Subject) -> Outcome | None:
+    """Ask the forge to merge. If upstream has moved, return that failure instead."""
+    settings = rollout.playbook.forge
+    upstream = rollout.forge.fetch_target()
+    if upstream != checked.base and not (settings and settings.allow_moved_upstream):
+        summary = f"Upstream has moved from {str(checked.base)[:12]} to {upstream[:12]}. Port the change again."
+        return Outcome(Verdict.FAIL, codes.UPSTREAM_MOVED, summary, basis=Basis.FORGE)
+    rollout.forge.merge(str(checked.commit), upstream)
     return None
 
 
-def _await_merge(rollout: Rollout) -> PullRequest | None:
-    forge = rollout.forge
+def _wait_for_merge(forge: Forge, progress: Progress) -> PullRequest | None:
     for _ in waiting.polls(forge.timeouts, forge.timeouts.timeout):
-        if ((pull := forge.pull_request()) and pull.merged) or not forge.is_queued():
-            return waiting.wait_for_pull_request(forge, lambda pull: pull.merged, forge.timeouts.settle)
-        rollout.progress.activity("merge", "in the merge queue")
-    return pull
+        pull_request = forge.pull_request()
+        if (pull_request and pull_request.merged) or not forge.is_queued():
+            return waiting.wait_for_pull_request(forge, lambda current: current.merged, forge.timeouts.settle)
+        progress.activity("merge", "in the merge queue")
+    return pull_request
+
+
+def _keep_merged_commit(clone: Clone, commit: str, checked: Subject) -> Subject:
+    clone.keep_commit(commit)
+    was_fast_forward = commit == checked.commit
+    return clone.subject(commit, checked.base if was_fast_forward else clone.git.commit(f"{commit}^"))
+
+
+def _has_source_moved(rollout: Rollout, checked: Subject) -> bool:
+    source = status_reader.current_source(rollout.file)
+    ports = (record for record in history.passes_of(rollout.records, Step.PORT) if record.subject == checked)
+    ported_sources = {details.source for details in map(PortDetails.read, ports) if details}
+    return source is not None and source not in ported_sources
+
+
+def _describe(details: MergeDetails, source: str, *, merged_by_us: bool) -> str:
+    sentences = [f"{'Merged' if merged_by_us else 'Found merged'} as {details.merged_commit[:12]}."]
+    if not details.approved:
+        sentences.append("No approval of this merge is recorded.")
+    if details.source_moved:
+        sentences.append(f"{source} has moved since the port, and its new work is not merged.")
+    if not details.same_tree:
+        sentences.append("The merged tree differs from the checked tree, so it is checked again.")
+    return " ".join(sentences)

@@ -3,62 +3,71 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from rollproof_evidence import durable
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.record import Record
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
-from rollproof_playbooks.deploy.methods import by_command, managed
-from rollproof_playbooks.outcome import Outcome, Step
-from rollproof_playbooks.rollout.rollout import Rollout
+from rollproof_playbooks.deploy.methods.registry import select_method
+from rollproof_playbooks.deploy.service import Service
+from rollproof_playbooks.outcome import Outcome
+from rollproof_playbooks.rollout.rollout import Action, Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
+from rollproof_playbooks.step_specs import Step
 
-_ONLY_FOR_PROOF = {"probe", "token", "start_timeout", "rollback"}
-"""A change to these is no reason to reload again."""
-_AFTER_THE_COMMAND = ("RELOAD_FAILED", "NO_ANSWER", "WRONG_REVISION", "OLD_PROCESS_HOLDS_PORT")
+_KEYS_THAT_NEED_NO_RELOAD = {"probe", "token", "start_timeout", "rollback"}
+
+
+def refuse_unusable_runtime(rollout: Rollout, status: RolloutStatus) -> None:
+    rollout.refuse_unusable_runtime(status)
 
 
 def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
+    target = rollout.target
+    runtime = target.service.runtime
     revision = str(status.subject(Step.RELOAD).commit)
-    reload = managed.reload if rollout.service.runtime.start else by_command.reload
-    launch = rollout.service.runtime.model_dump_json(exclude=_ONLY_FOR_PROOF, exclude_defaults=True)
-    with _alone(rollout):
-        found = reload(rollout, revision, hashlib.sha256(launch.encode()).hexdigest(), commands)
-    who = f"Process {found.pid}" if found.pid else "A new instance"
-    summary = f"{who} answered as {revision[:12]}, by its {found.proved_by}."
-    if found.old_instances:
-        summary += f" Old ones run until their hosts reconnect: {', '.join(map(str, found.old_instances))}."
-    return Outcome(Verdict.PASS, "RELOADED", summary, found)
+    launch_settings = runtime.model_dump_json(exclude=_KEYS_THAT_NEED_NO_RELOAD, exclude_defaults=True)
+    definition = hashlib.sha256(launch_settings.encode()).hexdigest()
+    with _lock(target.service):
+        details = select_method(runtime).deploy(target, revision, definition, commands)
+    instance = f"Process {details.pid}" if details.pid else "A new instance"
+    summary = f"{instance} answered as {revision[:12]}, by its {details.proved_by}."
+    if details.old_instances:
+        pids = ", ".join(map(str, details.old_instances))
+        summary += f" These processes run the old code until their hosts reconnect: {pids}."
+    return Outcome(Verdict.PASS, "RELOADED", summary, details)
 
 
-def calls_for_rollback(rollout: Rollout, record: Record) -> bool:
-    """UNKNOWN is no reason to. A managed process that does not come up has been taken back already."""
+def select_rollback(rollout: Rollout, failure: Record) -> Action | None:
+    """Return the rollback for a failed reload, schema or e2e step, if the playbook has one and it is needed."""
     runtime = rollout.playbook.runtime
-    if not (runtime and runtime.rollback and record.verdict is Verdict.FAIL):
-        return False
-    return record.step != Step.RELOAD or (not runtime.start and record.code in _AFTER_THE_COMMAND)
+    if runtime is None or runtime.rollback is None:
+        return None
+    if failure.step == Step.RELOAD and not select_method(runtime).needs_rollback_after(failure.code):
+        return None
+    return partial(_roll_back, failure)
 
 
-def roll_back(cause: Record, rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
-    """Recorded as a reload that failed, which voids what built on the earlier one."""
-    revision, why = str(status.subject(Step.RELOAD).commit), f"{cause.step} failed ({cause.code})"
+def _roll_back(failure: Record, rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
+    """Roll back. The outcome is a failed reload, which voids every step that built on the earlier reload."""
+    revision = str(status.subject(Step.RELOAD).commit)
+    cause = f"{failure.step} failed ({failure.code})"
     try:
-        with _alone(rollout):
-            if rollout.service.runtime.start:
-                remark = managed.roll_back(rollout, revision)
-            else:
-                remark = by_command.roll_back(rollout, revision, commands)
+        target = rollout.target
+        with _lock(target.service):
+            result = select_method(target.service.runtime).roll_back(target, revision, commands)
     except RollproofError as error:
-        return Outcome(Verdict.FAIL, "ROLLBACK_FAILED", f"{why}, and the rollback is not proved: {error.message}")
-    return Outcome(Verdict.FAIL, "ROLLED_BACK", f"{why}, so {revision[:12]} was rolled back. {remark}")
+        return Outcome(Verdict.FAIL, "ROLLBACK_FAILED", f"{cause}, and the rollback is not proved: {error.message}")
+    return Outcome(Verdict.FAIL, "ROLLED_BACK", f"{cause}, so {revision[:12]} was rolled back. {result}")
 
 
 @contextmanager
-def _alone(rollout: Rollout) -> Iterator[None]:
-    with ExitStack() as held:
+def _lock(service: Service) -> Iterator[None]:
+    with ExitStack() as stack:
         try:
-            held.enter_context(durable.locked(rollout.service.folder, wait=False))
+            stack.enter_context(durable.locked(service.folder, wait=False))
         except BlockingIOError:
             raise UnobservableError("RUNTIME_BUSY", "Another rollout is reloading this runtime.") from None
         yield

@@ -1,19 +1,21 @@
-"""The tasks. Each imports what it needs as it runs, so that --help stays quick."""
+"""The tasks. Each task imports what it needs when it runs, so that --help stays quick."""
 
 from invoke.collection import Collection
 
 from rollproof_playbooks.cli.tasks import agents, approvals, ci, evidence, guard, onboarding, replay, rollout, servers
 
+_STEPS_WITH_FLAGS = (rollout.port, ci.ci, approvals.attest, approvals.approve, servers.schema)
+
 ns = Collection(
     onboarding.demo,
     onboarding.init,
     onboarding.doctor,
-    *rollout.TASKS,
-    ci.ci,
-    approvals.approve,
-    approvals.attest,
+    rollout.run,
+    rollout.rehearse,
+    rollout.status,
+    rollout.clean,
+    *rollout.create_step_tasks(_STEPS_WITH_FLAGS),
     servers.serve,
-    servers.schema,
     servers.contract,
     Collection("replay", *replay.TASKS),
     Collection("runtime", servers.stop),

@@ -1,20 +1,21 @@
-"""The tasks that only a person runs."""
+"""Tasks in which a person approves a head or attests a criterion."""
 
 from functools import partial
 from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_playbooks.cli.command import Answer, command, required
+from rollproof_playbooks.cli.command import Answer, required, step_command
 from rollproof_playbooks.cli.screen import Screen
-from rollproof_playbooks.cli.tasks.evidence import CHECKING_FLAGS, show_verification
+from rollproof_playbooks.cli.tasks.evidence import VERIFICATION_FLAGS, show_verification
+from rollproof_playbooks.step_specs import Step
 
 
-@command(
-    None,
-    approval="Record a second person's signed approval, from this file.",
-    dir="As that second person: the exported evidence that you approve.",
+@step_command(
+    Step.APPROVE,
+    approval="Record a second person's signed approval from this file.",
+    dir="For that second person: the exported evidence to approve.",
     out="With --dir: where to write your signed approval.",
-    **CHECKING_FLAGS,
+    **VERIFICATION_FLAGS,
 )
 def approve(
     screen: Screen,
@@ -25,29 +26,28 @@ def approve(
     expect_head: str | None = None,
     playbook: str | None = None,
 ) -> Answer:
-    """Record an approval of this head and its evidence."""
-    from rollproof_evidence import approval as approvals
+    from rollproof_evidence import approval as approval_file
     from rollproof_playbooks.cli import evidence_source, run_steps, sign_approval
-    from rollproof_playbooks.playbook import file
-    from rollproof_playbooks.steps import approve as approving
+    from rollproof_playbooks.steps import approve as approve_step
 
     if any((dir, out, key, expect_head)):
         if approval is not None:
             raise RollproofError("BAD_CALL", "Pass either --approval, or --dir with --out.")
-        where = evidence_source.locate(required("dir", dir))
-        target = where.target(required("out", out))
-        with where.opened(key, expect_head) as read:
-            return sign_approval.sign(screen, read, target, show_verification(screen, read))
-    signed = approvals.read(Path(approval).expanduser()) if approval is not None else None
-    return run_steps.one_step(
-        screen, file.load(playbook), "approve", signed and partial(approving.by_signature, signed)
-    )
+        source = evidence_source.locate(required("dir", dir))
+        output = source.output_path(required("out", out))
+        with source.open(key, expect_head) as evidence:
+            return sign_approval.sign(screen, evidence, output, show_verification(screen, evidence))
+    if approval is None:
+        return run_steps.run_one(screen, playbook, Step.APPROVE)
+    signed = approval_file.read(Path(approval).expanduser())
+    return run_steps.run_one(screen, playbook, Step.APPROVE, partial(approve_step.import_signed, signed))
 
 
-@command(
-    criterion="Its number, or a part of its text. Default: the first that is not attested.",
-    note="What you did to find out.",
-    deny="Attest that it does not hold.",
+@step_command(
+    Step.ATTEST,
+    criterion="The criterion's number, or a part of its text. Default: the first that is not attested.",
+    note="How you checked the criterion.",
+    deny="Attest that the criterion does not hold.",
 )
 def attest(
     screen: Screen,
@@ -56,11 +56,9 @@ def attest(
     deny: bool = False,
     playbook: str | None = None,
 ) -> Answer:
-    """Record your word that a criterion holds for this head."""
     from rollproof_playbooks.cli import prompts, run_steps
-    from rollproof_playbooks.playbook import file
-    from rollproof_playbooks.steps import attest as attesting
+    from rollproof_playbooks.steps import attest as attest_step
 
-    word = attesting.Attestation(criterion and criterion.strip(), not deny, note)
-    observer = partial(attesting.run, word, partial(prompts.confirm, screen))
-    return run_steps.one_step(screen, file.load(playbook), "attest", observer)
+    attestation = attest_step.Attestation(None if criterion is None else criterion.strip(), holds=not deny, note=note)
+    action = partial(attest_step.ask_person, attestation, partial(prompts.confirm, screen))
+    return run_steps.run_one(screen, playbook, Step.ATTEST, action)

@@ -1,4 +1,4 @@
-"""Tasks that read evidence."""
+"""Tasks that read evidence, and that manage keys."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,17 +10,17 @@ from rollproof_playbooks.cli.screen import Screen
 if TYPE_CHECKING:
     from rollproof_playbooks.cli.evidence_source import LoadedEvidence
 
-CHECKING_FLAGS = {
-    "key": "The public key, in PEM form, that must have signed it.",
-    "expect_head": "A record's digest, as published, that must be in the chain.",
+VERIFICATION_FLAGS = {
+    "key": "The public key, in PEM form, that must have signed the evidence.",
+    "expect_head": "A published record digest that must be in the chain.",
 }
-_WHERE = {
-    "dir": "An evidence folder or an exported archive. Default: that of the playbook here.",
-    "rehearsal": "That of the latest rehearsal here.",
+_SOURCE_FLAGS = {
+    "dir": "An evidence folder or an exported archive. Default: the evidence of the playbook here.",
+    "rehearsal": "Use the evidence of the latest rehearsal here.",
 }
 
 
-@command(None, **_WHERE, **CHECKING_FLAGS)
+@command(None, **_SOURCE_FLAGS, **VERIFICATION_FLAGS)
 def verify(
     screen: Screen,
     dir: str | None = None,
@@ -32,11 +32,11 @@ def verify(
     """Check the evidence's signatures, chain and blobs."""
     from rollproof_playbooks.cli import evidence_source
 
-    with evidence_source.locate(dir, playbook, rehearsal).opened(key, expect_head) as read:
-        return show_verification(screen, read)
+    with evidence_source.locate(dir, playbook, rehearsal).open(key, expect_head) as evidence:
+        return show_verification(screen, evidence)
 
 
-@command(None, **_WHERE, **CHECKING_FLAGS, out="Write an HTML page, or by its ending, .md or .json.")
+@command(None, **_SOURCE_FLAGS, **VERIFICATION_FLAGS, out="Write the report to this file: HTML, or .md or .json.")
 def report(
     screen: Screen,
     out: str | None = None,
@@ -46,45 +46,46 @@ def report(
     rehearsal: bool = False,
     playbook: str | None = None,
 ) -> Answer:
-    """Verify the evidence, and say what it proves: here, or on one page for a reviewer."""
+    """Verify the evidence and show what it proves, in the terminal or on one page for a reviewer."""
     from rollproof_playbooks.cli import evidence_source, render, report_file
 
-    where = evidence_source.locate(dir, playbook, rehearsal)
-    target = None if out is None else where.target(out)
-    with report_file.refusing_in(target), where.opened(key, expect_head) as read:
-        answer, summary = show_verification(screen, read), read.summary() if read.found.chain else None
+    source = evidence_source.locate(dir, playbook, rehearsal)
+    output = None if out is None else source.output_path(out)
+    with report_file.write_refusal_on_error(output), source.open(key, expect_head) as evidence:
+        answer = show_verification(screen, evidence)
+        summary = evidence.summary() if evidence.opened.chain else None
         if summary:
             render.show_review_summary(screen, summary)
             answer = {**summary.model_dump(mode="json"), "head": summary.review.head, "verification": answer}
-            answer["code"] = summary.state if summary.trusted else read.found.verification.code
-        if target:
-            report_file.report(target, summary, read.found, answer)
+            answer["code"] = summary.state if summary.trusted else evidence.opened.verification.code
+        if output:
+            report_file.write_report(output, summary, evidence.opened, answer)
             screen.say(f"Report: {out}")
     return answer | {"report": out}
 
 
-@command(None, **_WHERE, out="The zip archive to write.")
+@command(None, **_SOURCE_FLAGS, out="The zip archive to write.")
 def export(
     screen: Screen, out: str | None = None, dir: str | None = None, rehearsal: bool = False, playbook: str | None = None
 ) -> Answer:
-    """Write one archive that verifies and renders on another machine, with no repository."""
-    from rollproof_evidence import export as exporting
+    """Write one archive that can be verified and rendered on another machine, without the repository."""
+    from rollproof_evidence import export as archive
     from rollproof_playbooks.cli import evidence_source, run_steps
 
-    where = evidence_source.locate(dir, playbook, rehearsal)
-    target = where.target(required("out", out))
-    if dir is None and not rehearsal:
-        run_steps.bring_terms_up_to_date(screen, where)
-    with where.opened() as read:
-        answer = show_verification(screen, read)
-        if read.found.chain is None:
+    source = evidence_source.locate(dir, playbook, rehearsal)
+    output = source.output_path(required("out", out))
+    if not rehearsal:
+        run_steps.record_current_requirements(screen, source)
+    with source.open() as evidence:
+        answer = show_verification(screen, evidence)
+        if evidence.opened.chain is None:
             return answer
-        exporting.write(read.found, target)
-    screen.say(f"Archive: {target}")
-    return answer | {"archive": str(target)}
+        archive.write(evidence.opened, output)
+    screen.say(f"Archive: {output}")
+    return answer | {"archive": str(output)}
 
 
-@command(key="A public key in PEM form, got from its owner.")
+@command(key="A public key in PEM form, which you got from its owner.")
 def trust(screen: Screen, key: str | None = None) -> Answer:
     """Trust the evidence and the approvals that a key signs."""
     from rollproof_evidence import keys
@@ -96,21 +97,22 @@ def trust(screen: Screen, key: str | None = None) -> Answer:
 
 @command()
 def key(screen: Screen) -> Answer:
-    """Print your public key, for others to trust."""
+    """Print your public key, so that others can trust it."""
     from rollproof_evidence import keys
 
     signer = keys.signer()
-    screen.say(pem := keys.public_pem(signer).decode().strip())
+    pem = keys.public_pem(signer).decode().strip()
+    screen.say(pem)
     return {"verdict": Verdict.PASS, "keyId": signer.public_key.keyid, "publicKey": pem}
 
 
-def show_verification(screen: Screen, read: "LoadedEvidence") -> Answer:
-    found = read.found.verification
-    screen.row(found.verdict, "evidence", found.summary)
-    if found.digest:
-        screen.say(f"Digest: {found.digest}")
-    if found.rehearsal:
-        screen.say("This is the evidence of a rehearsal. It counts for no real merge.")
-    if found.later_records:
-        screen.say(f"Recorded after the expected digest: {', '.join(found.later_records)}")
-    return found.model_dump(mode="json") | {"evidenceDir": str(read.where.path)}
+def show_verification(screen: Screen, evidence: "LoadedEvidence") -> Answer:
+    result = evidence.opened.verification
+    screen.row(result.verdict, "evidence", result.summary)
+    if result.digest:
+        screen.say(f"Digest: {result.digest}")
+    if result.rehearsal:
+        screen.say("This is the evidence of a rehearsal. It does not count for a real merge.")
+    if result.later_records:
+        screen.say(f"Recorded after the expected digest: {', '.join(result.later_records)}")
+    return result.model_dump(mode="json") | {"evidenceDir": str(evidence.source.path)}

@@ -9,22 +9,22 @@ from rollproof_playbooks.cli.screen import Screen
 
 @command()
 def demo(screen: Screen) -> Answer:
-    """Make a small project, and rehearse its rollout through every step."""
+    """Create a small project, and rehearse its rollout through every step."""
     from rollproof_playbooks.cli import run_steps
-    from rollproof_playbooks.onboarding import demo as demos
+    from rollproof_playbooks.onboarding.demo import create
 
-    file = demos.create()
-    screen.say(f"Made a project in {file.repository.top}")
+    file = create()
+    screen.say(f"Created a project in {file.repository.top}")
     screen.say("Its checkout is dirty, upstream has moved, and its branch turns on the runtime's agent tools.\n")
-    return run_steps.all_steps(screen, file, rehearsal=True) | {"project": file.repository.top}
+    return run_steps.run_all(screen, file, rehearsal=True) | {"project": file.repository.top}
 
 
 @command()
 def init(screen: Screen, playbook: str | None = None) -> Answer:
     """Write a playbook for the repository here."""
-    from rollproof_playbooks.onboarding import init as scaffold
+    from rollproof_playbooks.onboarding.init import write
 
-    path, text, remarks = scaffold.write(playbook)
+    path, text, remarks = write(playbook)
     screen.quote(text)
     for remark in remarks:
         screen.say(remark)
@@ -35,10 +35,10 @@ def init(screen: Screen, playbook: str | None = None) -> Answer:
 @command(config="A runtime configuration to check as well.")
 def doctor(screen: Screen, playbook: str | None = None, config: str | None = None) -> Answer:
     """Check this machine, the playbook here and the runtime's configuration."""
-    from rollproof_playbooks.onboarding import doctor as examination
+    from rollproof_playbooks.onboarding.doctor import OPTIONAL, examine
 
-    items = examination.examine(playbook, Path(config) if config else None)
+    items = examine(playbook, Path(config) if config else None)
     for item in items:
         screen.row(item.verdict, f"{item.name:12}", item.summary)
     checks = [item.model_dump(mode="json", exclude_none=True) for item in items]
-    return {"verdict": worst(item.verdict for item in items if item.name != examination.OPTIONAL), "checks": checks}
+    return {"verdict": worst(item.verdict for item in items if item.name != OPTIONAL), "checks": checks}

@@ -1,125 +1,147 @@
-"""Reloading a process of our own: stop the one that we started, and start the new checkout's."""
-
-import time
+"""Deploy a process that Rollproof manages: stop the old process, and start one from the new checkout."""
 
 from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_playbooks import codes
 from rollproof_playbooks.checks.command_runner import CommandRunner, read_tail
 from rollproof_playbooks.deploy import checkouts, instances, observation, processes
 from rollproof_playbooks.deploy.instances import ManagedProcess
 from rollproof_playbooks.deploy.proof import ServerObservation
+from rollproof_playbooks.deploy.service import Service
+from rollproof_playbooks.deploy.target import Target
 from rollproof_playbooks.details import ReloadDetails
 from rollproof_playbooks.outcome import StepFailedError
-from rollproof_playbooks.playbook.model import format_command
-from rollproof_playbooks.rollout.rollout import Rollout
+from rollproof_playbooks.playbook.model import RuntimeSettings, format_command
 from rollproof_playbooks.state_file import StateFile
+from rollproof_runtime.polling import poll
 
-_REPLACED = "replaced.json"
+_REPLACED_FILE = "replaced.json"
+_DID_NOT_COME_UP = (codes.START_FAILED, codes.NO_ANSWER, codes.WRONG_REVISION)
 
 
-class _Replaced(StateFile):
-    """Written before the old process is stopped, so that a kill does not lose the way back."""
+class _Replacement(StateFile):
+    """The process that a revision replaced. It is written before that process stops, so a kill cannot lose it."""
 
     by: str
     instance: ManagedProcess
 
 
-def reload(rollout: Rollout, revision: str, definition: str, commands: CommandRunner) -> ReloadDetails:
-    service = rollout.service
+def applies_to(runtime: RuntimeSettings) -> bool:
+    return runtime.start is not None
+
+
+def deploy(target: Target, revision: str, definition: str, commands: CommandRunner) -> ReloadDetails:
+    service = target.service
     old = instances.find_running(service)
-    if old and (old.revision, old.definition) == (revision, definition):
-        return _prove(rollout, old)
+    if old and old.revision == revision and old.definition == definition:
+        return _prove(target, old)
     if old:
-        _refuse_going_back(rollout, old.revision, revision)
+        _refuse_older_revision(target, old.revision, revision)
     elif service.port_is_held():
-        raise _port_held(rollout)
-    earlier = _replaced_by(rollout, revision)
-    checkouts.prune(rollout, *(each.folder for each in (old, earlier) if each))
-    folder = checkouts.build(rollout, revision, commands)
+        raise _port_held_error(service)
+
+    replaced_earlier = _find_replaced(service, revision)
+    checkouts.prune(service, *(process.folder for process in (old, replaced_earlier) if process))
+    folder = checkouts.build(target, revision, commands)
     if old and old.revision != revision:
-        _Replaced(by=revision, instance=old).write(service.folder / _REPLACED)
+        _Replacement(by=revision, instance=old).write(service.folder / _REPLACED_FILE)
     if old:
         instances.stop(service, old)
     if service.port_is_held():
-        raise _port_held(rollout)
+        raise _port_held_error(service)
+
     commands.command_lines.append(format_command(service.runtime.start or ()))
     try:
-        return _prove(rollout, instances.start(service, revision, folder, definition))
+        return _prove(target, instances.start(service, revision, folder, definition))
     except RollproofError as error:
-        observation.keep_log(rollout, service.log, commands)
-        if error.code not in ("START_FAILED", "NO_ANSWER", "WRONG_REVISION"):
+        observation.store_log(target, service.log, commands)
+        if error.code not in _DID_NOT_COME_UP:
             raise
         try:
-            remark = _start_again(rollout, old or earlier)
+            recovery = _restore(target, old or replaced_earlier)
         except RollproofError as failure:
-            remark = f"The revision before is not proved to serve again: {failure.message}"
-        raise type(error)(error.code, f"{error.message} {remark}") from error
+            recovery = f"The previous revision is not proved to be serving again: {failure.message}"
+        raise type(error)(error.code, f"{error.message} {recovery}") from error
 
 
-def roll_back(rollout: Rollout, revision: str) -> str:
-    if (now := instances.find_running(rollout.service)) and now.revision != revision:
-        raise UnobservableError("INSTANCE_CHANGED", f"{now.revision[:12]} serves by now, and was left alone.")
-    return _start_again(rollout, _replaced_by(rollout, revision))
+def has_started_deploying(target: Target, revision: str) -> bool:
+    running = instances.find_running(target.service)
+    return running is not None and running.revision == revision
 
 
-def await_answer(rollout: Rollout, instance: ManagedProcess) -> ServerObservation:
-    service = rollout.service
-    deadline = time.monotonic() + service.runtime.start_timeout
-    while (now := observation.observe_server(rollout, max(1, deadline - time.monotonic()))).silence:
-        if not instance.is_alive():
-            raise StepFailedError(
-                "START_FAILED", f"The runtime exited as it started. {read_tail(service.log, 500)}".strip()
-            )
-        if time.monotonic() > deadline:
-            raise StepFailedError("NO_ANSWER", f"No answer in {service.runtime.start_timeout:g} s: {now.silence}")
-        time.sleep(0.03)
-    return now
+def needs_rollback_after(code: str) -> bool:
+    return False  # `deploy` itself restores the previous process when the new one does not come up.
 
 
-def _prove(rollout: Rollout, instance: ManagedProcess) -> ReloadDetails:
-    now = await_answer(rollout, instance)
-    # The port was free when it was started, but another process may have been quicker to take it.
-    listeners = processes.listening_on(rollout.service.port) or ()
-    is_foreign = any(not processes.descends_from(pid, instance.pid) for pid in listeners)
-    if is_foreign and not ServerObservation(version=now.version).shows(instance.revision):
-        instances.stop(rollout.service, instance)
-        raise _port_held(rollout)
-    if objection := observation.find_problem(rollout, instance.revision, ServerObservation(), now):
-        raise objection
-    old = _replaced_by(rollout, instance.revision)
+def roll_back(target: Target, revision: str, commands: CommandRunner) -> str:
+    running = instances.find_running(target.service)
+    if running and running.revision != revision:
+        raise UnobservableError("INSTANCE_CHANGED", f"{running.revision[:12]} is serving now, and was left running.")
+    return _restore(target, _find_replaced(target.service, revision))
+
+
+def wait_until_answering(target: Target, process: ManagedProcess) -> ServerObservation:
+    """Wait for a process that has just started to answer. Raise if it exits or times out."""
+    timeout = target.service.runtime.start_timeout
+    for waited in poll(timeout, 0.03):
+        now = observation.observe_server(target, max(1, timeout - waited))
+        if not now.silence:
+            return now
+        if not process.is_alive():
+            message = f"The runtime exited during start-up. {read_tail(target.service.log, 500)}"
+            raise StepFailedError(codes.START_FAILED, message.strip())
+    raise StepFailedError(codes.NO_ANSWER, f"The runtime did not answer in {timeout:g} s: {now.silence}")
+
+
+def _prove(target: Target, process: ManagedProcess) -> ReloadDetails:
+    service = target.service
+    now = wait_until_answering(target, process)
+    # The port was free at the start, but another process may have taken it first.
+    listeners = processes.find_listeners(service.port) or ()
+    has_foreign_listener = any(not processes.descends_from(pid, process.pid) for pid in listeners)
+    if has_foreign_listener and not ServerObservation(version=now.version).shows(process.revision):
+        instances.stop(service, process)
+        raise _port_held_error(service)
+    if problem := observation.find_problem(target.clone.git, process.revision, ServerObservation(), now):
+        raise problem
+    replaced = _find_replaced(service, process.revision)
     return ReloadDetails(
-        url=rollout.service.url,
-        revision=instance.revision,
-        pid=instance.pid,
-        folder=instance.folder,
+        url=service.url,
+        revision=process.revision,
+        pid=process.pid,
+        folder=process.folder,
         server_version=now.version,
-        proved_by=now.source,
-        replaced=old.revision if old else None,
+        proved_by=now.revision_source,
+        replaced=replaced.revision if replaced else None,
     )
 
 
-def _replaced_by(rollout: Rollout, revision: str) -> ManagedProcess | None:
-    found = _Replaced.read(rollout.service.folder / _REPLACED)
-    return found.instance if found and found.by == revision else None
+def _find_replaced(service: Service, revision: str) -> ManagedProcess | None:
+    replacement = _Replacement.read(service.folder / _REPLACED_FILE)
+    return replacement.instance if replacement and replacement.by == revision else None
 
 
-def _start_again(rollout: Rollout, old: ManagedProcess | None) -> str:
-    service = rollout.service
-    if broken := instances.find_running(service):
-        instances.stop(service, broken)
-    if old is None:
+def _restore(target: Target, previous: ManagedProcess | None) -> str:
+    """Stop the running process, start `previous` again, and return a sentence for the summary."""
+    service = target.service
+    if running := instances.find_running(service):
+        instances.stop(service, running)
+    if previous is None:
         return "Nothing served before, and nothing serves now."
-    _prove(rollout, instances.start_again(service, old))
-    return f"Revision {old.revision[:12]} serves again."
+    _prove(target, instances.restart(service, previous))
+    return f"Revision {previous.revision[:12]} serves again."
 
 
-def _refuse_going_back(rollout: Rollout, now: str, wanted: str) -> None:
-    rollout.forge.fetch_target()
-    if not rollout.clone.git.commit(now):
-        message = f"This port serves {now[:12]}, which is not upstream's. To replace it, run `rollproof runtime.stop`."
-        raise UnobservableError("UNKNOWN_REVISION", message)
-    observation.refuse_older(rollout, now, wanted)
+def _refuse_older_revision(target: Target, serving: str, wanted: str) -> None:
+    target.fetch_upstream()
+    if not target.clone.git.commit(serving):
+        raise UnobservableError(
+            "UNKNOWN_REVISION",
+            f"This port serves {serving[:12]}, which is not a commit of upstream. "
+            "To replace it, run `rollproof runtime.stop` first.",
+        )
+    observation.refuse_older_revision(target.clone.git, serving, wanted)
 
 
-def _port_held(rollout: Rollout) -> StepFailedError:
-    message = f"A process that Rollproof does not manage holds the port of {rollout.service.url}. Stop it first."
-    return StepFailedError("OLD_PROCESS_HOLDS_PORT", message)
+def _port_held_error(service: Service) -> StepFailedError:
+    message = f"A process that Rollproof does not manage holds the port of {service.url}. Stop it first."
+    return StepFailedError(codes.OLD_PROCESS_HOLDS_PORT, message)

@@ -1,25 +1,29 @@
-"""The parts of blobs that a page shows. Each has a limit, so a page stays small whatever the logs weigh."""
+"""Read the parts of blobs that the page shows. Each part has a limit, so the page stays small for any size of log."""
 
 import json
-from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from rollproof_evidence import layout
+from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.readers import EvidenceReader
 from rollproof_evidence.record import Blob
 from rollproof_evidence.text import truncate
 
-_LOG_BYTES = 12_000
-_ALL_LOGS_BYTES = 1_000_000
-_HEAD_BYTES = 4 << 20
-_FILE_LINES = 600
-_LINE_LENGTH = 1000
-_ALL_LINES = 5000
+_MAX_LOG_BYTES = 12_000
+_MAX_TOTAL_LOG_BYTES = 1_000_000
+_MAX_BLOB_BYTES = 4 << 20
+_MAX_FILE_LINES = 600
+_MAX_LINE_LENGTH = 1000
+_MAX_TOTAL_LINES = 5000
 _LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk"}
+_FILE_HEADER = "diff --git "
 
 
 @dataclass(frozen=True)
-class Log:
+class LogExcerpt:
     text: str
     is_cut: bool
 
@@ -30,8 +34,15 @@ class ChangedFile:
     added: int = 0
     removed: int = 0
     lines: list[tuple[str, str]] = field(default_factory=list)
+    """Each line's CSS class and text."""
     is_cut: bool = False
     has_long_lines: bool = False
+
+
+@dataclass(frozen=True)
+class DiffExcerpt:
+    files: list[ChangedFile]
+    is_cut: bool
 
 
 @dataclass(frozen=True)
@@ -41,60 +52,109 @@ class RecordedCall:
     result: str
 
 
+class _SdkExchange(BaseModel, defer_build=True):
+    """A line of traffic.jsonl that the SDK's client recorded."""
+
+    tool: str
+    arguments: Any
+    result: Any
+    text: str
+
+    def as_call(self) -> RecordedCall | None:
+        return RecordedCall(self.tool, _format_json(self.arguments), _format_json(self.result or self.text))
+
+
+class _RelayedRequest(BaseModel, defer_build=True):
+    method: str
+    params: dict[str, Any] = {}
+
+
+class _RelayedExchange(BaseModel, defer_build=True):
+    """A line of traffic.jsonl that a relay recorded between a real host and the server."""
+
+    request: _RelayedRequest
+    response: dict[str, Any]
+
+    def as_call(self) -> RecordedCall | None:
+        if self.request.method != "tools/call":
+            return None
+        result = self.response.get("result")
+        structured = result.get("structuredContent") if isinstance(result, dict) else None
+        params = self.request.params
+        return RecordedCall(
+            str(params.get("name")), _format_json(params.get("arguments")), _format_json(structured or self.response)
+        )
+
+
 class Excerpts:
     def __init__(self, reader: EvidenceReader) -> None:
         self._reader = reader
-        self._room = _ALL_LOGS_BYTES
+        self._log_bytes_left = _MAX_TOTAL_LOG_BYTES
 
-    def log(self, blob: Blob) -> Log | None:
-        """Its end. None once the page has no more room for logs."""
-        if self._room <= 0:
+    def log(self, blob: Blob) -> LogExcerpt | None:
+        """Return the end of a log, or None once the page has no more room for logs."""
+        if self._log_bytes_left <= 0:
             return None
         with self._reader.opened(f"{layout.BLOBS}/{blob.sha256}") as (file, size):
-            start = file.seek(max(0, size - _LOG_BYTES))
-            data = file.read(_LOG_BYTES)
-        self._room -= len(data)
-        return Log(data.decode(errors="replace"), start > 0)
+            start = file.seek(max(0, size - _MAX_LOG_BYTES))
+            data = file.read(_MAX_LOG_BYTES)
+        self._log_bytes_left -= len(data)
+        return LogExcerpt(data.decode(errors="replace"), is_cut=start > 0)
 
-    def diff(self, blob: Blob) -> tuple[list[ChangedFile], bool]:
-        """The files, and whether more follow."""
+    def diff(self, blob: Blob) -> DiffExcerpt:
+        """Split a patch into its files. Every line is counted, but only the first lines are kept."""
         files: list[ChangedFile] = []
-        room, in_hunk, is_binary = _ALL_LINES, False, False
-        for line in self._head(blob).removesuffix("\n").split("\n"):
-            if line.startswith("diff --git "):
-                files.append(ChangedFile(line.rpartition(" b/")[2] if line[-1] != '"' else line[11:]))
+        lines_left = _MAX_TOTAL_LINES
+        in_hunk = is_binary = False
+        for line in self._read_start(blob).removesuffix("\n").split("\n"):
+            if line.startswith(_FILE_HEADER):
+                files.append(ChangedFile(_parse_file_name(line)))
                 in_hunk = is_binary = False
-            elif files and not is_binary and (in_hunk or not line.startswith(("index ", "--- ", "+++ "))):
-                file, in_hunk, is_binary = files[-1], in_hunk or line.startswith("@@"), line == "GIT binary patch"
-                file.added += line.startswith("+")
-                file.removed += line.startswith("-")
-                file.is_cut |= room <= 0 or len(file.lines) >= _FILE_LINES
-                if not file.is_cut:
-                    file.lines.append((_LINE_KINDS.get(line[:1], ""), truncate(line.removesuffix("\r"), _LINE_LENGTH)))
-                    file.has_long_lines |= len(line) > _LINE_LENGTH
-                    room -= 1
-        return files, blob.size > _HEAD_BYTES
+                continue
+            is_header = not in_hunk and line.startswith(("index ", "--- ", "+++ "))
+            if not files or is_binary or is_header:
+                continue
+            in_hunk = in_hunk or line.startswith("@@")
+            is_binary = line == "GIT binary patch"
+            file = files[-1]
+            if line.startswith("+"):
+                file.added += 1
+            elif line.startswith("-"):
+                file.removed += 1
+            if lines_left <= 0 or len(file.lines) >= _MAX_FILE_LINES:
+                file.is_cut = True
+                continue
+            file.lines.append((_LINE_KINDS.get(line[:1], ""), truncate(line.removesuffix("\r"), _MAX_LINE_LENGTH)))
+            file.has_long_lines |= len(line) > _MAX_LINE_LENGTH
+            lines_left -= 1
+        return DiffExcerpt(files, is_cut=blob.size > _MAX_BLOB_BYTES)
 
     def calls(self, blob: Blob) -> list[RecordedCall]:
-        """From the SDK's exchanges, or from a relay's pairs of messages."""
+        """Return the tool calls in a traffic.jsonl."""
+        adapter: TypeAdapter[_SdkExchange | _RelayedExchange] = TypeAdapter(_SdkExchange | _RelayedExchange)
         calls = []
-        for line in self._head(blob).split("\n"):
-            with suppress(AttributeError, KeyError, TypeError, ValueError, RecursionError):
-                entry = json.loads(line)
-                if "tool" in entry:
-                    calls.append(
-                        RecordedCall(entry["tool"], _json(entry["arguments"]), _json(entry["result"] or entry["text"]))
-                    )
-                elif entry["request"]["method"] == "tools/call":
-                    asked, response = entry["request"]["params"], entry["response"]
-                    result = response.get("result", {}).get("structuredContent") or response
-                    calls.append(RecordedCall(asked["name"], _json(asked.get("arguments")), _json(result)))
+        for line in self._read_start(blob).removesuffix("\n").split("\n"):
+            try:
+                exchange = adapter.validate_python(json.loads(line))
+            except (json.JSONDecodeError, RecursionError, ValidationError) as error:  # The last line may be cut off.
+                debug(f"Skipping a line of {blob.name}: {error}")
+                continue
+            if call := exchange.as_call():
+                calls.append(call)
         return calls
 
-    def _head(self, blob: Blob) -> str:
+    def _read_start(self, blob: Blob) -> str:
         with self._reader.opened(f"{layout.BLOBS}/{blob.sha256}") as (file, _):
-            return file.read(_HEAD_BYTES).decode(errors="replace")
+            return file.read(_MAX_BLOB_BYTES).decode(errors="replace")
 
 
-def _json(value: object) -> str:
+def _parse_file_name(header: str) -> str:
+    """Return the new path from a file's header. If git quoted the paths, return both as git wrote them."""
+    if header.endswith('"'):
+        return header.removeprefix(_FILE_HEADER)
+    _, _, name = header.rpartition(" b/")
+    return name
+
+
+def _format_json(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, indent=1, ensure_ascii=False)

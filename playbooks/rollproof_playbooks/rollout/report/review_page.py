@@ -1,39 +1,64 @@
-"""The page on which a reviewer decides."""
+"""Render the page on which a reviewer decides.
 
-from jinja2 import PackageLoader, TemplateRuntimeError
+A step has a section on the page if there is a template named after it in `templates/sections/`.
+"""
 
-from rollproof_evidence.errors import RollproofError
+from dataclasses import dataclass
+
+from jinja2 import PackageLoader
+
+from rollproof_evidence.record import Blob, Record
 from rollproof_evidence.report import page
+from rollproof_evidence.review import StepState
 from rollproof_evidence.review_summary import ReviewSummary
 from rollproof_evidence.verification import OpenedEvidence, Verification
+from rollproof_playbooks.details import Details, read_details
 from rollproof_playbooks.rollout.report.excerpts import Excerpts
 
-_MOST_RECORDS = 200
+_MAX_RECORDS = 200
+_MAX_EARLIER_FAILURES = 5
 _TEMPLATES = PackageLoader("rollproof_playbooks.rollout.report")
 
 
-def render(summary: ReviewSummary, found: OpenedEvidence) -> str:
-    assert found.chain
-    records = {record.file_name: record for record in found.chain.records}
-    findings = (*summary.steps, *summary.review.criteria)
-    named = {name for each in findings for name in (*each.records, *each.earlier_failures[-5:])}
-    shown = named | set(list(records)[-_MOST_RECORDS:])
-    try:
-        return page.render(
-            "rollout.html",
-            _TEMPLATES,
-            summary=summary,
-            verification=found.verification,
-            current={step.text: records[step.records[0]] for step in summary.steps if step.records},
-            states={step.text: step.verdict for step in summary.steps},
-            records=records,
-            entries=[entry for entry in reversed(found.chain.entries) if entry.record.file_name in shown],
-            excerpts=Excerpts(found.reader),
-        )
-    except (TemplateRuntimeError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise RollproofError("BAD_EVIDENCE", f"A record's details are not as Rollproof writes them: {error}") from error
+@dataclass(frozen=True)
+class _RecordedStep:
+    """A step with the record that counts for it."""
+
+    name: str
+    state: StepState
+    record: Record
+
+    @property
+    def details(self) -> Details | None:
+        return read_details(self.record)
+
+    def blob(self, name: str) -> Blob | None:
+        return next((blob for blob in self.record.blobs if blob.name == name), None)
+
+
+def render(summary: ReviewSummary, evidence: OpenedEvidence) -> str:
+    assert evidence.chain
+    records = {record.file_name: record for record in evidence.chain.records}
+    shown = set(list(records)[-_MAX_RECORDS:])
+    for finding in (*summary.steps, *summary.review.criteria):
+        shown.update(finding.records, finding.earlier_failures[-_MAX_EARLIER_FAILURES:])
+    recorded_steps = {
+        step.text: _RecordedStep(step.text, step.verdict, records[step.records[0]])
+        for step in summary.steps
+        if step.records
+    }
+    return page.render(
+        "rollout.html",
+        _TEMPLATES,
+        summary=summary,
+        verification=evidence.verification,
+        steps=recorded_steps,
+        records=records,
+        entries=[entry for entry in reversed(evidence.chain.entries) if entry.record.file_name in shown],
+        excerpts=Excerpts(evidence.reader),
+    )
 
 
 def render_refusal(verification: Verification) -> str:
-    """Evidence that does not verify says nothing, so the page shows none of it."""
+    """Render the page for evidence that cannot be used. It shows none of that evidence's content."""
     return page.render("refusal.html", _TEMPLATES, verification=verification)

@@ -1,0 +1,46 @@
+"""Run a step from the user's own invoke task."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from invoke.context import Context
+
+from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.cli.command import Answer, execute
+from rollproof_playbooks.cli.screen import Screen
+from rollproof_playbooks.step_specs import SPECS, Step
+
+
+@dataclass(frozen=True)
+class StepResult:
+    verdict: Verdict
+    code: str
+    summary: str
+    exit_code: int
+    """The exit code that the step's own task would have had."""
+    data: dict[str, Any]
+    """The object that the step's own task prints with --json."""
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict is Verdict.PASS
+
+    def __bool__(self) -> bool:
+        """Be true only for a pass, so that `if run_step(...)` cannot treat a failure as one."""
+        return self.passed
+
+
+def run_step(context: Context, step: str, *, playbook: str | None = None) -> StepResult:
+    """Run one step as `rollproof STEP` does, and return its result. A failure or an error is returned, not raised."""
+
+    def work() -> Answer:
+        from rollproof_playbooks.cli import run_steps
+
+        if step not in SPECS:
+            raise RollproofError("BAD_CALL", f"There is no step named {step!r}. The steps are: {', '.join(SPECS)}.")
+        return run_steps.run_one(Screen(json=False), playbook, Step(step))
+
+    answer, exit_code = execute(context, work, json=False)
+    summary = answer["error"]["message"] if "error" in answer else answer["summary"]
+    return StepResult(Verdict(answer["verdict"]), answer["code"], summary, exit_code, answer)

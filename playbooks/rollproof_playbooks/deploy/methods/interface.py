@@ -1,0 +1,27 @@
+"""What a way to deploy must provide. A module with these functions satisfies the protocol."""
+
+from typing import Protocol
+
+from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.deploy.target import Target
+from rollproof_playbooks.details import ReloadDetails
+from rollproof_playbooks.playbook.model import RuntimeSettings
+
+
+class DeployMethod(Protocol):
+    def applies_to(self, runtime: RuntimeSettings) -> bool: ...
+
+    def deploy(self, target: Target, revision: str, definition: str, commands: CommandRunner) -> ReloadDetails:
+        """Serve `revision` and prove it, or raise. After a kill, a second call must repeat no side effect.
+
+        `definition` is the digest of the runtime's settings. The same revision is deployed again only if it changes.
+        """
+
+    def has_started_deploying(self, target: Target, revision: str) -> bool:
+        """Tell whether an earlier run began to deploy `revision`, so that it may be what is serving now."""
+
+    def needs_rollback_after(self, code: str) -> bool:
+        """Tell whether a deployment that failed with this code may have left the new revision in place."""
+
+    def roll_back(self, target: Target, revision: str, commands: CommandRunner) -> str:
+        """Replace `revision` with what served before it, and prove that. Return a sentence for the summary."""
