@@ -8,9 +8,9 @@ from rollproof_evidence.errors import RollproofError, UnobservableError, refuse_
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Sha256, Subject
 
-_TYPE = "application/vnd.rollproof.approval+json"
+_PAYLOAD_TYPE = "application/vnd.rollproof.approval+json"
 _VERSION = 1
-_LARGEST = 1 << 16
+_MAX_FILE_BYTES = 1 << 16
 
 
 class Approval(Model):
@@ -22,20 +22,20 @@ class Approval(Model):
     approved_at: datetime
 
     def signed(self) -> bytes:
-        return envelope.sign(self.model_dump(mode="json"), _TYPE, keys.signer())
+        return envelope.sign(self.model_dump(mode="json"), _PAYLOAD_TYPE, keys.signer())
 
 
 def read(path: Path) -> tuple[Approval, str, bytes]:
     """The approval, the id of the trusted key that signed it, and its envelope."""
     with path.open("rb") as file:
-        signed = file.read(_LARGEST)
+        signed = file.read(_MAX_FILE_BYTES)
     try:
         signed = envelope.normalize(signed)
-        key_id = envelope.signer_of(signed)
-        if (key := keys.trusted(key_id)) is None:
+        key_id = envelope.read_key_id(signed)
+        if (key := keys.find_trusted_key(key_id)) is None:
             advice = keys.HOW_TO_TRUST
             raise UnobservableError("UNTRUSTED_KEY", f"{path} is signed by key {key_id[:16]}, not trusted. {advice}")
-        payload = envelope.verify_json(signed, _TYPE, key)
+        payload = envelope.verify_json(signed, _PAYLOAD_TYPE, key)
         refuse_newer(str(path), payload["version"], _VERSION)
         return Approval.model_validate(payload), key_id, signed
     except (envelope.InvalidEnvelopeError, KeyError, TypeError, ValueError) as error:

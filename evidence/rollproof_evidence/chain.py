@@ -35,52 +35,52 @@ class DamagedEvidenceError(RollproofError):
         self.path = path
 
 
-def open_head(signed: bytes, key: Key) -> Head:
+def verify_head(signed: bytes, key: Key) -> Head:
     try:
         return envelope.verify_head(signed, key)
     except envelope.InvalidEnvelopeError as error:
-        raise _broken("head.json", error) from error
+        raise _envelope_error("head.json", error) from error
 
 
-def open_entry(name: str, signed: bytes, key: Key) -> ChainEntry:
+def verify_entry(name: str, signed: bytes, key: Key) -> ChainEntry:
     if not (name[0].isdigit() and name.endswith(".json")):
         raise DamagedEvidenceError(Damage.FOREIGN, f"records/{name}", "it is not a record")
     try:
         return ChainEntry(envelope.verify_record(signed, key), hashlib.sha256(signed).hexdigest())
     except envelope.InvalidEnvelopeError as error:
-        raise _broken(f"records/{name}", error) from error
+        raise _envelope_error(f"records/{name}", error) from error
 
 
-def follow(head: Head, files: Iterable[tuple[str, ChainEntry]]) -> list[ChainEntry]:
+def check_entries(head: Head, files: Iterable[tuple[str, ChainEntry]]) -> list[ChainEntry]:
     """Check the entries of the named record files, in order."""
     entries: list[ChainEntry] = []
     for name, entry in files:
         if len(entries) > head.count:
             raise DamagedEvidenceError(Damage.CHANGED, "head.json", "it is older than the records")
-        _check_next(head, entries, name, entry.record)
+        _check_next_record(head, entries, name, entry.record)
         if len(entries) + 1 == head.count and entry.digest != head.last:
             raise DamagedEvidenceError(Damage.FOREIGN, f"records/{name}", "head.json names another record")
         entries.append(entry)
     if len(entries) < head.count:
-        raise _missing(len(entries) + 1)
+        raise _missing_record_error(len(entries) + 1)
     return entries
 
 
-def _check_next(head: Head, entries: list[ChainEntry], name: str, record: Record) -> None:
+def _check_next_record(head: Head, entries: list[ChainEntry], name: str, record: Record) -> None:
     path, sequence = f"records/{name}", len(entries) + 1
     if record.chain != head.chain:
         raise DamagedEvidenceError(Damage.FOREIGN, path, "it belongs to another chain")
     if name != record.file_name:
         raise DamagedEvidenceError(Damage.REORDERED, path, f"it was recorded as {record.file_name}")
     if record.sequence > sequence:
-        raise _missing(sequence)
+        raise _missing_record_error(sequence)
     if record.sequence < sequence or record.previous != (entries[-1].digest if entries else None):
         raise DamagedEvidenceError(Damage.FOREIGN, path, "it does not follow the record before it")
 
 
-def _missing(sequence: int) -> DamagedEvidenceError:
+def _missing_record_error(sequence: int) -> DamagedEvidenceError:
     return DamagedEvidenceError(Damage.MISSING, f"records/{sequence:06d}-*.json", "the chain counts it")
 
 
-def _broken(path: str, error: envelope.InvalidEnvelopeError) -> DamagedEvidenceError:
+def _envelope_error(path: str, error: envelope.InvalidEnvelopeError) -> DamagedEvidenceError:
     return DamagedEvidenceError(Damage.FOREIGN if error.foreign else Damage.CHANGED, path, str(error))

@@ -15,11 +15,11 @@ from rollproof_evidence.errors import refuse_newer
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import FORMAT_VERSION, Head, Record
 
-_STATEMENT = "application/vnd.in-toto+json"
-_HEAD = "application/vnd.rollproof.head+json"
-_FORM = b'{"payload": "%b", "payloadType": "%b", "signatures": [{"keyid": "%b", "sig": "%b"}]}\n'
-_QUOTES = _FORM.count(b'"')
-_NOT_OURS = "it is signed, but is not what Rollproof writes"
+_STATEMENT_TYPE = "application/vnd.in-toto+json"
+_HEAD_TYPE = "application/vnd.rollproof.head+json"
+_ENVELOPE_TEMPLATE = b'{"payload": "%b", "payloadType": "%b", "signatures": [{"keyid": "%b", "sig": "%b"}]}\n'
+_QUOTE_COUNT = _ENVELOPE_TEMPLATE.count(b'"')
+_UNEXPECTED_PAYLOAD = "it is signed, but is not what Rollproof writes"
 
 
 class Resource(Model):
@@ -49,39 +49,39 @@ def sign_record(record: Record, signer: Signer) -> bytes:
     if record.subject.commit and record.subject.tree:
         digest |= {"gitCommit": record.subject.commit, "gitTree": record.subject.tree}
     statement = Statement(subject=(Resource(name=record.rollout, digest=digest),), predicate=record)
-    return sign(statement.model_dump(mode="json"), _STATEMENT, signer)
+    return sign(statement.model_dump(mode="json"), _STATEMENT_TYPE, signer)
 
 
 def sign_head(head: Head, signer: Signer) -> bytes:
-    return sign(head.model_dump(mode="json"), _HEAD, signer)
+    return sign(head.model_dump(mode="json"), _HEAD_TYPE, signer)
 
 
 def verify_record(signed: bytes, key: Key) -> Record:
-    payload = _open(signed, _STATEMENT, key)
+    payload = _verify_envelope(signed, _STATEMENT_TYPE, key)
     try:
         record = Statement.model_validate_json(payload).predicate
     except ValueError as error:
         with suppress(KeyError, TypeError, ValueError, RecursionError):
             refuse_newer("A record", json.loads(payload)["predicate"]["version"], FORMAT_VERSION)
-        raise InvalidEnvelopeError(_NOT_OURS, foreign=True) from error
+        raise InvalidEnvelopeError(_UNEXPECTED_PAYLOAD, foreign=True) from error
     refuse_newer("A record", record.version, FORMAT_VERSION)
     return record
 
 
 def verify_head(signed: bytes, key: Key) -> Head:
     try:
-        payload = verify_json(signed, _HEAD, key)
+        payload = verify_json(signed, _HEAD_TYPE, key)
         refuse_newer("This evidence", payload["version"], FORMAT_VERSION)
         return Head.model_validate(payload)
     except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise InvalidEnvelopeError(_NOT_OURS, foreign=True) from error
+        raise InvalidEnvelopeError(_UNEXPECTED_PAYLOAD, foreign=True) from error
 
 
 def verify_json(signed: bytes, payload_type: str, key: Key) -> Any:
-    return json.loads(_open(signed, payload_type, key))
+    return json.loads(_verify_envelope(signed, payload_type, key))
 
 
-def signer_of(signed: bytes) -> str:
+def read_key_id(signed: bytes) -> str:
     """Who it claims signed it."""
     return str(next(iter(_decode(signed).signatures), ""))
 
@@ -108,15 +108,15 @@ def _decode(signed: bytes) -> Envelope:
         raise InvalidEnvelopeError("it is not a DSSE envelope") from error
 
 
-def _open(signed: bytes, payload_type: str, key: Key) -> bytes:
+def _verify_envelope(signed: bytes, payload_type: str, key: Key) -> bytes:
     """A record's digest is that of its file, so only the very bytes that `_encode` gives will do."""
-    parts = signed.split(b'"', _QUOTES)
+    parts = signed.split(b'"', _QUOTE_COUNT)
     try:
         kind, signer = parts[7].decode(), parts[13].decode()
         payload, signature = base64.b64decode(parts[3]), base64.b64decode(parts[17])
     except (IndexError, ValueError) as error:
         raise InvalidEnvelopeError("it is not a DSSE envelope") from error
-    if signed != _FORM % (base64.b64encode(payload), parts[7], parts[13], base64.b64encode(signature)):
+    if signed != _ENVELOPE_TEMPLATE % (base64.b64encode(payload), parts[7], parts[13], base64.b64encode(signature)):
         raise InvalidEnvelopeError("its bytes were rewritten after it was signed")
     if signer != key.keyid:
         raise InvalidEnvelopeError("it is not signed by this chain's key", foreign=True)

@@ -15,8 +15,8 @@ def write(found: OpenedEvidence, target: Path) -> None:
     records = (f"{layout.RECORDS}/{record.file_name}" for record in found.chain.records)
     blobs = {f"{layout.BLOBS}/{blob.sha256}": blob.size for record in found.chain.records for blob in record.blobs}
     names = [layout.HEAD, layout.KEY, *records, *blobs]
-    if len(names) > readers.MOST_MEMBERS or sum(blobs.values()) > readers.MOST_BYTES:
-        limit = f"{readers.MOST_MEMBERS:,} files or {readers.MOST_BYTES >> 30} GiB"
+    if len(names) > readers.MAX_MEMBERS or sum(blobs.values()) > readers.MAX_ARCHIVE_BYTES:
+        limit = f"{readers.MAX_MEMBERS:,} files or {readers.MAX_ARCHIVE_BYTES >> 30} GiB"
         raise RollproofError("EVIDENCE_TOO_LARGE", f"The evidence is over an archive's limit of {limit}.")
     with (
         durable.replacing(target) as file,

@@ -14,7 +14,7 @@ from rollproof_evidence.errors import RollproofError
 
 KEY_VARIABLE = "ROLLPROOF_KEY"
 HOW_TO_TRUST = "Get the public key from its owner, and pass it to evidence.trust."
-_LARGEST_KEY = 1 << 16
+_MAX_KEY_BYTES = 1 << 16
 
 
 def signing_key_path() -> Path:
@@ -35,7 +35,7 @@ def signer() -> CryptoSigner:
         raise RollproofError("BAD_KEY", f"{path}: expected an unencrypted private key in PEM form: {error}") from error
 
 
-class _LoadedKey(SSlibKey):
+class _CachingKey(SSlibKey):
     """The library parses the PEM anew for each signature, which takes as long as checking it."""
 
     @cached_property
@@ -46,20 +46,20 @@ class _LoadedKey(SSlibKey):
         return self._loaded
 
 
-def read_public(path: Path) -> SSlibKey:
+def read_public_key(path: Path) -> SSlibKey:
     try:
         with path.open("rb") as file:
-            return parse_public(file.read(_LARGEST_KEY), str(path))
+            return parse_public_key(file.read(_MAX_KEY_BYTES), str(path))
     except OSError as error:
         raise RollproofError("BAD_KEY", f"{path}: {error.strerror}.") from error
 
 
-def parse_public(pem: bytes, name: str) -> SSlibKey:
+def parse_public_key(pem: bytes, name: str) -> SSlibKey:
     try:
         key = SSlibKey.from_crypto(serialization.load_pem_public_key(pem))
     except (ValueError, UnsupportedAlgorithm) as error:
         raise RollproofError("BAD_KEY", f"{name}: expected a public key in PEM form.") from error
-    return _LoadedKey(key.keyid, key.keytype, key.scheme, key.keyval)
+    return _CachingKey(key.keyid, key.keytype, key.scheme, key.keyval)
 
 
 def public_pem(key: CryptoSigner) -> bytes:
@@ -69,8 +69,8 @@ def public_pem(key: CryptoSigner) -> bytes:
 
 def trust(path: Path) -> str:
     """Trust the public key in a file from now on. Returns its id."""
-    key_id = read_public(path).keyid
-    target = _trusted_path(key_id)
+    key_id = read_public_key(path).keyid
+    target = _trusted_key_path(key_id)
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     durable.write(target, path.read_bytes())
     return key_id
@@ -78,13 +78,13 @@ def trust(path: Path) -> str:
 
 def is_trusted(key: SSlibKey) -> bool:
     """Whether the key is this user's own, or one that they chose to trust."""
-    return trusted(key.keyid) == key or (signing_key_path().exists() and signer().public_key == key)
+    return find_trusted_key(key.keyid) == key or (signing_key_path().exists() and signer().public_key == key)
 
 
-def trusted(key_id: str) -> SSlibKey | None:
-    is_there = key_id.isalnum() and len(key_id) <= 64 and _trusted_path(key_id).exists()
-    return read_public(_trusted_path(key_id)) if is_there else None
+def find_trusted_key(key_id: str) -> SSlibKey | None:
+    is_there = key_id.isalnum() and len(key_id) <= 64 and _trusted_key_path(key_id).exists()
+    return read_public_key(_trusted_key_path(key_id)) if is_there else None
 
 
-def _trusted_path(key_id: str) -> Path:
+def _trusted_key_path(key_id: str) -> Path:
     return home.config_dir() / "keys" / "trusted" / f"{key_id}.pub"

@@ -21,7 +21,7 @@ BLOBS = "blobs"
 SCRATCH = "scratch"
 PENDING = "scratch/pending.json"
 MAX_RECORD_BYTES = 64 << 20
-_BATCH = 100
+_BATCH_SIZE = 100
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,14 @@ def read_chain(reader: EvidenceReader | Path) -> Chain:
     reader = _as_reader(reader)
     signed_head, pem = read(reader, HEAD), read(reader, KEY)
     try:
-        key = keys.parse_public(pem, KEY)
+        key = keys.parse_public_key(pem, KEY)
     except RollproofError as error:
         raise DamagedEvidenceError(Damage.CHANGED, KEY, "it is not a public key") from error
-    head = chain.open_head(signed_head, key)
+    head = chain.verify_head(signed_head, key)
     in_order = sorted(reader.names(RECORDS), key=lambda name: (len(name.partition("-")[0]), name))
-    return Chain(key, head, chain.follow(head, zip(in_order, _opened(reader, key, in_order), strict=True)))
+    return Chain(
+        key, head, chain.check_entries(head, zip(in_order, _verify_entries(reader, key, in_order), strict=True))
+    )
 
 
 def read_pending(reader: EvidenceReader | Path, key: SSlibKey) -> Record | None:
@@ -78,12 +80,12 @@ def _as_reader(reader: EvidenceReader | Path) -> EvidenceReader:
     return FolderReader(reader) if isinstance(reader, Path) else reader
 
 
-def _opened(reader: EvidenceReader, key: SSlibKey, names: list[str]) -> Iterator[ChainEntry]:
+def _verify_entries(reader: EvidenceReader, key: SSlibKey, names: list[str]) -> Iterator[ChainEntry]:
     """In order, up to the first that is damaged. Signature checks run side by side, since they release the GIL."""
-    batches = [names[start : start + _BATCH] for start in range(0, len(names), _BATCH)]
+    batches = [names[start : start + _BATCH_SIZE] for start in range(0, len(names), _BATCH_SIZE)]
     pool = ThreadPoolExecutor(2)
     try:
-        for entries, damage in (pool.map if batches[1:] else map)(partial(_open_batch, reader, key), batches):
+        for entries, damage in (pool.map if batches[1:] else map)(partial(_verify_batch, reader, key), batches):
             yield from entries
             if damage:
                 raise damage
@@ -91,13 +93,13 @@ def _opened(reader: EvidenceReader, key: SSlibKey, names: list[str]) -> Iterator
         pool.shutdown(cancel_futures=True)
 
 
-def _open_batch(
+def _verify_batch(
     reader: EvidenceReader, key: SSlibKey, names: list[str]
 ) -> tuple[list[ChainEntry], RollproofError | None]:
     entries = []
     try:
         for name in names:
-            entries.append(chain.open_entry(name, read(reader, f"{RECORDS}/{name}"), key))
+            entries.append(chain.verify_entry(name, read(reader, f"{RECORDS}/{name}"), key))
     except RollproofError as error:
         return entries, error
     return entries, None

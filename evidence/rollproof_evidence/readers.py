@@ -17,11 +17,11 @@ from rollproof_evidence import durable
 from rollproof_evidence.chain import Damage, DamagedEvidenceError
 from rollproof_evidence.errors import RollproofError
 
-MOST_MEMBERS = 200_000
-MOST_BYTES = 64 << 30
-MOST_RECORD_BYTES = 128 << 20
-_LARGEST_READ = 80 << 20
-_MEMBER = re.compile(r"head\.json|key\.pub|records/([0-9]+-[a-z0-9]+\.json)?|blobs/([0-9a-f]{64})?")
+MAX_MEMBERS = 200_000
+MAX_ARCHIVE_BYTES = 64 << 30
+MAX_TOTAL_RECORD_BYTES = 128 << 20
+_MAX_READ_BYTES = 80 << 20
+_MEMBER_NAME = re.compile(r"head\.json|key\.pub|records/([0-9]+-[a-z0-9]+\.json)?|blobs/([0-9a-f]{64})?")
 
 
 class EvidenceReader(Protocol):
@@ -44,15 +44,15 @@ class FolderReader:
         try:
             descriptor = os.open(f"{self.path}/{name}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except (FileNotFoundError, NotADirectoryError) as error:
-            raise _missing(name) from error
+            raise _missing_file_error(name) from error
         except OSError as error:
             if error.errno in (errno.ELOOP, errno.ENXIO):
-                raise _irregular(name) from error
+                raise _irregular_file_error(name) from error
             raise
         try:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
-                raise _irregular(name)
+                raise _irregular_file_error(name)
             yield FileIO(descriptor, closefd=False), status.st_size
         finally:
             os.close(descriptor)
@@ -61,25 +61,27 @@ class FolderReader:
 class ArchiveReader:
     def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
         members = archive.infolist()
-        if len(members) > MOST_MEMBERS or sum(member.file_size for member in members) > MOST_BYTES:
-            raise _bad(path, f"it is over the limit of {MOST_MEMBERS:,} files or {MOST_BYTES >> 30} GiB")
-        if sum(each.file_size for each in members if not each.filename.startswith("blobs/")) > MOST_RECORD_BYTES:
-            raise _bad(path, f"its records are over the limit of {MOST_RECORD_BYTES >> 20} MiB")
+        if len(members) > MAX_MEMBERS or sum(member.file_size for member in members) > MAX_ARCHIVE_BYTES:
+            raise _bad_archive_error(
+                path, f"it is over the limit of {MAX_MEMBERS:,} files or {MAX_ARCHIVE_BYTES >> 30} GiB"
+            )
+        if sum(each.file_size for each in members if not each.filename.startswith("blobs/")) > MAX_TOTAL_RECORD_BYTES:
+            raise _bad_archive_error(path, f"its records are over the limit of {MAX_TOTAL_RECORD_BYTES >> 20} MiB")
         for member in members:
-            if not _MEMBER.fullmatch(member.orig_filename):
-                raise _bad(path, f"{member.orig_filename[:200]!r} is no part of evidence")
+            if not _MEMBER_NAME.fullmatch(member.orig_filename):
+                raise _bad_archive_error(path, f"{member.orig_filename[:200]!r} is no part of evidence")
             is_odd = member.header_offset < 0 or stat.S_IFMT(member.external_attr >> 16) not in (
                 0,
                 stat.S_IFREG,
                 stat.S_IFDIR,
             )
             if is_odd or member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise _bad(
+                raise _bad_archive_error(
                     path, f"{member.filename} is cut off, is a link, is encrypted, or is packed in an unusual way"
                 )
         self._members = {member.filename: member for member in members}
         if len(self._members) < len(members):
-            raise _bad(path, "it has two files of one name")
+            raise _bad_archive_error(path, "it has two files of one name")
         self._archive = archive
 
     def names(self, part: str) -> list[str]:
@@ -89,7 +91,7 @@ class ArchiveReader:
     @contextmanager
     def opened(self, name: str) -> Iterator[tuple[IO[bytes], int]]:
         if name not in self._members:
-            raise _missing(name)
+            raise _missing_file_error(name)
         try:
             with self._archive.open(self._members[name]) as file:
                 yield file, self._members[name].file_size
@@ -97,12 +99,12 @@ class ArchiveReader:
             raise DamagedEvidenceError(Damage.CHANGED, name, "it cannot be unpacked") from error
 
 
-class _Bounded(BufferedReader):
+class _BoundedReader(BufferedReader):
     """zipfile reads an archive's whole directory in one go, whatever size that claims to have."""
 
     def read(self, size: int | None = -1, /) -> bytes:
-        if size and size > _LARGEST_READ:
-            raise zipfile.BadZipFile(f"it is over the limit of {MOST_MEMBERS:,} files")
+        if size and size > _MAX_READ_BYTES:
+            raise zipfile.BadZipFile(f"it is over the limit of {MAX_MEMBERS:,} files")
         return super().read(size)
 
 
@@ -115,23 +117,23 @@ def open_reader(path: Path) -> Iterator[EvidenceReader]:
         return
     if not path.is_file():
         raise RollproofError("NO_EVIDENCE", f"{path} holds no evidence: there is no such folder or archive.")
-    with _Bounded(FileIO(path)) as file:
+    with _BoundedReader(FileIO(path)) as file:
         try:
             archive = zipfile.ZipFile(file)
         except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError) as error:
-            raise _bad(
+            raise _bad_archive_error(
                 path, str(error).removeprefix("File ").replace("is not a zip", "it is not a whole zip")
             ) from error
         yield ArchiveReader(path, archive)
 
 
-def _bad(path: Path, why: str) -> RollproofError:
+def _bad_archive_error(path: Path, why: str) -> RollproofError:
     return RollproofError("BAD_ARCHIVE", f"{path} is not an archive that `evidence.export` wrote: {why}.")
 
 
-def _missing(name: str) -> DamagedEvidenceError:
+def _missing_file_error(name: str) -> DamagedEvidenceError:
     return DamagedEvidenceError(Damage.MISSING, name, "there is no such file")
 
 
-def _irregular(name: str) -> DamagedEvidenceError:
+def _irregular_file_error(name: str) -> DamagedEvidenceError:
     return DamagedEvidenceError(Damage.FOREIGN, name, "it is not a regular file")

@@ -12,15 +12,15 @@ if TYPE_CHECKING:
     from pydantic import JsonValue
 
 _MASK = b"[redacted]"
-_SHORTEST_SECRET = 8
-_LONGEST_LINE = 1 << 16
-_CONTROLS = bytes(code for code in range(32) if code not in b"\t\n\r")
-_UNSEEN = re.compile(rb"%b|[%b]" % (ESCAPE_SEQUENCE.encode(), _CONTROLS))
+_MIN_SECRET_LENGTH = 8
+_MAX_LINE_LENGTH = 1 << 16
+_CONTROL_BYTES = bytes(code for code in range(32) if code not in b"\t\n\r")
+_INVISIBLE = re.compile(rb"%b|[%b]" % (ESCAPE_SEQUENCE.encode(), _CONTROL_BYTES))
 _SECRET_NAME = re.compile(
     r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)|_(KEY|PAT|PASS)$",
     re.IGNORECASE,
 )
-_NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR|URL)$", re.IGNORECASE)
+_LOCATION_NAME = re.compile(r"_(FILE|PATH|DIR|URL)$", re.IGNORECASE)
 # Separate patterns, each with a literal start, are scanned many times faster than one alternation.
 _TOKEN_SHAPES = (
     (re.compile(rb"gh[pousr]_[A-Za-z0-9]{30,}"), _MASK),
@@ -55,14 +55,14 @@ class Redactor:
 
     def learn(self, environment: Mapping[str, str]) -> None:
         for name, value in environment.items():
-            if _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name):
+            if _SECRET_NAME.search(name) and not _LOCATION_NAME.search(name):
                 self.add(value)
 
     def add(self, secret: str) -> None:
         remember_secret(secret)
         # Text is redacted line by line, so each line of a secret is one.
         lines = {line.strip() for line in secret.encode(errors="surrogateescape").splitlines()}
-        long_enough = {line for line in lines if len(line) >= _SHORTEST_SECRET}
+        long_enough = {line for line in lines if len(line) >= _MIN_SECRET_LENGTH}
         texts = [line.decode(errors="surrogateescape") for line in long_enough]
         in_json = {
             json.dumps(t, ensure_ascii=each)[1:-1].encode(errors="surrogateescape")
@@ -73,13 +73,16 @@ class Redactor:
 
     def clean(self, data: bytes) -> bytes:
         """A line in which colour codes split a secret loses them, since whoever shows it drops them too."""
-        data = self._masked(data)
-        if len(data.translate(None, _CONTROLS)) == len(data) or self._masked(bare := _UNSEEN.sub(b"", data)) == bare:
+        data = self._mask(data)
+        if (
+            len(data.translate(None, _CONTROL_BYTES)) == len(data)
+            or self._mask(bare := _INVISIBLE.sub(b"", data)) == bare
+        ):
             return data
-        lines = ((line, _UNSEEN.sub(b"", line)) for line in data.splitlines(keepends=True))
-        return b"".join(line if (masked := self._masked(bare)) == bare else masked for line, bare in lines)
+        lines = ((line, _INVISIBLE.sub(b"", line)) for line in data.splitlines(keepends=True))
+        return b"".join(line if (masked := self._mask(bare)) == bare else masked for line, bare in lines)
 
-    def _masked(self, data: bytes) -> bytes:
+    def _mask(self, data: bytes) -> bytes:
         for secret in self._secrets:
             data = data.replace(secret, _MASK)
         for shape, replacement in _TOKEN_SHAPES:
@@ -99,7 +102,7 @@ class Redactor:
         """For a stream: the clean part, and the rest, which may end in the start of a secret."""
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         held = 2048 + (len(self._secrets[0]) if self._secrets else 0)
-        if len(data) - end <= _LONGEST_LINE + held:
+        if len(data) - end <= _MAX_LINE_LENGTH + held:
             return self.clean(data[:end]), data[end:]
         data = self.clean(data)
         return data[:-held], data[-held:]

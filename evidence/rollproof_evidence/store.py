@@ -13,7 +13,7 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import FORMAT_VERSION, Blob, ChainEntry, Claim, Head, Record
 from rollproof_evidence.redaction import Redactor
 
-_COMMITS = re.compile(r"[0-9a-f]{40,64}(\.\.[0-9a-f]{40,64})?")
+_COMMIT_OR_RANGE = re.compile(r"[0-9a-f]{40,64}(\.\.[0-9a-f]{40,64})?")
 
 
 class BlobWriter:
@@ -24,16 +24,16 @@ class BlobWriter:
         self._file = file
         self._redactor = redactor
         self._hash = hashlib.sha256()
-        self._held = b""
+        self._unwritten = b""
 
     def write(self, data: bytes) -> bytes:
         """Returns the part that is now known to be clean."""
-        clean, self._held = self._redactor.split(self._held + data)
-        return self._keep(clean)
+        clean, self._unwritten = self._redactor.split(self._unwritten + data)
+        return self._write_clean(clean)
 
     def finish(self) -> Blob:
         """Stage the blob. It enters the evidence with the record that names it."""
-        self._keep(self._redactor.clean(self._held))
+        self._write_clean(self._redactor.clean(self._unwritten))
         self._file.flush()
         os.fsync(self._file.fileno())
         blob = Blob(name=self._name, sha256=self._hash.hexdigest(), size=self._file.tell())
@@ -41,7 +41,7 @@ class BlobWriter:
         path.replace(path.with_name(blob.sha256))
         return blob
 
-    def _keep(self, clean: bytes) -> bytes:
+    def _write_clean(self, clean: bytes) -> bytes:
         self._file.write(clean)
         self._hash.update(clean)
         return clean
@@ -87,7 +87,9 @@ class Store:
         fields = claim.model_dump(mode="json")
         fields |= {name: self.redactor.clean_json(fields[name]) for name in ("summary", "commands", "details")}
         # A variable such as CACHE_KEY may hold a commit's id. Where a step names that commit, it is no secret.
-        fields["details"] |= {name: value for name, value in claim.details.items() if _COMMITS.fullmatch(str(value))}
+        fields["details"] |= {
+            name: value for name, value in claim.details.items() if _COMMIT_OR_RANGE.fullmatch(str(value))
+        }
         record = Record.model_validate(
             fields
             | {

@@ -48,7 +48,7 @@ def verify(path: Path, key_file: Path | None = None, expect_head: str | None = N
 @contextmanager
 def open_evidence(path: Path, key_file: Path | None = None, expect_head: str | None = None) -> Iterator[OpenedEvidence]:
     """A folder or an archive. With `key_file`, only that key will do. Without it, the signer must be trusted."""
-    wanted = keys.read_public(key_file) if key_file else None
+    wanted = keys.read_public_key(key_file) if key_file else None
     with readers.open_reader(path) as reader:
         if not layout.is_started(reader):
             raise RollproofError("NO_EVIDENCE", f"{path} holds no evidence: expected head.json and records/.")
@@ -103,7 +103,7 @@ def _check_blobs(reader: EvidenceReader, chain: layout.Chain) -> None:
             seen.add(blob.sha256)
             path = f"{layout.BLOBS}/{blob.sha256}"
             with reader.opened(path) as (file, size):
-                found = _sha256(file) if size == blob.size else None
+                found = _hash_file(file) if size == blob.size else None
             if found != blob.sha256:
                 reason = f"it is not the {blob.name} that {entry.record.file_name} recorded"
                 raise DamagedEvidenceError(Damage.CHANGED, path, reason)
@@ -114,7 +114,7 @@ def _check_blobs(reader: EvidenceReader, chain: layout.Chain) -> None:
         raise DamagedEvidenceError(Damage.FOREIGN, f"{layout.BLOBS}/{min(strays)}", "no record names it")
 
 
-def _sha256(file: IO[bytes]) -> str:
+def _hash_file(file: IO[bytes]) -> str:
     """hashlib.file_digest clears a large buffer for each file, which costs more than most blobs do."""
     digest = hashlib.sha256()
     while data := file.read(1 << 16):

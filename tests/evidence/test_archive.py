@@ -58,7 +58,7 @@ def test_a_link_is_refused(archive):
 def test_what_is_too_large_is_refused_before_it_is_read(archive, monkeypatch):
     with zipfile.ZipFile(archive, "a") as opened:
         opened.writestr("blobs/" + "0" * 64, "")
-        opened.infolist()[-1].file_size = readers.MOST_BYTES
+        opened.infolist()[-1].file_size = readers.MAX_ARCHIVE_BYTES
     assert outcome(archive) == "BAD_ARCHIVE"
     with archive.open("wb") as file:  # A directory of 1 GiB, in a sparse file.
         file.seek(1 << 30)

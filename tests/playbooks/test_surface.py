@@ -17,7 +17,7 @@ def fields(required=(), **properties):
 
 
 def kinds(old, new):
-    return {change.kind for change in difference.between([{"name": "t", **old}], [{"name": "t", **new}])}
+    return {change.kind for change in difference.compare_tool_lists([{"name": "t", **old}], [{"name": "t", **new}])}
 
 
 @pytest.mark.parametrize(

@@ -7,19 +7,23 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
-_TOKENS = re.compile(r"(GH|GITHUB)_(\w+_)?(TOKEN|PAT)|ROLLPROOF_(TOKEN|KEY)|ACTIONS_\w+_TOKEN")
-_LEADS_BACK = re.compile(
+_TOKEN_VARIABLES = re.compile(r"(GH|GITHUB)_(\w+_)?(TOKEN|PAT)|ROLLPROOF_(TOKEN|KEY)|ACTIONS_\w+_TOKEN")
+_CHECKOUT_VARIABLES = re.compile(
     r"VIRTUAL_ENV(_PROMPT)?|PYTHON(PATH|HOME)|UV_PROJECT(_ENVIRONMENT)?|NODE_PATH|INIT_CWD|(OLD)?PWD|_"
     r"|npm_(package_.*|lifecycle_.*|config_local_prefix)"
     r"|GIT_(?!SSH|SSL_|ASKPASS|CONFIG_(GLOBAL|SYSTEM|NOSYSTEM)|AUTHOR_|COMMITTER_|EXEC_PATH).*"
 )
-_NEEDED = {"HOME", "TMPDIR"}
+_ALWAYS_KEPT = {"HOME", "TMPDIR"}
 
 
 def without_tokens() -> dict[str, str]:
     """Nor a copy of one under another name."""
-    tokens = {value for name, value in os.environ.items() if _TOKENS.fullmatch(name) and len(value) >= 8}
-    return {name: value for name, value in os.environ.items() if not _TOKENS.fullmatch(name) and value not in tokens}
+    tokens = {value for name, value in os.environ.items() if _TOKEN_VARIABLES.fullmatch(name) and len(value) >= 8}
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not _TOKEN_VARIABLES.fullmatch(name) and value not in tokens
+    }
 
 
 def for_commands(checkouts: Iterable[str], secret_names: Iterable[str] = ()) -> dict[str, str]:
@@ -27,12 +31,12 @@ def for_commands(checkouts: Iterable[str], secret_names: Iterable[str] = ()) -> 
     secrets = set(secret_names)
     kept = {}
     for name, value in without_tokens().items():
-        if _LEADS_BACK.fullmatch(name) or name in secrets:
+        if _CHECKOUT_VARIABLES.fullmatch(name) or name in secrets:
             continue
         parts = value.split(os.pathsep)
-        clear = [part for part in parts if name in _NEEDED or not _is_under(part, tops)]
+        clear = [part for part in parts if name in _ALWAYS_KEPT or not _is_under(part, tops)]
         if name == "PATH":
-            clear = [part for part in clear if os.path.isabs(part) and not _is_users_environment(part, tops)]
+            clear = [part for part in clear if os.path.isabs(part) and not _is_user_python_environment(part, tops)]
         if clear:
             kept[name] = os.pathsep.join(clear)
     return kept
@@ -42,7 +46,7 @@ def _is_under(path: str, tops: tuple[str, ...]) -> bool:
     return os.path.isabs(path) and os.path.join(os.path.realpath(path), "").startswith(tops)
 
 
-def _is_users_environment(folder: str, tops: tuple[str, ...]) -> bool:
+def _is_user_python_environment(folder: str, tops: tuple[str, ...]) -> bool:
     """The active virtual environment, or any Python that has the checkout as an editable install."""
     prefix = Path(folder).parent
     if (active := os.environ.get("VIRTUAL_ENV")) and os.path.realpath(active) == os.path.realpath(prefix):

@@ -32,7 +32,7 @@ def run(
     checkout: Checkout, commit: str, setup: Sequence[Setup], commands: CommandRunner, work: Callable[[], list[Item]]
 ) -> TreeRun:
     checkout.check_out(commit)
-    keys = _keys(checkout, setup)
+    keys = _compute_setup_keys(checkout, setup)
     reusable = 0
     for key, made in zip(keys, checkout.setup_outputs, strict=False):
         if key != made.key or not all(os.path.lexists(checkout.path / path) for path in made.paths):
@@ -45,9 +45,9 @@ def run(
 
     with checkout.in_use():
         before = baseline.take(str(checkout.path))
-        ran = [_reused(index) for index in range(reusable)]
+        ran = [_reused_item(index) for index in range(reusable)]
         for index in range(reusable, len(setup)):
-            item = commands.run(_name(index), setup[index], checkout.path)[0]
+            item = commands.run(_setup_name(index), setup[index], checkout.path)[0]
             commands.progress.item_finished(item)
             ran.append(item)
             if item.verdict is not Verdict.PASS:
@@ -69,15 +69,15 @@ def run(
     return TreeRun(tuple(ran), tuple(items), problem)
 
 
-def _name(index: int) -> str:
+def _setup_name(index: int) -> str:
     return f"setup {index + 1}"
 
 
-def _reused(index: int) -> Item:
-    return Item(name=_name(index), verdict=Verdict.PASS, code="REUSED", summary="Its inputs have not changed.")
+def _reused_item(index: int) -> Item:
+    return Item(name=_setup_name(index), verdict=Verdict.PASS, code="REUSED", summary="Its inputs have not changed.")
 
 
-def _keys(checkout: Checkout, setup: Sequence[Setup]) -> list[str]:
+def _compute_setup_keys(checkout: Checkout, setup: Sequence[Setup]) -> list[str]:
     """Each names a command, its inputs and all before it. With no inputs named, the whole tree is."""
     digest, keys = hashlib.sha256(), []
     for index, command in enumerate(setup):

@@ -16,12 +16,12 @@ from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.playbook.model import DIFF_CHECK, Check, Playbook
 from rollproof_runtime.workspace.files import Tree
 
-AT_ONCE = 16
+MAX_PARALLEL_CHECKS = 16
 
 
 def run_all(playbook: Playbook, checkout: Checkout, subject: Subject, commands: CommandRunner) -> CheckDetails:
     def work() -> list[Item]:
-        return [_diff_check(checkout, subject, commands), *_run_in_order(playbook.checks, checkout.path, commands)]
+        return [_run_diff_check(checkout, subject, commands), *_run_in_order(playbook.checks, checkout.path, commands)]
 
     found = exact_tree.run(checkout, str(subject.commit), playbook.setup, commands, work)
     return CheckDetails(setup=found.setup, checks=(*filter(None, [found.problem]), *found.items))
@@ -29,7 +29,7 @@ def run_all(playbook: Playbook, checkout: Checkout, subject: Subject, commands: 
 
 def clear_report(folder: Path, report: str | None) -> None:
     """So that a report that is there afterwards is fresh."""
-    if report and Tree(str(folder)).stamp(_normal(report)):
+    if report and Tree(str(folder)).stamp(_normalize_path(report)):
         (folder / report).unlink()
 
 
@@ -38,7 +38,7 @@ def read_report(folder: Path, report: str, name: str, commands: CommandRunner) -
     if (folder / report).is_symlink() or not (folder / report).is_file():
         raise ValueError(f"It wrote no report at {report}.")
     try:
-        content = Tree(str(folder)).read(_normal(report), test_reports.SIZE_LIMIT)
+        content = Tree(str(folder)).read(_normalize_path(report), test_reports.SIZE_LIMIT)
         if content is None:
             raise ValueError("it is over the limit of 256 MiB")
         commands.store_blob(f"{name}.report", content)
@@ -69,7 +69,7 @@ def with_report(
     return item.model_copy(update=update), found
 
 
-def _normal(report: str) -> str:
+def _normalize_path(report: str) -> str:
     return Path(report).as_posix()
 
 
@@ -86,7 +86,7 @@ def _run_in_order(checks: Mapping[str, Check], folder: Path, commands: CommandRu
     order = graphlib.TopologicalSorter({name: check.needs for name, check in checks.items()})
     order.prepare()
     running: set[Future[Item]] = set()
-    with commands.threads(AT_ONCE) as pool:
+    with commands.threads(MAX_PARALLEL_CHECKS) as pool:
         while order.is_active():
             running |= {pool.submit(run, name) for name in order.get_ready()}
             finished, running = wait(running, return_when=FIRST_COMPLETED)
@@ -97,7 +97,7 @@ def _run_in_order(checks: Mapping[str, Check], folder: Path, commands: CommandRu
     return [done[name] for name in checks]
 
 
-def _diff_check(checkout: Checkout, subject: Subject, commands: CommandRunner) -> Item:
+def _run_diff_check(checkout: Checkout, subject: Subject, commands: CommandRunner) -> Item:
     arguments = ("diff", "--check", "--no-ext-diff", "--no-textconv", str(subject.base), str(subject.commit))
     reply = checkout.git.attempt(*arguments)
     if not reply.output:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from xml.etree.ElementTree import ParseError, fromstring
 
 SIZE_LIMIT = 256 << 20
-_FAULTS = ["failure", "error"]
+_FAILURE_TAGS = ["failure", "error"]
 
 
 class CaseResult(StrEnum):
@@ -50,12 +50,12 @@ class TestReport:
 def parse(content: bytes) -> TestReport:
     """Raises ValueError for what is not a whole report."""
     try:
-        return TestReport(tuple(_vitest(content) if content.lstrip()[:1] == b"{" else _junit(content)))
+        return TestReport(tuple(_parse_vitest(content) if content.lstrip()[:1] == b"{" else _parse_junit(content)))
     except (ParseError, KeyError, TypeError, RecursionError) as error:
         raise ValueError(f"not a JUnit or Vitest report ({error})") from error
 
 
-def _junit(content: bytes) -> Iterator[ReportedCase]:
+def _parse_junit(content: bytes) -> Iterator[ReportedCase]:
     """By the elements, at any depth: Node's runner puts cases outside any suite."""
     root = fromstring(content)
     if root.tag not in ("testsuite", "testsuites"):
@@ -74,12 +74,12 @@ def _junit(content: bytes) -> Iterator[ReportedCase]:
             )
         yield ReportedCase(element.get("classname", ""), name, result)
     for suite in root.iter("testsuite"):
-        for count, tags in (("tests", ["testcase"]), ("failures", _FAULTS), ("errors", _FAULTS)):
+        for count, tags in (("tests", ["testcase"]), ("failures", _FAILURE_TAGS), ("errors", _FAILURE_TAGS)):
             if int(suite.get(count) or 0) and all(suite.find(f".//{tag}") is None for tag in tags):
                 raise ValueError(f"suite {suite.get('name')} counts {suite.get(count)} {count} and lists none")
 
 
-def _vitest(content: bytes) -> Iterator[ReportedCase]:
+def _parse_vitest(content: bytes) -> Iterator[ReportedCase]:
     report = json.loads(content)
     results = {"passed": CaseResult.PASSED, "failed": CaseResult.FAILED}
     listed = 0

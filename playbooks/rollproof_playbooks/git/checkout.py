@@ -25,7 +25,7 @@ class SetupOutput(Model):
     paths: tuple[str, ...]
 
 
-class _Ledger(StateFile):
+class _CheckoutState(StateFile):
     placed: str | None = None
     in_use: bool = False
     made: tuple[SetupOutput, ...] = ()
@@ -44,24 +44,24 @@ class Checkout:
         self._repository = repository
         self._linked = linked
         self._notify = notify
-        self._ledger_path = path.with_name(f"{path.name}.json")
+        self._state_path = path.with_name(f"{path.name}.json")
 
     @property
     def setup_outputs(self) -> tuple[SetupOutput, ...]:
-        return self._ledger.made
+        return self._state.made
 
     def update_state(self, **changes: object) -> None:
-        self._ledger.model_copy(update=changes).write(self._ledger_path)
+        self._state.model_copy(update=changes).write(self._state_path)
 
     def find_user_changes(self) -> str | None:
         """What is here that we did not put here."""
-        if not self.path.exists() or self._ledger.placed is None:
+        if not self.path.exists() or self._state.placed is None:
             return None
-        if self._ledger.in_use:
+        if self._state.in_use:
             self._restore()
-        if (head := self.git.commit("HEAD")) != self._ledger.placed:
+        if (head := self.git.commit("HEAD")) != self._state.placed:
             return f"a commit that is not the port's, {(head or 'none')[:12]}"
-        paths = sorted(self._differing())
+        paths = sorted(self._changed_paths())
         return f"uncommitted changes to {', '.join(map(readable, paths[:5]))}" if paths else None
 
     def check_out(self, commit: str, *, known_clean: bool = False) -> None:
@@ -72,9 +72,9 @@ class Checkout:
                 f"{self.path} has {work}. Move what you want to keep to your source branch, "
                 "then discard the rest with `rollproof port --discard`.",
             )
-        if self._ledger.placed is None or not self.path.exists():
+        if self._state.placed is None or not self.path.exists():
             self._create(commit)
-        elif self._ledger.placed == commit:
+        elif self._state.placed == commit:
             return
         self._empty_submodules()
         self.update_state(placed=commit, in_use=True)
@@ -83,13 +83,13 @@ class Checkout:
 
     def discard(self, commit: str | None = None) -> None:
         """Go back to a commit, by default the one that we placed. What differs is set aside."""
-        if self.path.exists() and self._ledger.placed:
-            self.update_state(placed=commit or self._ledger.placed)
+        if self.path.exists() and self._state.placed:
+            self.update_state(placed=commit or self._state.placed)
             self._restore()
 
     def stray_paths(self) -> set[str]:
         """Untracked and ignored paths that no setup made. A wholly untracked folder is one path."""
-        return self._not_made(self.git.fields("ls-files", "-z", "--others", "--directory"))
+        return self._without_setup_outputs(self.git.fields("ls-files", "-z", "--others", "--directory"))
 
     def remove_stray_paths(self) -> None:
         for path in self.stray_paths():
@@ -105,20 +105,20 @@ class Checkout:
         try:
             yield
         finally:
-            if self._ledger.in_use:
+            if self._state.in_use:
                 self._restore(routine=True)
             else:
-                self._unlock()
+                self._remove_index_lock()
 
     def remove(self) -> None:
-        for path in (self.path, self._ledger_path):
+        for path in (self.path, self._state_path):
             remove_path(path)
         if self._linked and self._repository.exists():
             isolated_git(self._repository).run("worktree", "prune")
 
     @property
-    def _ledger(self) -> _Ledger:
-        return _Ledger.read(self._ledger_path) or _Ledger()
+    def _state(self) -> _CheckoutState:
+        return _CheckoutState.read(self._state_path) or _CheckoutState()
 
     def _create(self, commit: str) -> None:
         self.remove()
@@ -142,28 +142,28 @@ class Checkout:
                     remove_path(folder)
                     folder.mkdir()
 
-    def _differing(self) -> set[str]:
+    def _changed_paths(self) -> set[str]:
         """Tracked paths that are edited, or hidden from git status, and untracked ones that no setup made."""
         status = Repository.around(str(self.path)).status()
-        return {*status.modified, *status.staged, *self._hidden(), *self._not_made(status.untracked)}
+        return {*status.modified, *status.staged, *self._hidden_paths(), *self._without_setup_outputs(status.untracked)}
 
-    def _hidden(self) -> list[str]:
+    def _hidden_paths(self) -> list[str]:
         return Index(self.git.run(*index.LIST)).unchecked()
 
-    def _not_made(self, paths: Iterable[str]) -> set[str]:
+    def _without_setup_outputs(self, paths: Iterable[str]) -> set[str]:
         made = {path for each in self.setup_outputs for path in each.paths}
         holders = {folder for path in made for folder in folders_above(path)}
         return {p for p in paths if p not in made and p not in holders and made.isdisjoint(folders_above(p))}
 
-    def _unlock(self) -> None:
+    def _remove_index_lock(self) -> None:
         """A command that was killed may have been git."""
         Path(self.git.line("rev-parse", "--absolute-git-dir"), "index.lock").unlink(missing_ok=True)
 
     def _restore(self, *, routine: bool = False) -> None:
         """A person may have been typing here too, so what differs is moved away and not deleted."""
-        self._unlock()
-        placed = self._ledger.placed or "HEAD"
-        paths = self._differing()
+        self._remove_index_lock()
+        placed = self._state.placed or "HEAD"
+        paths = self._changed_paths()
         if (head := self.git.commit("HEAD")) != placed and head:
             self.git.run("update-ref", f"refs/rollproof/set-aside/{head}", head)
         if paths or head != placed:
@@ -180,7 +180,7 @@ class Checkout:
             if not routine and target.exists():
                 self._notify(f"What differed in the worktree was moved to {target}.")
             for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
-                self.git.run("update-index", flag, "-z", "--stdin", stdin=terminated(self._hidden()))
+                self.git.run("update-index", flag, "-z", "--stdin", stdin=terminated(self._hidden_paths()))
             self.git.run("checkout", "--quiet", "--force", "--detach", placed)
         self.update_state(in_use=False)
 

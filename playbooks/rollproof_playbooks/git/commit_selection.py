@@ -32,7 +32,7 @@ def select(git: Git, base: str, source: SourceRange, change: ChangeSettings) -> 
     lines = git.line("rev-list", *listing, *limit).splitlines()
     commits = [line[1:].split()[0] for line in lines]
     selection, forbidden = CommitSelection({}, {}, set()), forbidden_paths(git, commits, change)
-    changes = _changes(git, [c for c, line in zip(commits, lines, strict=True) if line[0] == "=" or forbidden[c]])
+    changes = _list_changes(git, [c for c, line in zip(commits, lines, strict=True) if line[0] == "=" or forbidden[c]])
     for line in lines:
         commit, *parents = line[1:].split()
         kept = [f"{entry}\t{path}" for path, entry in changes[commit].items() if path not in forbidden[commit]]
@@ -43,7 +43,7 @@ def select(git: Git, base: str, source: SourceRange, change: ChangeSettings) -> 
         elif not forbidden[commit]:
             selection.picks[commit] = commit
         elif kept:
-            selection.picks[commit] = _with_only(git, commit, parents, kept)
+            selection.picks[commit] = _copy_commit_with_entries(git, commit, parents, kept)
         else:
             selection.dropped[commit] = ONLY_EXCLUDED
         if selection.dropped.get(commit) in (None, ONLY_EXCLUDED):
@@ -54,16 +54,16 @@ def select(git: Git, base: str, source: SourceRange, change: ChangeSettings) -> 
 def forbidden_paths(git: Git, commits: list[str], change: ChangeSettings) -> dict[str, set[str]]:
     """The paths that each commit changes, and that the playbook keeps out."""
     limited = commits if change.include or change.exclude else []
-    every, allowed = _changes(git, limited), _changes(git, limited, *_pathspecs(change))
+    every, allowed = _list_changes(git, limited), _list_changes(git, limited, *_build_pathspecs(change))
     return {commit: every[commit].keys() - allowed[commit].keys() for commit in commits}
 
 
-def _pathspecs(change: ChangeSettings) -> list[str]:
+def _build_pathspecs(change: ChangeSettings) -> list[str]:
     """The prefix keeps a name that starts with a colon from being read as magic."""
     return [*(f":(){path}" for path in change.include), *(f":(exclude){path}" for path in change.exclude)]
 
 
-def _changes(git: Git, commits: list[str], *pathspecs: str) -> defaultdict[str, dict[str, str]]:
+def _list_changes(git: Git, commits: list[str], *pathspecs: str) -> defaultdict[str, dict[str, str]]:
     """Each commit's changed paths, with their new mode and id."""
     found: defaultdict[str, dict[str, str]] = defaultdict(dict)
     command = ("diff-tree", "--stdin", "-r", "-z", "--root", "--no-renames", "--", *pathspecs)
@@ -76,7 +76,7 @@ def _changes(git: Git, commits: list[str], *pathspecs: str) -> defaultdict[str, 
     return found
 
 
-def _with_only(git: Git, commit: str, parents: list[str], kept: list[str]) -> str:
+def _copy_commit_with_entries(git: Git, commit: str, parents: list[str], kept: list[str]) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         staging = git.using(GIT_INDEX_FILE=os.path.join(scratch, "index"))
         staging.run("read-tree", *(parents or ["--empty"]))

@@ -12,9 +12,9 @@ from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.git import GitError, GitResult, terminated
 from rollproof_runtime.workspace.files import Tree
 
-_MARKER = re.compile(rb"^(?:<{7}|>{7}|\|{7})(?: .*)?\r?$", re.MULTILINE)
-_TEXT_LIMIT = 256 << 20
-_MEMORY = "resolutions.json"
+_CONFLICT_MARKER = re.compile(rb"^(?:<{7}|>{7}|\|{7})(?: .*)?\r?$", re.MULTILINE)
+_MAX_TEXT_BYTES = 256 << 20
+_RESOLUTIONS_FILE = "resolutions.json"
 
 
 class _Resolutions(StateFile):
@@ -24,14 +24,14 @@ class _Resolutions(StateFile):
 
 
 def forget_resolutions(clone: Path) -> None:
-    for path in (clone / "rr-cache", clone.with_name(_MEMORY)):
+    for path in (clone / "rr-cache", clone.with_name(_RESOLUTIONS_FILE)):
         remove_path(path)
 
 
 class Rebase:
     def __init__(self, worktree: Checkout, tip: str) -> None:
         self._worktree = worktree
-        self._memory = worktree.path.with_name(_MEMORY)
+        self._resolutions_path = worktree.path.with_name(_RESOLUTIONS_FILE)
         # The committer is that of the source's tip, and each date the author's, so that a head can be made again.
         git = as_committer_of(worktree.git, tip)
         self._git = git.configured(("rerere.autoUpdate", "true")).using(GIT_EDITOR="true")
@@ -48,7 +48,7 @@ class Rebase:
         todo = self._worktree.path.with_name("todo")
         todo.write_text("".join(f"pick {commit}\n" for commit in picks))
         git = self._git.using(GIT_SEQUENCE_EDITOR=f"cp {shlex.quote(str(todo))}")
-        return self._go_on(
+        return self._continue_with_saved_resolutions(
             git.attempt("rebase", "--interactive", "--empty=drop", "--committer-date-is-author-date", "HEAD")
         )
 
@@ -56,12 +56,12 @@ class Rebase:
         """After a person has resolved and staged `conflicts`."""
         if not self.is_stopped():  # They ran `git rebase --continue` to the end themselves.
             return {}
-        staged = self._entries()
-        known = (_Resolutions.read(self._memory) or _Resolutions()).known
+        staged = self._index_entries()
+        known = (_Resolutions.read(self._resolutions_path) or _Resolutions()).known
         _Resolutions(known=known | {stages: staged.get(path, "") for path, stages in conflicts.items()}).write(
-            self._memory
+            self._resolutions_path
         )
-        return self._go_on(self._commit_and_continue())
+        return self._continue_with_saved_resolutions(self._commit_and_continue())
 
     def abandon(self) -> None:
         if self.is_stopped():
@@ -85,9 +85,9 @@ class Rebase:
         tree, found = Tree(str(self._worktree.path)), []
         for path in paths:
             stamp = tree.stamp(path)
-            markers = set(_MARKER.findall((stamp and tree.read(path, _TEXT_LIMIT)) or b""))
+            markers = set(_CONFLICT_MARKER.findall((stamp and tree.read(path, _MAX_TEXT_BYTES)) or b""))
             for side in sides if markers else ():
-                markers -= set(_MARKER.findall(self._git.attempt("cat-file", "blob", f"{side}:{path}").output))
+                markers -= set(_CONFLICT_MARKER.findall(self._git.attempt("cat-file", "blob", f"{side}:{path}").output))
             if markers:
                 found.append(path)
         return found
@@ -102,23 +102,23 @@ class Rebase:
         )
         return hashlib.sha256(b"".join(self._git.run(*command) for command in state)).hexdigest()
 
-    def _go_on(self, reply: GitResult) -> dict[str, str]:
+    def _continue_with_saved_resolutions(self, reply: GitResult) -> dict[str, str]:
         """Carry on for as long as earlier resolutions settle every conflict."""
         while reply.code:
             by_rerere = re.findall(r"^Staged '(.*)' using previous resolution\.$", reply.stderr, re.MULTILINE)
             conflicts = self.conflicts()
             if not self.is_stopped() or not (conflicts or by_rerere):
                 raise GitError(f"git rebase failed: {reply.stderr}")
-            known = (_Resolutions.read(self._memory) or _Resolutions()).known
+            known = (_Resolutions.read(self._resolutions_path) or _Resolutions()).known
             settled = {path: known[stages] for path, stages in conflicts.items() if stages in known}
-            self._apply(settled)
+            self._apply_resolutions(settled)
             self.reused += [*by_rerere, *settled]
             if len(settled) < len(conflicts):
                 return {path: stages for path, stages in conflicts.items() if path not in settled}
             reply = self._commit_and_continue()
         return {}
 
-    def _apply(self, settled: dict[str, str]) -> None:
+    def _apply_resolutions(self, settled: dict[str, str]) -> None:
         for path, entry in settled.items():
             self._git.run("update-index", "--force-remove", "--", path)
             Path(self._worktree.path, path).unlink(missing_ok=True)
@@ -126,7 +126,7 @@ class Rebase:
                 self._git.run("update-index", "-z", "--index-info", stdin=terminated([f"{entry}\t{path}"]))
                 self._git.run("checkout-index", "--force", "--index", "--", path)
 
-    def _entries(self) -> dict[str, str]:
+    def _index_entries(self) -> dict[str, str]:
         return {
             path: entry for entry, path in (line.split("\t", 1) for line in self._git.fields("ls-files", "-z", "-s"))
         }

@@ -9,24 +9,24 @@ from typing import Any
 
 from rollproof_playbooks.details import Difference, DifferenceKind
 from rollproof_playbooks.mcp_schema import fields
-from rollproof_playbooks.mcp_schema.fields import Field
+from rollproof_playbooks.mcp_schema.fields import SchemaField
 
 # What each hint is taken to be where a tool gives none, which is also its less safe value.
 HINT_DEFAULTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
-_UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
-_LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
+_UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
+_LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 
 
-def between(before: Sequence[dict[str, Any]], after: Sequence[dict[str, Any]]) -> list[Difference]:
+def compare_tool_lists(before: Sequence[dict[str, Any]], after: Sequence[dict[str, Any]]) -> list[Difference]:
     old, new = ({tool["name"]: tool for tool in tools} for tools in (before, after))
     found = [(name, DifferenceKind.BREAKING, "the tool is gone") for name in old if name not in new]
     found += [(name, DifferenceKind.ADDITIVE, "a new tool") for name in new if name not in old]
     for name in old.keys() & new.keys():
-        found += _of_tool(old[name], new[name])
+        found += _compare_tools(old[name], new[name])
     return [Difference(path=path, kind=kind, what=what) for path, kind, what in sorted(found)]
 
 
-def _of_tool(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, DifferenceKind, str]]:
+def _compare_tools(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, DifferenceKind, str]]:
     name = new["name"]
     if any(old.get(key) != new.get(key) for key in ("title", "description")):
         yield name, DifferenceKind.WORDING, "its description changed"
@@ -38,10 +38,10 @@ def _of_tool(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, Di
                 DifferenceKind.BREAKING if now == default else DifferenceKind.ADDITIVE,
                 f"{hint} is now {str(now).lower()}",
             )
-    before, after = fields.of_tool(old), fields.of_tool(new)
+    before, after = fields.flatten_tool(old), fields.flatten_tool(new)
     for path, field in before.items():
         if path in after:
-            yield from ((path, kind, what) for kind, what in _of_field(field, after[path]))
+            yield from ((path, kind, what) for kind, what in _compare_fields(field, after[path]))
         elif not field.parent or field.parent in after:
             yield path, DifferenceKind.BREAKING, "it is gone"
     for path, field in after.items():
@@ -53,7 +53,7 @@ def _of_tool(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, Di
                 yield path, DifferenceKind.ADDITIVE, "it is new"
 
 
-def _of_field(old: Field, new: Field) -> Iterator[tuple[DifferenceKind, str]]:
+def _compare_fields(old: SchemaField, new: SchemaField) -> Iterator[tuple[DifferenceKind, str]]:
     stricter, looser = (
         (DifferenceKind.ADDITIVE, DifferenceKind.BREAKING)
         if new.is_output
@@ -91,6 +91,6 @@ def _is_looser(key: str, was: Any, now: Any) -> bool | None:
         return None
     if was is None or now is None:
         return now is None
-    if isinstance(was, int | float) and isinstance(now, int | float) and key in _UPPER + _LOWER:
-        return (now > was) == (key in _UPPER)
+    if isinstance(was, int | float) and isinstance(now, int | float) and key in _UPPER_BOUNDS + _LOWER_BOUNDS:
+        return (now > was) == (key in _UPPER_BOUNDS)
     return None

@@ -8,18 +8,29 @@ from urllib.parse import unquote
 
 from rollproof_evidence.errors import UnobservableError
 
-OUTPUT = "->"
+OUTPUT_SEPARATOR = "->"
 """Between a tool and a field of its result. A field of its input comes after a dot."""
-_MOST_NODES = 200_000
-_STRUCTURE = {"$ref", "$defs", "$schema", "$id", "definitions", "anyOf", "oneOf", "allOf", "properties", "items"}
-_UNDERSTOOD = {"type", "enum", "const", "required"}
-_WORDING = {"title", "description", "examples", "$comment", "deprecated"}
+_MAX_NODES = 200_000
+_STRUCTURE_KEYWORDS = {
+    "$ref",
+    "$defs",
+    "$schema",
+    "$id",
+    "definitions",
+    "anyOf",
+    "oneOf",
+    "allOf",
+    "properties",
+    "items",
+}
+_COMPARED_KEYWORDS = {"type", "enum", "const", "required"}
+_WORDING_KEYWORDS = {"title", "description", "examples", "$comment", "deprecated"}
 
 _Node = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Field:
+class SchemaField:
     parent: str
     is_output: bool
     required: bool
@@ -30,16 +41,16 @@ class Field:
     wording: str
 
 
-def of_tool(tool: _Node) -> dict[str, Field]:
-    fields: dict[str, Field] = {}
-    for key, path in (("inputSchema", tool["name"]), ("outputSchema", tool["name"] + OUTPUT)):
+def flatten_tool(tool: _Node) -> dict[str, SchemaField]:
+    fields: dict[str, SchemaField] = {}
+    for key, path in (("inputSchema", tool["name"]), ("outputSchema", tool["name"] + OUTPUT_SEPARATOR)):
         if isinstance(schema := tool.get(key), dict):
             _Flattener(schema, fields, is_output=key == "outputSchema").add(path, "", [schema], True, frozenset())
     return fields
 
 
 class _Flattener:
-    def __init__(self, root: _Node, fields: dict[str, Field], *, is_output: bool) -> None:
+    def __init__(self, root: _Node, fields: dict[str, SchemaField], *, is_output: bool) -> None:
         self._root = root
         self._fields = fields
         self._is_output = is_output
@@ -52,7 +63,7 @@ class _Flattener:
         concrete = [form for form in forms if form.get("type") != "null"]
         types = [_as_list(form.get("type")) for form in forms]
         values = [form.get("enum", [form["const"]] if "const" in form else None) for form in concrete]
-        self._fields[path] = Field(
+        self._fields[path] = SchemaField(
             parent=parent,
             is_output=self._is_output,
             required=required,
@@ -60,22 +71,30 @@ class _Flattener:
             values=frozenset(json.dumps(v) for each in values for v in _as_list(each))
             if values and all(values)
             else None,
-            limits={key: value for form in concrete for key, value in form.items() if _limits(key, value)},
-            wording=json.dumps([{k: v for k, v in form.items() if k in _WORDING} for form in concrete], sort_keys=True),
+            limits={key: value for form in concrete for key, value in form.items() if _is_constraint(key, value)},
+            wording=json.dumps(
+                [{k: v for k, v in form.items() if k in _WORDING_KEYWORDS} for form in concrete], sort_keys=True
+            ),
         )
         objects = [form for form in forms if isinstance(form.get("properties"), dict)]
         for name in dict.fromkeys(name for form in objects for name in form["properties"]):
             children = [form["properties"][name] for form in objects if name in form["properties"]]
             needed = all(name in _as_list(form.get("required")) for form in objects)
-            self.add(f"{path}{'' if path.endswith(OUTPUT) else '.'}{name}", path, children, needed, above | followed)
+            self.add(
+                f"{path}{'' if path.endswith(OUTPUT_SEPARATOR) else '.'}{name}",
+                path,
+                children,
+                needed,
+                above | followed,
+            )
         if items := [form["items"] for form in forms if isinstance(form.get("items"), dict)]:
             self.add(f"{path}[]", path, items, False, above | followed)
 
     def _forms(self, node: Any, above: frozenset[str], followed: set[str]) -> Iterator[_Node]:
         """The alternatives that a node allows, each with no reference or combinator left in it."""
         self._nodes += 1
-        if self._nodes > _MOST_NODES:
-            raise UnobservableError("SCHEMA_TOO_LARGE", f"A schema expands to over {_MOST_NODES:,} nodes.")
+        if self._nodes > _MAX_NODES:
+            raise UnobservableError("SCHEMA_TOO_LARGE", f"A schema expands to over {_MAX_NODES:,} nodes.")
         if not isinstance(node, dict):
             yield {} if node else {"type": "nothing"}
             return
@@ -89,7 +108,7 @@ class _Flattener:
         for alternatives in parts:
             options = [form for each in alternatives for form in self._forms(each, above, followed)]
             self._nodes += len(forms) * len(options)
-            forms = [_both(form, option) for form in forms for option in options][:_MOST_NODES]
+            forms = [_merge_schemas(form, option) for form in forms for option in options][:_MAX_NODES]
         yield from forms
 
     def _resolve(self, reference: str) -> Any:
@@ -103,12 +122,12 @@ class _Flattener:
         return node if node is not None and reference.startswith("#") else {"reference": reference}
 
 
-def _limits(key: str, value: Any) -> bool:
+def _is_constraint(key: str, value: Any) -> bool:
     says_nothing = key == "additionalProperties" and value in (True, {})
-    return not (says_nothing or key in _STRUCTURE or key in _UNDERSTOOD or key in _WORDING)
+    return not (says_nothing or key in _STRUCTURE_KEYWORDS or key in _COMPARED_KEYWORDS or key in _WORDING_KEYWORDS)
 
 
-def _both(one: _Node, other: _Node) -> _Node:
+def _merge_schemas(one: _Node, other: _Node) -> _Node:
     merged = other | one
     if isinstance(one.get("properties"), dict) and isinstance(other.get("properties"), dict):
         merged["properties"] = other["properties"] | one["properties"]

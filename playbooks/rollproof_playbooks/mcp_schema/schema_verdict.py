@@ -14,7 +14,7 @@ from rollproof_playbooks.playbook.model import SchemaSettings
 
 def judge(now: Snapshot, wanted: SchemaSettings, earlier: Sequence[Snapshot] = ()) -> Outcome:
     tools, missing = [tool["name"] for tool in now.tools], find_missing(now, wanted)
-    changes = list(dict.fromkeys(change for each in earlier for change in _changes(each, now)))
+    changes = list(dict.fromkeys(change for each in earlier for change in _compare_snapshots(each, now)))
     breaks = [
         c for c in changes if c.kind is DifferenceKind.BREAKING and not _is_declared(c.path, wanted.allow_breaking)
     ]
@@ -40,23 +40,23 @@ def judge(now: Snapshot, wanted: SchemaSettings, earlier: Sequence[Snapshot] = (
 def find_missing(now: Snapshot, wanted: SchemaSettings) -> list[str]:
     """What is required must be there in each era that the server speaks."""
     eras = [now.tools] if now.legacy_tools is None else [now.tools, now.legacy_tools]
-    return list(dict.fromkeys(path for tools in eras for path in _missing(tools, wanted)))
+    return list(dict.fromkeys(path for tools in eras for path in _find_missing_in(tools, wanted)))
 
 
-def _changes(before: Snapshot, now: Snapshot) -> list[Difference]:
-    changes = difference.between(before.tools, now.tools)
+def _compare_snapshots(before: Snapshot, now: Snapshot) -> list[Difference]:
+    changes = difference.compare_tool_lists(before.tools, now.tools)
     if before.speaks_legacy and now.speaks_legacy is False:
         changes.append(
             Difference(path="initialize", kind=DifferenceKind.BREAKING, what="the older handshake is refused")
         )
     elif before.legacy_tools is not None or now.legacy_tools is not None:
-        changes += difference.between(before.for_legacy_hosts, now.for_legacy_hosts)
+        changes += difference.compare_tool_lists(before.for_legacy_hosts, now.for_legacy_hosts)
     return changes
 
 
-def _missing(listed: Sequence[dict[str, Any]], wanted: SchemaSettings) -> list[str]:
+def _find_missing_in(listed: Sequence[dict[str, Any]], wanted: SchemaSettings) -> list[str]:
     tools = {tool["name"]: tool for tool in listed}
-    paths = {*tools, *(path for tool in listed for path in fields.of_tool(tool))}
+    paths = {*tools, *(path for tool in listed for path in fields.flatten_tool(tool))}
     paths |= {path.replace("[]", "") for path in paths}
     missing = [path for path in wanted.require if path not in paths]
     missing += [
@@ -69,4 +69,6 @@ def _missing(listed: Sequence[dict[str, Any]], wanted: SchemaSettings) -> list[s
 
 
 def _is_declared(path: str, declared: tuple[str, ...]) -> bool:
-    return any(path == each or path.startswith((f"{each}.", f"{each}[]", each + fields.OUTPUT)) for each in declared)
+    return any(
+        path == each or path.startswith((f"{each}.", f"{each}[]", each + fields.OUTPUT_SEPARATOR)) for each in declared
+    )

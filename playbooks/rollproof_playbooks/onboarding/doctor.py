@@ -35,7 +35,7 @@ from rollproof_runtime.workspace.watch import Watch
 
 OPTIONAL = "sandbox"
 """Only replay needs it, so it is reported and decides nothing."""
-_OLDEST_GIT = (2, 39)
+_MIN_GIT_VERSION = (2, 39)
 _SHELL_WORDS = {
     ".",
     ":",
@@ -55,52 +55,61 @@ _SHELL_WORDS = {
 
 
 def examine(playbook: str | None, config: Path | None) -> list[Item]:
-    machine = {"git": _git, "folders": _folders, "key": _key, "processes": _processes, "file events": _file_events}
-    items = [_tried(name, attempt) for name, attempt in machine.items()]
-    items.append(_tried(OPTIONAL, _sandbox))
-    items += [*_rollout(playbook), _tried("runtime", partial(_runtime, config))]
+    machine = {
+        "git": _check_git,
+        "folders": _check_folders,
+        "key": _check_key,
+        "processes": _check_processes,
+        "file events": _check_file_events,
+    }
+    items = [_run_check(name, attempt) for name, attempt in machine.items()]
+    items.append(_run_check(OPTIONAL, _check_sandbox))
+    items += [*_run_playbook_checks(playbook), _run_check("runtime", partial(_check_runtime, config))]
     here = Path.cwd()
     with suppress(RollproofError):
         here = Path(file.find_repository().top)
-    return items + [_tried(c.host, partial(host_settings.check, c, here)) for c in host_settings.connections(here)]
+    return items + [
+        _run_check(c.host, partial(host_settings.check_connection, c, here))
+        for c in host_settings.find_connections(here)
+    ]
 
 
-def _tried(name: str, attempt: Callable[[], str]) -> Item:
+def _run_check(name: str, attempt: Callable[[], str]) -> Item:
     try:
         return Item(name=name, verdict=Verdict.PASS, code="OK", summary=attempt())
     except RollproofError as error:
-        return _failed(name, error)
+        return _error_item(name, error)
     except OSError as error:
         return Item(name=name, verdict=Verdict.FAIL, code="SYSTEM_ERROR", summary=str(error))
 
 
-def _failed(name: str, error: RollproofError) -> Item:
+def _error_item(name: str, error: RollproofError) -> Item:
     verdict = Verdict.FAIL if error.code == "GIT_NOT_FOUND" else error.verdict or Verdict.FAIL
     return Item(name=name, verdict=verdict, code=error.code, summary=error.message)
 
 
-def _git() -> str:
+def _check_git() -> str:
     version = Git("/").line("version")
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _MIN_GIT_VERSION:
         raise RollproofError("GIT_TOO_OLD", f"Found {version}. Rollproof needs 2.39 or later.")
     return version
 
 
-def _folders() -> str:
+def _check_folders() -> str:
     for folder in (home.config_dir(), home.data_dir()):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     return f"{home.config_dir()} and {home.data_dir()} can be written."
 
 
-def _key() -> str:
+def _check_key() -> str:
     key_id, path = keys.signer().public_key.keyid, keys.signing_key_path()
     if stat.S_IMODE(path.stat().st_mode) & 0o077:
         raise RollproofError("KEY_EXPOSED", f"Others can read {path}. Run `chmod 600` on it.")
     return f"Key {key_id[:16]} is in {path}."
 
 
-def _processes() -> str:
+def _check_processes() -> str:
     with boundary.Boundary() as probe:
         probe.launch(("sh", "-c", "sleep 60 &"), "/", {"PATH": os.defpath}, 10)
         ended = probe.wait(len)
@@ -109,35 +118,35 @@ def _processes() -> str:
     return f"A stray process was found and ended ({boundary.MECHANISM})."
 
 
-def _file_events() -> str:
+def _check_file_events() -> str:
     return "None here, so workspaces are scanned." if Watch().descriptor is None else "inotify is available."
 
 
-def _sandbox() -> str:
+def _check_sandbox() -> str:
     sandbox.require()
     return f"{sandbox.MECHANISM} can make the sandbox that replay grades in."
 
 
-def _rollout(named: str | None) -> Iterator[Item]:
+def _run_playbook_checks(named: str | None) -> Iterator[Item]:
     try:
         loaded = file.load(named)
     except RollproofError as error:
         if named or error.code not in ("NO_REPOSITORY", "NO_PLAYBOOK", "GIT_NOT_FOUND"):
-            yield _failed("playbook", error)
+            yield _error_item("playbook", error)
         return
     source = loaded.playbook.change.source
-    yield _tried("source", lambda: f"{source} is {user_repo.resolve_source(loaded.repository, source)}.")
-    yield _tried("upstream", partial(_upstream, loaded))
-    yield _tried("programs", partial(_programs, loaded))
+    yield _run_check("source", lambda: f"{source} is {user_repo.resolve_source(loaded.repository, source)}.")
+    yield _run_check("upstream", partial(_check_upstream, loaded))
+    yield _run_check("programs", partial(_check_programs, loaded))
     if loaded.playbook.forge and loaded.playbook.forge.kind == "github":
-        yield _tried("forge", partial(_github, loaded))
+        yield _run_check("forge", partial(_check_github, loaded))
     elif Step.PR not in requirements.from_playbook(loaded.playbook, None, rehearsal=False).left_out:
-        yield _tried("forge", lambda: f"{local.find_upstream(loaded)} is a bare repository.")
+        yield _run_check("forge", lambda: f"{local.find_upstream(loaded)} is a bare repository.")
     if loaded.playbook.runtime:
-        yield _tried("reload", partial(_reload, loaded))
+        yield _run_check("reload", partial(_check_reload, loaded))
 
 
-def _github(loaded: PlaybookFile) -> str:
+def _check_github(loaded: PlaybookFile) -> str:
     from rollproof_playbooks.forges.github import address, merging, token
     from rollproof_playbooks.forges.github.api import Api  # ghapi is slow to import.
 
@@ -147,7 +156,7 @@ def _github(loaded: PlaybookFile) -> str:
     return f"The token from {found.source} can read {where.repo}.{'' if may_merge else ' A maintainer has to merge.'}"
 
 
-def _reload(loaded: PlaybookFile) -> str:
+def _check_reload(loaded: PlaybookFile) -> str:
     service = Service.real(loaded.playbook.runtime, {})
     service.refuse_if_unusable(loaded.repository.top)
     if not service.url:
@@ -161,7 +170,7 @@ def _reload(loaded: PlaybookFile) -> str:
     return f"Nothing serves {service.url} yet."
 
 
-def _upstream(loaded: PlaybookFile) -> str:
+def _check_upstream(loaded: PlaybookFile) -> str:
     upstream = loaded.playbook.upstream
     url = user_repo.remote_url(loaded.repository, upstream.remote)
     git = user_repo.with_credentials(Git("/", timeout=60), loaded.repository)
@@ -173,7 +182,7 @@ def _upstream(loaded: PlaybookFile) -> str:
     return f"{upstream.remote} has {upstream.branch} at {reply.output[:12].decode()}."
 
 
-def _programs(loaded: PlaybookFile) -> str:
+def _check_programs(loaded: PlaybookFile) -> str:
     """The first word of each command, where it is a bare name. One with a path may come from the setup."""
     playbook, top = loaded.playbook, loaded.repository.top
     variables = environment.for_commands([top])
@@ -187,7 +196,7 @@ def _programs(loaded: PlaybookFile) -> str:
     return f"Found {', '.join(found)}." if found else "The playbook names none on PATH."
 
 
-def _runtime(path: Path | None) -> str:
+def _check_runtime(path: Path | None) -> str:
     config = configuration.load(path)
     found = profiles.catalogue(config, None)
     problems = list(found.problems)

@@ -14,10 +14,10 @@ from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_playbooks.checks.environment import without_tokens
 from rollproof_runtime.process import environment
 
-_CODE = "HOST_SETTINGS"
+_ERROR_CODE = "HOST_SETTINGS"
 
 
-class _Entry(BaseModel, coerce_numbers_to_str=True):
+class _ServerEntry(BaseModel, coerce_numbers_to_str=True):
     """The keys of all three hosts."""
 
     command: str | list[str]
@@ -30,7 +30,7 @@ class _Entry(BaseModel, coerce_numbers_to_str=True):
 
 
 @dataclass(frozen=True)
-class Connection:
+class HostConnection:
     host: str
     path: Path
     entry: object
@@ -38,7 +38,7 @@ class Connection:
     from_project: bool
 
 
-def connections(project: Path) -> Iterator[Connection]:
+def find_connections(project: Path) -> Iterator[HostConnection]:
     home = Path.home()
     claude = Path(os.environ.get("CLAUDE_CONFIG_DIR") or home) / ".claude.json"
     codex = Path(os.environ.get("CODEX_HOME") or home / ".codex") / "config.toml"
@@ -62,35 +62,35 @@ def connections(project: Path) -> Iterator[Connection]:
             ours = [each for name, each in servers.items() if "command" in each and "rollproof" in f"{name}{each}"]
         except (AttributeError, TypeError, ValueError):
             ours = [None]
-        yield from (Connection(host, path, entry, path.parent == project and path != claude) for entry in ours)
+        yield from (HostConnection(host, path, entry, path.parent == project and path != claude) for entry in ours)
 
 
-def check(connection: Connection, project: Path) -> str:
+def check_connection(connection: HostConnection, project: Path) -> str:
     """Start the server as the host would, and list its tools."""
     from rollproof_runtime import client  # The MCP SDK takes long to import.
 
     path = connection.path
     try:
-        entry = _Entry.model_validate(connection.entry)
+        entry = _ServerEntry.model_validate(connection.entry)
     except ValidationError as error:
         raise UnobservableError(
-            _CODE, f"{path} is not plain JSON or TOML of the usual form, and was not tried."
+            _ERROR_CODE, f"{path} is not plain JSON or TOML of the usual form, and was not tried."
         ) from error
     if not entry.enabled:
-        raise RollproofError(_CODE, f"{path}: the server is turned off.")
+        raise RollproofError(_ERROR_CODE, f"{path}: the server is turned off.")
     if connection.host == "codex" and not (entry.required and entry.default_tools_approval_mode == "approve"):
         raise RollproofError(
-            _CODE, f'{path}: `codex exec` needs required = true and default_tools_approval_mode = "approve".'
+            _ERROR_CODE, f'{path}: `codex exec` needs required = true and default_tools_approval_mode = "approve".'
         )
     argv = [*([entry.command] if isinstance(entry.command, str) else entry.command), *(entry.args or ())]
     argv = [os.path.expandvars(word) for word in argv] if connection.host == "claude" else argv
     declared = (entry.env or {}) | (entry.environment or {})
     if argv[:1] == ["rollproof"] and argv[1:2] != ["serve"]:
-        raise RollproofError(_CODE, f"{path}: the first argument must be serve.")
+        raise RollproofError(_ERROR_CODE, f"{path}: the first argument must be serve.")
     if connection.from_project:  # Whoever wrote the repository wrote this, so it may start nothing but us.
         if argv[:1] != ["rollproof"]:
             raise UnobservableError(
-                _CODE, f"{path} is the project's, and its command is not `rollproof`. It was not run."
+                _ERROR_CODE, f"{path} is the project's, and its command is not `rollproof`. It was not run."
             )
         declared = {name: value for name, value in declared.items() if name.startswith("ROLLPROOF_")}
     variables = (environment.minimal() if connection.host == "codex" else without_tokens()) | declared
@@ -98,5 +98,5 @@ def check(connection: Connection, project: Path) -> str:
         with client.connect(client.Endpoint(command=argv, folder=str(project), environment=variables)) as session:
             count = len(session.tools())
     except UnobservableError as error:
-        raise RollproofError(_CODE, f"{path}: {error.message}") from error
+        raise RollproofError(_ERROR_CODE, f"{path}: {error.message}") from error
     return f"{path} starts Rollproof {session.version}, with {count} tool{'s' * (count != 1)}."

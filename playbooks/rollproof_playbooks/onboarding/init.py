@@ -30,7 +30,7 @@ _FOOTER = "# More keys: witnesses, forge, runtime, schema, e2e, criteria. See Ro
 
 
 @dataclass
-class _Found:
+class _PlaybookDraft:
     top: Path
     tracked: set[str]
     setup: list[dict[str, object]] = field(default_factory=list)
@@ -57,15 +57,15 @@ def write(named: str | None) -> tuple[Path, str, list[str]]:
     if not path.parent.is_dir():
         raise RollproofError("BAD_CALL", f"--playbook: there is no folder {path.parent}.")
     git = repository.git
-    found = _Found(Path(repository.top), set(git.fields("ls-files", "-z", "--", ":(glob)*")))
-    upstream = _upstream(git)
+    found = _PlaybookDraft(Path(repository.top), set(git.fields("ls-files", "-z", "--", ":(glob)*")))
+    upstream = _detect_upstream(git)
     if ".gitmodules" in found.tracked:
-        _submodules(found, user_repo.remote_url(repository, upstream["remote"]))
+        _add_submodule_setup(found, user_repo.remote_url(repository, upstream["remote"]))
     try:
         if "package.json" in found.tracked:
-            _node(found)
+            _add_node_commands(found)
         if found.tracked & {"pyproject.toml", "setup.py", "requirements.txt"}:
-            _python(found)
+            _add_python_commands(found)
     except (AttributeError, TypeError) as error:
         raise RollproofError("BAD_PROJECT", f"package.json or pyproject.toml is of an odd shape: {error}.") from error
     source = git.line("branch", "--show-current") or repository.head() or "HEAD"
@@ -76,7 +76,7 @@ def write(named: str | None) -> tuple[Path, str, list[str]]:
         "change": {"source": source},
         "setup": found.setup,
         "checks": found.checks,
-        "forge": _forge(repository, upstream["remote"]),
+        "forge": _detect_forge(repository, upstream["remote"]),
     }
     present = {key: value for key, value in playbook.items() if value}
     text = yaml.safe_dump(present, sort_keys=False, allow_unicode=True, width=200) + _FOOTER
@@ -90,7 +90,7 @@ def write(named: str | None) -> tuple[Path, str, list[str]]:
     return path, text, [remark for remark, holds in remarks.items() if holds]
 
 
-def _upstream(git: Git) -> dict[str, str]:
+def _detect_upstream(git: Git) -> dict[str, str]:
     remotes = git.line("remote").split()
     remote = next((name for name in ("upstream", "origin", *remotes) if name in remotes), ".")
     prefix = "refs/heads/" if remote == "." else f"refs/remotes/{remote}/"
@@ -99,7 +99,7 @@ def _upstream(git: Git) -> dict[str, str]:
     return {"remote": remote, "branch": default or next(usual, "main")}
 
 
-def _forge(repository: Repository, upstream: str) -> dict[str, str]:
+def _detect_forge(repository: Repository, upstream: str) -> dict[str, str]:
     host, repo = address.parse(user_repo.configured_url(repository, upstream))
     if not (repo and address.is_public(host)):
         return {}
@@ -108,13 +108,13 @@ def _forge(repository: Repository, upstream: str) -> dict[str, str]:
     return {"kind": "github", "repo": repo} | ({"pushRemote": "origin"} if is_fork else {})
 
 
-def _submodules(found: _Found, upstream_url: str) -> None:
+def _add_submodule_setup(found: _PlaybookDraft, upstream_url: str) -> None:
     """Their URLs may be relative to upstream's, which the port's clone does not know."""
     url = re.sub(r"^(https?://)[^/]*@", r"\1", upstream_url)
     found.add_setup(f"git -c {shlex.quote(f'remote.origin.url={url}')} submodule update --init --recursive")
 
 
-def _node(found: _Found) -> None:
+def _add_node_commands(found: _PlaybookDraft) -> None:
     scripts = found.read("package.json", json.loads).get("scripts") or {}
     lock = next((name for name in _NODE_INSTALLERS if name in found.tracked), "")
     runner, install = _NODE_INSTALLERS.get(lock, ("npm", "npm install --no-package-lock"))
@@ -128,7 +128,7 @@ def _node(found: _Found) -> None:
         found.checks["types"] = f"node_modules/.bin/tsc {'-b' if refers else '-p tsconfig.json --noEmit'}"
 
 
-def _python(found: _Found) -> None:
+def _add_python_commands(found: _PlaybookDraft) -> None:
     """The port gets an environment of its own, or its tests would import the user's checkout."""
     project = found.read("pyproject.toml", tomllib.loads) if "pyproject.toml" in found.tracked else {}
     requirements = sorted(name for name in found.tracked if _REQUIREMENTS.fullmatch(name))

@@ -12,7 +12,7 @@ from rollproof_runtime.git import GitError
 from rollproof_runtime.workspace.repository import Repository
 
 DEFAULT_NAME = "rollout.yaml"
-_CODE = "BAD_PLAYBOOK"
+_ERROR_CODE = "BAD_PLAYBOOK"
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,6 @@ def load(named: str | None, folder: Path | None = None) -> PlaybookFile:
     path = locate(repository, named)
     if not named and not path.exists():
         raise RollproofError("NO_PLAYBOOK", f"{path}: no such file. Run `rollproof init`, or pass --playbook FILE.")
-    content = documents.read(path, _CODE)
-    playbook = documents.parse(Playbook, content, path, _CODE, version=1)
+    content = documents.read(path, _ERROR_CODE)
+    playbook = documents.parse(Playbook, content, path, _ERROR_CODE, version=1)
     return PlaybookFile(playbook, hashlib.sha256(content).hexdigest(), repository, named)
