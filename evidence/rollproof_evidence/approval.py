@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from rollproof_evidence import envelope, keys
 from rollproof_evidence.errors import RollproofError, UnobservableError, refuse_newer
@@ -14,6 +15,8 @@ _MAX_FILE_BYTES = 1 << 16
 
 
 class Approval(Model):
+    """A person's approval of one head, with the digests of the definition and the evidence that they reviewed."""
+
     version: int = _VERSION
     approver: str
     subject: Subject
@@ -22,22 +25,33 @@ class Approval(Model):
     approved_at: datetime
 
     def signed(self) -> bytes:
+        """Return the approval in an envelope, signed with this user's key."""
         return envelope.sign(self.model_dump(mode="json"), _PAYLOAD_TYPE, keys.signer())
 
 
-def read(path: Path) -> tuple[Approval, str, bytes]:
-    """The approval, the id of the trusted key that signed it, and its envelope."""
+class VerifiedApproval(NamedTuple):
+    """An approval whose signature has been checked."""
+
+    approval: Approval
+    key_id: str
+    """The id of the trusted key that signed the approval."""
+    signed: bytes
+    """The envelope, exactly as its signer wrote it."""
+
+
+def read(path: Path) -> VerifiedApproval:
+    """Read an approval file, and check that a trusted key signed it."""
     with path.open("rb") as file:
         signed = file.read(_MAX_FILE_BYTES)
     try:
         signed = envelope.normalize(signed)
         key_id = envelope.read_key_id(signed)
         if (key := keys.find_trusted_key(key_id)) is None:
-            advice = keys.HOW_TO_TRUST
-            raise UnobservableError("UNTRUSTED_KEY", f"{path} is signed by key {key_id[:16]}, not trusted. {advice}")
+            message = f"{path} is signed by key {key_id[:16]}, which is not trusted. {keys.HOW_TO_TRUST}"
+            raise UnobservableError("UNTRUSTED_KEY", message)
         payload = envelope.verify_json(signed, _PAYLOAD_TYPE, key)
         refuse_newer(str(path), payload["version"], _VERSION)
-        return Approval.model_validate(payload), key_id, signed
+        return VerifiedApproval(Approval.model_validate(payload), key_id, signed)
     except (envelope.InvalidEnvelopeError, KeyError, TypeError, ValueError) as error:
         why = error if isinstance(error, envelope.InvalidEnvelopeError) else "it is signed, but holds something else"
         raise RollproofError("BAD_APPROVAL", f"{path} is not what `approve --out` wrote: {why}.") from error

@@ -1,9 +1,9 @@
-"""The rules of a chain, with no I/O. `layout.read_chain` feeds it.
+"""The rules that a chain of records must follow. This module does no I/O: `layout.read_chain` reads the files.
 
-1. The head and every record are signed by one key, and name one chain.
-2. Record N is in the file named for N and its step, and none is left out.
-3. Each record holds the digest of the one before it.
-4. The head holds the count and the last digest.
+1. The head and every record are signed by the same key, and name the same chain.
+2. Record N is in the file named for N and its step, and no record is left out.
+3. Each record holds the digest of the previous record.
+4. The head holds the number of records and the digest of the last record.
 5. A record is stored before the head that counts it, so the head may be one record behind.
 """
 
@@ -20,13 +20,18 @@ from rollproof_evidence.verdict import Verdict
 
 
 class Damage(StrEnum):
+    """The ways in which an evidence file can be damaged."""
+
     CHANGED = "changed"
     MISSING = "missing"
     REORDERED = "reordered"
     FOREIGN = "foreign"
+    """The file does not belong to this chain."""
 
 
 class DamagedEvidenceError(RollproofError):
+    """A damaged evidence file. `path` is relative to the evidence folder."""
+
     verdict = Verdict.FAIL
 
     def __init__(self, damage: Damage, path: str, reason: str) -> None:
@@ -36,6 +41,7 @@ class DamagedEvidenceError(RollproofError):
 
 
 def verify_head(signed: bytes, key: Key) -> Head:
+    """Check the signature of head.json, and return the head."""
     try:
         return envelope.verify_head(signed, key)
     except envelope.InvalidEnvelopeError as error:
@@ -43,6 +49,7 @@ def verify_head(signed: bytes, key: Key) -> Head:
 
 
 def verify_entry(name: str, signed: bytes, key: Key) -> ChainEntry:
+    """Check the signature of the record file called `name`, and return its record and digest."""
     if not (name[0].isdigit() and name.endswith(".json")):
         raise DamagedEvidenceError(Damage.FOREIGN, f"records/{name}", "it is not a record")
     try:
@@ -52,14 +59,16 @@ def verify_entry(name: str, signed: bytes, key: Key) -> ChainEntry:
 
 
 def check_entries(head: Head, files: Iterable[tuple[str, ChainEntry]]) -> list[ChainEntry]:
-    """Check the entries of the named record files, in order."""
+    """Check that the records form the chain that `head` describes. `files` holds (file name, entry) pairs in order."""
     entries: list[ChainEntry] = []
     for name, entry in files:
         if len(entries) > head.count:
             raise DamagedEvidenceError(Damage.CHANGED, "head.json", "it is older than the records")
         _check_next_record(head, entries, name, entry.record)
         if len(entries) + 1 == head.count and entry.digest != head.last:
-            raise DamagedEvidenceError(Damage.FOREIGN, f"records/{name}", "head.json names another record")
+            raise DamagedEvidenceError(
+                Damage.FOREIGN, f"records/{name}", "head.json holds the digest of another record"
+            )
         entries.append(entry)
     if len(entries) < head.count:
         raise _missing_record_error(len(entries) + 1)
@@ -67,19 +76,22 @@ def check_entries(head: Head, files: Iterable[tuple[str, ChainEntry]]) -> list[C
 
 
 def _check_next_record(head: Head, entries: list[ChainEntry], name: str, record: Record) -> None:
-    path, sequence = f"records/{name}", len(entries) + 1
+    path = f"records/{name}"
+    sequence = len(entries) + 1
+    previous_digest = entries[-1].digest if entries else None
     if record.chain != head.chain:
         raise DamagedEvidenceError(Damage.FOREIGN, path, "it belongs to another chain")
     if name != record.file_name:
         raise DamagedEvidenceError(Damage.REORDERED, path, f"it was recorded as {record.file_name}")
     if record.sequence > sequence:
         raise _missing_record_error(sequence)
-    if record.sequence < sequence or record.previous != (entries[-1].digest if entries else None):
-        raise DamagedEvidenceError(Damage.FOREIGN, path, "it does not follow the record before it")
+    if record.sequence < sequence or record.previous != previous_digest:
+        raise DamagedEvidenceError(Damage.FOREIGN, path, "it does not follow the previous record")
 
 
 def _missing_record_error(sequence: int) -> DamagedEvidenceError:
-    return DamagedEvidenceError(Damage.MISSING, f"records/{sequence:06d}-*.json", "the chain counts it")
+    reason = "the chain includes this record, but there is no file for it"
+    return DamagedEvidenceError(Damage.MISSING, f"records/{sequence:06d}-*.json", reason)
 
 
 def _envelope_error(path: str, error: envelope.InvalidEnvelopeError) -> DamagedEvidenceError:

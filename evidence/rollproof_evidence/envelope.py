@@ -1,4 +1,4 @@
-"""Records and heads as bytes: in-toto Statements in DSSE envelopes."""
+"""Sign and verify DSSE envelopes, the stored form of records (as in-toto Statements), heads and approvals."""
 
 import base64
 import hashlib
@@ -19,10 +19,17 @@ _STATEMENT_TYPE = "application/vnd.in-toto+json"
 _HEAD_TYPE = "application/vnd.rollproof.head+json"
 _ENVELOPE_TEMPLATE = b'{"payload": "%b", "payloadType": "%b", "signatures": [{"keyid": "%b", "sig": "%b"}]}\n'
 _QUOTE_COUNT = _ENVELOPE_TEMPLATE.count(b'"')
-_UNEXPECTED_PAYLOAD = "it is signed, but is not what Rollproof writes"
+# Where each value is, when an envelope of that form is split at its quotes.
+_PAYLOAD_INDEX = 3
+_TYPE_INDEX = 7
+_KEY_ID_INDEX = 13
+_SIGNATURE_INDEX = 17
+_UNEXPECTED_PAYLOAD = "it is signed, but its content is not in the format that Rollproof writes"
 
 
 class Resource(Model):
+    """The subject of a statement: a rollout's name, and the digests of the code that the record is about."""
+
     name: str
     digest: dict[str, str]
 
@@ -37,7 +44,7 @@ class Statement(Model):
 
 
 class InvalidEnvelopeError(Exception):
-    """The bytes are not what the key signed. `foreign` when they name another key."""
+    """An envelope that does not verify. `foreign` is set if it has another signer or another kind of payload."""
 
     def __init__(self, reason: str, *, foreign: bool = False) -> None:
         super().__init__(reason)
@@ -57,6 +64,7 @@ def sign_head(head: Head, signer: Signer) -> bytes:
 
 
 def verify_record(signed: bytes, key: Key) -> Record:
+    """Check that `key` signed the envelope, and return the record in it."""
     payload = _verify_envelope(signed, _STATEMENT_TYPE, key)
     try:
         record = Statement.model_validate_json(payload).predicate
@@ -69,6 +77,7 @@ def verify_record(signed: bytes, key: Key) -> Record:
 
 
 def verify_head(signed: bytes, key: Key) -> Head:
+    """Check that `key` signed the envelope, and return the head in it."""
     try:
         payload = verify_json(signed, _HEAD_TYPE, key)
         refuse_newer("This evidence", payload["version"], FORMAT_VERSION)
@@ -82,16 +91,17 @@ def verify_json(signed: bytes, payload_type: str, key: Key) -> Any:
 
 
 def read_key_id(signed: bytes) -> str:
-    """Who it claims signed it."""
+    """Return the id of the key that the envelope names as its signer. The signature is not checked."""
     return str(next(iter(_decode(signed).signatures), ""))
 
 
 def normalize(saved: bytes) -> bytes:
-    """An envelope that went through mail or an editor, as its signer wrote it."""
+    """Return an envelope's bytes as its signer wrote them, undoing any reformatting by mail or an editor."""
     return _encode(_decode(saved))
 
 
 def sign(payload: object, payload_type: str, signer: Signer) -> bytes:
+    """Return a signed envelope that holds `payload` as JSON."""
     envelope = Envelope(json.dumps(payload, separators=(",", ":")).encode(), payload_type, {})
     envelope.sign(signer)
     return _encode(envelope)
@@ -109,21 +119,27 @@ def _decode(signed: bytes) -> Envelope:
 
 
 def _verify_envelope(signed: bytes, payload_type: str, key: Key) -> bytes:
-    """A record's digest is that of its file, so only the very bytes that `_encode` gives will do."""
+    """Check an envelope's form, signer, signature and type, and return its payload.
+
+    A record's digest is the digest of its file, so only the exact bytes that `_encode` produces are accepted.
+    """
     parts = signed.split(b'"', _QUOTE_COUNT)
     try:
-        kind, signer = parts[7].decode(), parts[13].decode()
-        payload, signature = base64.b64decode(parts[3]), base64.b64decode(parts[17])
+        signed_type = parts[_TYPE_INDEX].decode()
+        key_id = parts[_KEY_ID_INDEX].decode()
+        payload = base64.b64decode(parts[_PAYLOAD_INDEX])
+        signature = base64.b64decode(parts[_SIGNATURE_INDEX])
     except (IndexError, ValueError) as error:
         raise InvalidEnvelopeError("it is not a DSSE envelope") from error
-    if signed != _ENVELOPE_TEMPLATE % (base64.b64encode(payload), parts[7], parts[13], base64.b64encode(signature)):
+    values = (base64.b64encode(payload), parts[_TYPE_INDEX], parts[_KEY_ID_INDEX], base64.b64encode(signature))
+    if signed != _ENVELOPE_TEMPLATE % values:
         raise InvalidEnvelopeError("its bytes were rewritten after it was signed")
-    if signer != key.keyid:
+    if key_id != key.keyid:
         raise InvalidEnvelopeError("it is not signed by this chain's key", foreign=True)
     try:
-        key.verify_signature(Signature(signer, signature.hex()), Envelope(payload, kind, {}).pae())
+        key.verify_signature(Signature(key_id, signature.hex()), Envelope(payload, signed_type, {}).pae())
     except SignatureError as error:
         raise InvalidEnvelopeError("its signature does not match its content") from error
-    if kind != payload_type:
+    if signed_type != payload_type:
         raise InvalidEnvelopeError(f"its type is not {payload_type}", foreign=True)
     return payload

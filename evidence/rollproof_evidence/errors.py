@@ -4,10 +4,10 @@ from rollproof_evidence.verdict import Verdict
 
 
 class RollproofError(Exception):
-    """A bad call or a bad file. The message says what, where, and what to do."""
+    """A bad call or a bad file. The message says what happened, where, and what to do."""
 
     verdict: Verdict | None = None
-    """Set where the error is an answer, and not a mistake in the call."""
+    """The verdict that the error stands for. It is None if the error is a mistake in the call or in a file."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -21,11 +21,11 @@ class UnobservableError(RollproofError):
     verdict = Verdict.UNKNOWN
 
 
-def refuse_newer(what: str, found: object, supported: int) -> None:
-    """Refuse a stored format from a later release, by name."""
-    if isinstance(found, int) and found > supported:
+def refuse_newer(name: str, version: object, supported: int) -> None:
+    """Raise NEWER_FORMAT if `version` comes from a later release. `name` says which file or record has it."""
+    if isinstance(version, int) and version > supported:
         raise RollproofError(
             "NEWER_FORMAT",
-            f"{what} has format version {found}, and this Rollproof reads up to version {supported}. "
+            f"{name} has format version {version}, and this Rollproof reads up to version {supported}. "
             "Upgrade Rollproof.",
         )

@@ -1,4 +1,4 @@
-"""One archive of a body of evidence, which verifies and renders anywhere."""
+"""Export evidence as one zip archive, which can be verified and rendered on any machine."""
 
 import shutil
 import zipfile
@@ -9,13 +9,14 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.verification import OpenedEvidence
 
 
-def write(found: OpenedEvidence, target: Path) -> None:
-    """It holds only what the chain names, and the same evidence gives the same bytes."""
-    assert found.chain
-    records = (f"{layout.RECORDS}/{record.file_name}" for record in found.chain.records)
-    blobs = {f"{layout.BLOBS}/{blob.sha256}": blob.size for record in found.chain.records for blob in record.blobs}
-    names = [layout.HEAD, layout.KEY, *records, *blobs]
-    if len(names) > readers.MAX_MEMBERS or sum(blobs.values()) > readers.MAX_ARCHIVE_BYTES:
+def write(evidence: OpenedEvidence, target: Path) -> None:
+    """Write an archive of the files that the chain names. The same evidence always gives the same bytes."""
+    assert evidence.chain
+    records = evidence.chain.records
+    record_names = [f"{layout.RECORDS}/{record.file_name}" for record in records]
+    blob_sizes = {f"{layout.BLOBS}/{blob.sha256}": blob.size for record in records for blob in record.blobs}
+    names = [layout.HEAD, layout.KEY, *record_names, *blob_sizes]
+    if len(names) > readers.MAX_MEMBERS or sum(blob_sizes.values()) > readers.MAX_ARCHIVE_BYTES:
         limit = f"{readers.MAX_MEMBERS:,} files or {readers.MAX_ARCHIVE_BYTES >> 30} GiB"
         raise RollproofError("EVIDENCE_TOO_LARGE", f"The evidence is over an archive's limit of {limit}.")
     with (
@@ -24,7 +25,7 @@ def write(found: OpenedEvidence, target: Path) -> None:
     ):
         for name in names:
             with (
-                found.reader.opened(name) as (source, size),
+                evidence.reader.opened(name) as (source, size),
                 archive.open(name, "w", force_zip64=size >= 1 << 30) as sink,
             ):
                 shutil.copyfileobj(source, sink, 1 << 20)

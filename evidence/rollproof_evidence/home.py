@@ -9,12 +9,12 @@ HOME_VARIABLE = "ROLLPROOF_HOME"
 
 
 def config_dir() -> Path:
-    """Keys, tokens and settings."""
+    """Return the folder for keys, tokens and settings."""
     return _folder_from_environment("config") or platformdirs.user_config_path("rollproof").resolve()
 
 
 def data_dir() -> Path:
-    """Evidence, clones, worktrees and the runtime's state."""
+    """Return the folder for evidence, clones, worktrees and the runtime's state."""
     return _folder_from_environment("data") or platformdirs.user_data_path("rollproof").resolve()
 
 

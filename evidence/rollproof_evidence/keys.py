@@ -13,17 +13,17 @@ from rollproof_evidence import durable, home
 from rollproof_evidence.errors import RollproofError
 
 KEY_VARIABLE = "ROLLPROOF_KEY"
-HOW_TO_TRUST = "Get the public key from its owner, and pass it to evidence.trust."
+HOW_TO_TRUST = "Get the public key from its owner, then run `rollproof evidence.trust --key FILE`."
 _MAX_KEY_BYTES = 1 << 16
 
 
 def signing_key_path() -> Path:
-    named = os.environ.get(KEY_VARIABLE)
-    return Path(named).expanduser() if named else home.config_dir() / "keys" / "signing.pem"
+    configured = os.environ.get(KEY_VARIABLE)
+    return Path(configured).expanduser() if configured else home.config_dir() / "keys" / "signing.pem"
 
 
 def signer() -> CryptoSigner:
-    """The key that ROLLPROOF_KEY names, or our own, which is made on first use."""
+    """Load the key that ROLLPROOF_KEY names, or else the default key, which is created on first use."""
     path = signing_key_path()
     try:
         if os.environ.get(KEY_VARIABLE):
@@ -31,12 +31,12 @@ def signer() -> CryptoSigner:
         else:
             pem = durable.read_or_create(path, lambda: CryptoSigner.generate_ecdsa().private_bytes)
         return CryptoSigner(serialization.load_pem_private_key(pem, password=None))
-    except (OSError, TypeError, ValueError, UnsupportedAlgorithm) as error:
+    except (OSError, TypeError, ValueError, UnsupportedAlgorithm) as error:  # An encrypted key raises TypeError.
         raise RollproofError("BAD_KEY", f"{path}: expected an unencrypted private key in PEM form: {error}") from error
 
 
 class _CachingKey(SSlibKey):
-    """The library parses the PEM anew for each signature, which takes as long as checking it."""
+    """A key that parses its PEM once. SSlibKey parses it for every signature, which doubles the time of a check."""
 
     @cached_property
     def _loaded(self) -> PublicKeyTypes:
@@ -55,6 +55,7 @@ def read_public_key(path: Path) -> SSlibKey:
 
 
 def parse_public_key(pem: bytes, name: str) -> SSlibKey:
+    """Parse a public key in PEM form. `name` says where the key came from, for the error message."""
     try:
         key = SSlibKey.from_crypto(serialization.load_pem_public_key(pem))
     except (ValueError, UnsupportedAlgorithm) as error:
@@ -63,12 +64,13 @@ def parse_public_key(pem: bytes, name: str) -> SSlibKey:
 
 
 def public_pem(key: CryptoSigner) -> bytes:
+    """Return the public half of a signing key, in PEM form."""
     public = serialization.load_pem_private_key(key.private_bytes, password=None).public_key()
     return public.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
 
 
 def trust(path: Path) -> str:
-    """Trust the public key in a file from now on. Returns its id."""
+    """Add the public key in a file to this user's trusted keys, and return the key's id."""
     key_id = read_public_key(path).keyid
     target = _trusted_key_path(key_id)
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -77,13 +79,16 @@ def trust(path: Path) -> str:
 
 
 def is_trusted(key: SSlibKey) -> bool:
-    """Whether the key is this user's own, or one that they chose to trust."""
+    """Return whether the key is this user's own, or a key that they chose to trust."""
     return find_trusted_key(key.keyid) == key or (signing_key_path().exists() and signer().public_key == key)
 
 
 def find_trusted_key(key_id: str) -> SSlibKey | None:
-    is_there = key_id.isalnum() and len(key_id) <= 64 and _trusted_key_path(key_id).exists()
-    return read_public_key(_trusted_key_path(key_id)) if is_there else None
+    """Return the trusted key with this id, or None. The id may come from an unverified file."""
+    if not key_id.isalnum() or len(key_id) > 64:
+        return None
+    path = _trusted_key_path(key_id)
+    return read_public_key(path) if path.exists() else None
 
 
 def _trusted_key_path(key_id: str) -> Path:

@@ -1,4 +1,4 @@
-"""The parts of a body of evidence, and reading its records."""
+"""The files in an evidence folder or archive, and the functions that read its chain of records."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +26,8 @@ _BATCH_SIZE = 100
 
 @dataclass(frozen=True)
 class Chain:
+    """A chain whose signatures and order have been checked against `key`."""
+
     key: SSlibKey
     head: Head
     entries: list[ChainEntry]
@@ -39,26 +41,29 @@ class Chain:
 
 
 def is_started(reader: EvidenceReader | Path) -> bool:
-    return HEAD in _as_reader(reader).names("") or bool(_as_reader(reader).names(RECORDS))
+    """Return whether there is a head or at least one record."""
+    reader = _as_reader(reader)
+    return HEAD in reader.names("") or bool(reader.names(RECORDS))
 
 
 def read_chain(reader: EvidenceReader | Path) -> Chain:
     """Read the records and check them against the key that came with them. Blobs are not read."""
     reader = _as_reader(reader)
-    signed_head, pem = read(reader, HEAD), read(reader, KEY)
+    signed_head = read(reader, HEAD)
+    pem = read(reader, KEY)
     try:
         key = keys.parse_public_key(pem, KEY)
     except RollproofError as error:
         raise DamagedEvidenceError(Damage.CHANGED, KEY, "it is not a public key") from error
     head = chain.verify_head(signed_head, key)
-    in_order = sorted(reader.names(RECORDS), key=lambda name: (len(name.partition("-")[0]), name))
-    return Chain(
-        key, head, chain.check_entries(head, zip(in_order, _verify_entries(reader, key, in_order), strict=True))
-    )
+    # A longer sequence number sorts later, so the order also holds past six digits.
+    file_names = sorted(reader.names(RECORDS), key=lambda name: (len(name.partition("-")[0]), name))
+    entries = _verify_entries(reader, key, file_names)
+    return Chain(key, head, chain.check_entries(head, zip(file_names, entries, strict=True)))
 
 
 def read_pending(reader: EvidenceReader | Path, key: SSlibKey) -> Record | None:
-    """The record of an append that was cut short. Its blobs may be in place already."""
+    """Return the record of an interrupted append, or None. That record's blobs may already be stored."""
     try:
         return envelope.verify_record(read(_as_reader(reader), PENDING), key)
     except (DamagedEvidenceError, envelope.InvalidEnvelopeError):
@@ -66,13 +71,15 @@ def read_pending(reader: EvidenceReader | Path, key: SSlibKey) -> Record | None:
 
 
 def read(reader: EvidenceReader, name: str) -> bytes:
+    """Return a file's content. A file that is larger than a record may be counts as damaged."""
     with reader.opened(name) as (file, size):
         if size > MAX_RECORD_BYTES:
-            raise DamagedEvidenceError(Damage.CHANGED, name, "it is larger than any record")
+            raise DamagedEvidenceError(Damage.CHANGED, name, "it is over the size limit for a record")
         return file.read(size)
 
 
 def names(folder: Path) -> list[str]:
+    """List the names in a folder. A folder that does not exist has none."""
     return FolderReader(folder).names("")
 
 
@@ -80,12 +87,17 @@ def _as_reader(reader: EvidenceReader | Path) -> EvidenceReader:
     return FolderReader(reader) if isinstance(reader, Path) else reader
 
 
-def _verify_entries(reader: EvidenceReader, key: SSlibKey, names: list[str]) -> Iterator[ChainEntry]:
-    """In order, up to the first that is damaged. Signature checks run side by side, since they release the GIL."""
-    batches = [names[start : start + _BATCH_SIZE] for start in range(0, len(names), _BATCH_SIZE)]
+def _verify_entries(reader: EvidenceReader, key: SSlibKey, file_names: list[str]) -> Iterator[ChainEntry]:
+    """Yield the entries in order, and raise at the first damaged file.
+
+    Batches run in parallel, because a signature check releases the GIL. A single batch needs no thread.
+    """
+    batches = [file_names[start : start + _BATCH_SIZE] for start in range(0, len(file_names), _BATCH_SIZE)]
+    verify_batch = partial(_verify_batch, reader, key)
     pool = ThreadPoolExecutor(2)
     try:
-        for entries, damage in (pool.map if batches[1:] else map)(partial(_verify_batch, reader, key), batches):
+        results = pool.map(verify_batch, batches) if len(batches) > 1 else map(verify_batch, batches)
+        for entries, damage in results:
             yield from entries
             if damage:
                 raise damage
@@ -94,11 +106,12 @@ def _verify_entries(reader: EvidenceReader, key: SSlibKey, names: list[str]) -> 
 
 
 def _verify_batch(
-    reader: EvidenceReader, key: SSlibKey, names: list[str]
+    reader: EvidenceReader, key: SSlibKey, file_names: list[str]
 ) -> tuple[list[ChainEntry], RollproofError | None]:
+    """Return the entries before the first damaged file, and that file's error if there is one."""
     entries = []
     try:
-        for name in names:
+        for name in file_names:
             entries.append(chain.verify_entry(name, read(reader, f"{RECORDS}/{name}"), key))
     except RollproofError as error:
         return entries, error

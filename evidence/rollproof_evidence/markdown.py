@@ -1,4 +1,4 @@
-"""A dossier as Markdown, and as the section of a pull request's body that Rollproof keeps current."""
+"""Render a review summary as Markdown, and keep that summary up to date in a pull request's body."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,16 +8,18 @@ from rollproof_evidence.review_summary import ReviewSummary
 from rollproof_evidence.text import plain_text, truncate
 from rollproof_evidence.verification import Verification
 
-_BEGIN_MARKER, _END_MARKER = "<!-- rollproof:begin -->", "<!-- rollproof:end -->"
-_MAX_TABLE_LENGTH = 15_000  # GitHub takes a body of 65,536 characters.
+_BEGIN_MARKER = "<!-- rollproof:begin -->"
+_END_MARKER = "<!-- rollproof:end -->"
+_MAX_TABLE_LENGTH = 15_000  # GitHub limits a body to 65,536 characters.
 
 
 def with_section(body: str, summary: ReviewSummary) -> str:
-    """`body` with our section replaced or added. Everything else in it is kept."""
+    """Return `body` with Rollproof's section replaced or added. The rest of the body is kept."""
     section = f"{_BEGIN_MARKER}\n{render(summary)}{_END_MARKER}"
-    before, begun, rest = body.rpartition(_BEGIN_MARKER)
-    if begun and _END_MARKER in rest:
-        return before + section + rest.partition(_END_MARKER)[2]
+    before, begin_marker, rest = body.rpartition(_BEGIN_MARKER)
+    _, end_marker, after = rest.partition(_END_MARKER)
+    if begin_marker and end_marker:
+        return before + section + after
     return f"{body.rstrip()}\n\n{section}".lstrip()
 
 
@@ -31,15 +33,18 @@ def render(summary: ReviewSummary) -> str:
         f"- Head: {_format_identifier(review.head)}",
         f"- Evidence digest: {_format_identifier(summary.digest)}",
         f"- Signer: {_format_identifier(summary.signer)}",
-        *([f"- Left out or relaxed: {_escape_text('; '.join(review.left_out), 1000)}"] if review.left_out else []),
-        *_render_table("Step", summary.steps),
-        *_render_table("Criterion", review.criteria),
     ]
+    if review.left_out:
+        lines.append(f"- Left out or relaxed: {_escape_text('; '.join(review.left_out), 1000)}")
+    lines += _render_table("Step", summary.steps)
+    lines += _render_table("Criterion", review.criteria)
     return "\n".join(lines) + "\n"
 
 
 def render_refusal(verification: Verification) -> str:
-    return f"### Rollproof: {verification.verdict}\n\nThis evidence does not verify. {_escape_text(verification.summary)}\n"
+    """Return the text that takes the summary's place when the evidence does not verify."""
+    reason = _escape_text(verification.summary)
+    return f"### Rollproof: {verification.verdict}\n\nThis evidence does not verify. {reason}\n"
 
 
 def _render_table(title: str, findings: Sequence[Finding]) -> Iterator[str]:
@@ -49,7 +54,8 @@ def _render_table(title: str, findings: Sequence[Finding]) -> Iterator[str]:
     for index, finding in enumerate(findings):
         earlier = " It failed earlier on this head." if finding.earlier_failures else ""
         row = f"| {_escape_text(finding.text)} | {finding.verdict.word} | {_escape_text(finding.reason)}{earlier} |"
-        if (room := room - len(row)) < 0:
+        room -= len(row)
+        if room < 0:
             yield f"| {len(findings) - index} more | | They count for the verdict, and are in the report. |"
             return
         yield row
@@ -59,10 +65,12 @@ def _format_identifier(identifier: str | None) -> str:
     return f"`{identifier}`" if identifier and identifier.isalnum() else "none"
 
 
-def _escape_text(text: str, length: int = 300) -> str:
-    """Character references are text to Markdown, to HTML and to a table's cell splitting.
+def _escape_text(text: str, max_length: int = 300) -> str:
+    """Return untrusted text as one line that GitHub shows literally.
 
-    GitHub finds mentions, references, links and emoji after it has decoded them, so a word joiner breaks those.
+    Special characters become character references, which have no meaning to Markdown, HTML or a table's cells.
+    GitHub finds mentions, references, links and emoji after it has decoded those, so a word joiner breaks them up.
     """
-    words = re.sub(r"(?i)([@#:]|www|gh-)(?=\S)", "\\1\u2060", truncate(" ".join(plain_text(text).split()), length))
+    line = truncate(" ".join(plain_text(text).split()), max_length)
+    words = re.sub(r"(?i)([@#:]|www|gh-)(?=\S)", "\\1\u2060", line)
     return re.sub(r"[^\w ,.:;'()/-]|_", lambda match: f"&#{ord(match[0])};", words)

@@ -1,4 +1,4 @@
-"""The base of every model that is stored or sent: immutable, camelCase outside, no unknown fields."""
+"""The base class of every model that is stored or sent: immutable, with camelCase JSON keys and no unknown fields."""
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel

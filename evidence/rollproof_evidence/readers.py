@@ -1,4 +1,4 @@
-"""Where evidence is read from: its folder, or an archive of that. An archive is read in place, and never unpacked."""
+"""Readers for an evidence folder and for an exported archive. An archive is read in place, and never unpacked."""
 
 import errno
 import os
@@ -25,22 +25,25 @@ _MEMBER_NAME = re.compile(r"head\.json|key\.pub|records/([0-9]+-[a-z0-9]+\.json)
 
 
 class EvidenceReader(Protocol):
-    def names(self, part: str) -> list[str]: ...
+    """Read access to the files of one chain."""
+
+    def names(self, folder: str) -> list[str]:
+        """List the names in a subfolder, or at the top level if `folder` is empty."""
 
     def opened(self, name: str) -> AbstractContextManager[tuple[IO[bytes], int]]:
-        """The file and its size."""
+        """Open a file, and yield it with its size. Raise DamagedEvidenceError if it is missing or unusable."""
 
 
 @dataclass(frozen=True)
 class FolderReader:
     path: Path
 
-    def names(self, part: str) -> list[str]:
-        return os.listdir(self.path / part) if (self.path / part).is_dir() else []
+    def names(self, folder: str) -> list[str]:
+        return os.listdir(self.path / folder) if (self.path / folder).is_dir() else []
 
     @contextmanager
     def opened(self, name: str) -> Iterator[tuple[IO[bytes], int]]:
-        """Only a regular file will do: a link could lead anywhere."""
+        """Open a regular file. Anything else is refused, because a link could point outside the evidence."""
         try:
             descriptor = os.open(f"{self.path}/{name}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except (FileNotFoundError, NotADirectoryError) as error:
@@ -61,32 +64,17 @@ class FolderReader:
 class ArchiveReader:
     def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
         members = archive.infolist()
-        if len(members) > MAX_MEMBERS or sum(member.file_size for member in members) > MAX_ARCHIVE_BYTES:
-            raise _bad_archive_error(
-                path, f"it is over the limit of {MAX_MEMBERS:,} files or {MAX_ARCHIVE_BYTES >> 30} GiB"
-            )
-        if sum(each.file_size for each in members if not each.filename.startswith("blobs/")) > MAX_TOTAL_RECORD_BYTES:
-            raise _bad_archive_error(path, f"its records are over the limit of {MAX_TOTAL_RECORD_BYTES >> 20} MiB")
+        _check_archive_size(path, members)
         for member in members:
-            if not _MEMBER_NAME.fullmatch(member.orig_filename):
-                raise _bad_archive_error(path, f"{member.orig_filename[:200]!r} is no part of evidence")
-            is_odd = member.header_offset < 0 or stat.S_IFMT(member.external_attr >> 16) not in (
-                0,
-                stat.S_IFREG,
-                stat.S_IFDIR,
-            )
-            if is_odd or member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise _bad_archive_error(
-                    path, f"{member.filename} is cut off, is a link, is encrypted, or is packed in an unusual way"
-                )
+            _check_member(path, member)
         self._members = {member.filename: member for member in members}
         if len(self._members) < len(members):
-            raise _bad_archive_error(path, "it has two files of one name")
+            raise _bad_archive_error(path, "it has two files with the same name")
         self._archive = archive
 
-    def names(self, part: str) -> list[str]:
-        split = (name.rpartition("/") for name in self._members)
-        return [name for folder, _, name in split if folder == part and name]
+    def names(self, folder: str) -> list[str]:
+        split_paths = (path.rpartition("/") for path in self._members)
+        return [name for parent, _, name in split_paths if parent == folder and name]
 
     @contextmanager
     def opened(self, name: str) -> Iterator[tuple[IO[bytes], int]]:
@@ -100,7 +88,7 @@ class ArchiveReader:
 
 
 class _BoundedReader(BufferedReader):
-    """zipfile reads an archive's whole directory in one go, whatever size that claims to have."""
+    """A file that refuses huge reads. zipfile reads an archive's directory in one call, whatever size it claims."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size and size > _MAX_READ_BYTES:
@@ -110,7 +98,7 @@ class _BoundedReader(BufferedReader):
 
 @contextmanager
 def open_reader(path: Path) -> Iterator[EvidenceReader]:
-    """A folder is kept from changing meanwhile."""
+    """Open an evidence folder or archive. A folder is locked against writers until the block ends."""
     if path.is_dir():
         with durable.locked(path, shared=True):
             yield FolderReader(path)
@@ -121,14 +109,35 @@ def open_reader(path: Path) -> Iterator[EvidenceReader]:
         try:
             archive = zipfile.ZipFile(file)
         except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError) as error:
-            raise _bad_archive_error(
-                path, str(error).removeprefix("File ").replace("is not a zip", "it is not a whole zip")
-            ) from error
+            reason = str(error).removeprefix("File ").replace("is not a zip", "it is not a complete zip")
+            raise _bad_archive_error(path, reason) from error
         yield ArchiveReader(path, archive)
 
 
-def _bad_archive_error(path: Path, why: str) -> RollproofError:
-    return RollproofError("BAD_ARCHIVE", f"{path} is not an archive that `evidence.export` wrote: {why}.")
+def _check_archive_size(path: Path, members: list[zipfile.ZipInfo]) -> None:
+    if len(members) > MAX_MEMBERS or sum(member.file_size for member in members) > MAX_ARCHIVE_BYTES:
+        raise _bad_archive_error(
+            path, f"it is over the limit of {MAX_MEMBERS:,} files or {MAX_ARCHIVE_BYTES >> 30} GiB"
+        )
+    record_bytes = sum(member.file_size for member in members if not member.filename.startswith("blobs/"))
+    if record_bytes > MAX_TOTAL_RECORD_BYTES:
+        raise _bad_archive_error(path, f"its records are over the limit of {MAX_TOTAL_RECORD_BYTES >> 20} MiB")
+
+
+def _check_member(path: Path, member: zipfile.ZipInfo) -> None:
+    if not _MEMBER_NAME.fullmatch(member.orig_filename):
+        raise _bad_archive_error(path, f"{member.orig_filename[:200]!r} is not the name of an evidence file")
+    is_truncated = member.header_offset < 0
+    is_special_file = stat.S_IFMT(member.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR)
+    is_encrypted = member.flag_bits & 1
+    has_other_compression = member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    if is_truncated or is_special_file or is_encrypted or has_other_compression:
+        reason = f"{member.filename} is truncated, is a link, is encrypted, or uses an unsupported compression method"
+        raise _bad_archive_error(path, reason)
+
+
+def _bad_archive_error(path: Path, reason: str) -> RollproofError:
+    return RollproofError("BAD_ARCHIVE", f"{path} is not an archive that `evidence.export` wrote: {reason}.")
 
 
 def _missing_file_error(name: str) -> DamagedEvidenceError:

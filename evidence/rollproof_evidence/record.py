@@ -1,4 +1,4 @@
-"""What a record says. docs/evidence.md describes the stored form."""
+"""The models of a record and of a chain's head. docs/evidence.md describes the stored form."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,13 +12,13 @@ from rollproof_evidence.verdict import Verdict
 
 FORMAT_VERSION = 1
 INTENT = "INTENT"
-"""The code of a record that announces a side effect. Its verdict is UNKNOWN until another follows."""
+"""The code of a record that announces a side effect. The step is UNKNOWN until a later record has the result."""
 
 Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 
 
 class Basis(StrEnum):
-    """How a record knows."""
+    """The source of a record's claim: Rollproof's own observation, the forge, an unverified import or a rehearsal."""
 
     OBSERVED = "observed"
     FORGE = "forge"
@@ -27,6 +27,8 @@ class Basis(StrEnum):
 
 
 class Blob(Model):
+    """A file that belongs to a record, such as a log. It is stored as blobs/SHA256."""
+
     name: str
     sha256: Sha256
     size: int
@@ -40,12 +42,12 @@ class Subject(Model):
     base: str | None = None
 
     def text(self) -> bytes:
-        """The bytes whose SHA-256 is the statement's subject, for tools that want a file."""
+        """Return the bytes whose SHA-256 is the statement's subject, for tools that verify a file."""
         return f"commit {self.commit or '-'}\ntree {self.tree or '-'}\n".encode()
 
 
 class Claim(Model):
-    """What a step found."""
+    """The result of one run of a step, before it is added to a chain."""
 
     rollout: str
     step: Annotated[str, StringConstraints(pattern="^[a-z0-9]+$")]
@@ -65,7 +67,7 @@ class Claim(Model):
 
 
 class Record(Claim):
-    """A claim in its place in a chain."""
+    """The result of one run of a step, with its position in a chain of records."""
 
     version: int
     chain: str
@@ -78,7 +80,7 @@ class Record(Claim):
 
 
 class Head(Model):
-    """How long a chain is, and how it ends."""
+    """The number of records in a chain, and the digest of the last record."""
 
     version: int
     chain: str

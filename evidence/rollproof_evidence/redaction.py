@@ -1,4 +1,4 @@
-"""Taking secrets out of text before it is hashed or shown."""
+"""Remove secrets from text before it is hashed or shown."""
 
 import json
 import os
@@ -47,40 +47,51 @@ def redact_text(text: str) -> str:
 
 
 class Redactor:
-    """Knows the values of secret variables, and the shapes of forge tokens and credentials in URLs."""
+    """A filter that masks the values of secret variables, forge tokens and credentials in URLs."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._secrets: list[bytes] = []
         self.learn(environment)
 
     def learn(self, environment: Mapping[str, str]) -> None:
+        """Add the value of every variable whose name suggests a secret."""
         for name, value in environment.items():
             if _SECRET_NAME.search(name) and not _LOCATION_NAME.search(name):
                 self.add(value)
 
     def add(self, secret: str) -> None:
+        """Mask this secret in all later text, both as it is and as JSON escapes it."""
         remember_secret(secret)
-        # Text is redacted line by line, so each line of a secret is one.
-        lines = {line.strip() for line in secret.encode(errors="surrogateescape").splitlines()}
-        long_enough = {line for line in lines if len(line) >= _MIN_SECRET_LENGTH}
-        texts = [line.decode(errors="surrogateescape") for line in long_enough]
-        in_json = {
-            json.dumps(t, ensure_ascii=each)[1:-1].encode(errors="surrogateescape")
-            for t in texts
-            for each in (True, False)
-        }
-        self._secrets = sorted({*self._secrets, *long_enough, *in_json}, key=len, reverse=True)
+        forms = set(self._secrets)
+        # Text is redacted line by line, so each line of a secret counts as a secret of its own.
+        for line in map(bytes.strip, secret.encode(errors="surrogateescape").splitlines()):
+            if len(line) < _MIN_SECRET_LENGTH:
+                continue
+            forms.add(line)
+            for ensure_ascii in (True, False):
+                quoted = json.dumps(line.decode(errors="surrogateescape"), ensure_ascii=ensure_ascii)
+                forms.add(quoted[1:-1].encode(errors="surrogateescape"))
+        self._secrets = sorted(forms, key=len, reverse=True)
 
     def clean(self, data: bytes) -> bytes:
-        """A line in which colour codes split a secret loses them, since whoever shows it drops them too."""
+        """Return `data` with its secrets masked.
+
+        If colour codes split a secret, that line loses its codes. Whatever shows the line drops them too, and
+        would otherwise reveal the secret.
+        """
         data = self._mask(data)
-        if (
-            len(data.translate(None, _CONTROL_BYTES)) == len(data)
-            or self._mask(bare := _INVISIBLE.sub(b"", data)) == bare
-        ):
+        has_control_bytes = len(data.translate(None, _CONTROL_BYTES)) != len(data)
+        if not has_control_bytes:
             return data
-        lines = ((line, _INVISIBLE.sub(b"", line)) for line in data.splitlines(keepends=True))
-        return b"".join(line if (masked := self._mask(bare)) == bare else masked for line, bare in lines)
+        visible = _INVISIBLE.sub(b"", data)
+        if self._mask(visible) == visible:
+            return data
+        return b"".join(map(self._mask_split_secrets, data.splitlines(keepends=True)))
+
+    def _mask_split_secrets(self, line: bytes) -> bytes:
+        visible = _INVISIBLE.sub(b"", line)
+        masked = self._mask(visible)
+        return line if masked == visible else masked
 
     def _mask(self, data: bytes) -> bytes:
         for secret in self._secrets:
@@ -90,6 +101,7 @@ class Redactor:
         return data
 
     def clean_json(self, value: "JsonValue") -> "JsonValue":
+        """Return a JSON value with the secrets in its strings masked. Keys are left as they are."""
         if isinstance(value, str):
             return self.clean(value.encode(errors="backslashreplace")).decode()
         if isinstance(value, list):
@@ -99,10 +111,11 @@ class Redactor:
         return value
 
     def split(self, data: bytes) -> tuple[bytes, bytes]:
-        """For a stream: the clean part, and the rest, which may end in the start of a secret."""
+        """Split a stream's data into a cleaned part and a remainder, which may end with the start of a secret."""
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-        held = 2048 + (len(self._secrets[0]) if self._secrets else 0)
-        if len(data) - end <= _MAX_LINE_LENGTH + held:
+        longest_secret = len(self._secrets[0]) if self._secrets else 0
+        held_back = 2048 + longest_secret
+        if len(data) - end <= _MAX_LINE_LENGTH + held_back:
             return self.clean(data[:end]), data[end:]
         data = self.clean(data)
-        return data[:-held], data[-held:]
+        return data[:-held_back], data[-held_back:]

@@ -1,4 +1,4 @@
-"""Appending records and their blobs. A kill at any point leaves a chain that verifies."""
+"""Append records and their blobs to a chain. A kill at any point leaves a chain that verifies."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ _COMMIT_OR_RANGE = re.compile(r"[0-9a-f]{40,64}(\.\.[0-9a-f]{40,64})?")
 
 
 class BlobWriter:
-    """Redacts, hashes and stores a stream in constant memory."""
+    """A writer that redacts, hashes and stores a stream in constant memory."""
 
     def __init__(self, name: str, file: BinaryIO, redactor: Redactor) -> None:
         self._name = name
@@ -27,12 +27,12 @@ class BlobWriter:
         self._unwritten = b""
 
     def write(self, data: bytes) -> bytes:
-        """Returns the part that is now known to be clean."""
+        """Add data to the blob, and return the part that has been redacted. The rest waits for more data."""
         clean, self._unwritten = self._redactor.split(self._unwritten + data)
         return self._write_clean(clean)
 
     def finish(self) -> Blob:
-        """Stage the blob. It enters the evidence with the record that names it."""
+        """Stage the blob. The blob becomes evidence when a record that names it is appended."""
         self._write_clean(self._redactor.clean(self._unwritten))
         self._file.flush()
         os.fsync(self._file.fileno())
@@ -48,7 +48,7 @@ class BlobWriter:
 
 
 class Store:
-    """One chain. Its owner keeps other writers out, as a rollout's lock does."""
+    """The writer of one chain. The caller must keep other writers out, for example with the rollout's lock."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -66,6 +66,7 @@ class Store:
 
     @contextmanager
     def writer(self, name: str) -> Iterator[BlobWriter]:
+        """Open a new blob for streaming. The blob is discarded unless `finish` is called inside the block."""
         path = self._scratch / f".{os.urandom(8).hex()}.tmp"
         try:
             with path.open("xb") as file:
@@ -74,19 +75,21 @@ class Store:
             path.unlink(missing_ok=True)
 
     def put(self, name: str, content: bytes) -> Blob:
+        """Redact `content`, and stage it as a blob."""
         with self.writer(name) as writer:
             writer.write(content)
             return writer.finish()
 
     def path(self, blob: Blob) -> Path:
-        """Where a blob is now: staged, or stored."""
+        """Return a blob's current path, whether the blob is staged or already stored."""
         staged = self._scratch / blob.sha256
         return staged if staged.exists() else self.folder / layout.BLOBS / blob.sha256
 
     def append(self, claim: Claim) -> ChainEntry:
+        """Redact and sign a claim, and store it with its blobs as the chain's next record."""
         fields = claim.model_dump(mode="json")
         fields |= {name: self.redactor.clean_json(fields[name]) for name in ("summary", "commands", "details")}
-        # A variable such as CACHE_KEY may hold a commit's id. Where a step names that commit, it is no secret.
+        # A variable such as CACHE_KEY may hold a commit's id. A detail that names a commit is not a secret.
         fields["details"] |= {
             name: value for name, value in claim.details.items() if _COMMIT_OR_RANGE.fullmatch(str(value))
         }
@@ -104,7 +107,7 @@ class Store:
         if len(signed) > layout.MAX_RECORD_BYTES:
             raise RollproofError("RECORD_TOO_LARGE", f"The {claim.step} record is over the limit of 64 MiB.")
         with durable.locked(self.folder):
-            # The pending record vouches for blobs that are in place before it is.
+            # The blobs are stored before their record. Until then, the pending record accounts for them.
             durable.write(self.folder / layout.PENDING, signed)
             for blob in record.blobs:
                 if (staged := self._scratch / blob.sha256).exists():
@@ -116,31 +119,32 @@ class Store:
 
     @property
     def digest(self) -> str | None:
-        """Names the chain as it stands."""
+        """The digest of the last record, which identifies the whole chain."""
         return self.entries[-1].digest if self.entries else None
 
     def _recover(self) -> None:
-        """Start the chain, or finish or undo an append that was cut short."""
+        """Start the chain, or finish or undo an interrupted append."""
         if not layout.is_started(self.folder):
             self._chain = os.urandom(16).hex()
             self.entries: list[ChainEntry] = []
             durable.write(self.folder / layout.KEY, keys.public_pem(self._signer), self._scratch)
             self._write_head()
             return
-        found = layout.read_chain(self.folder)
-        if found.key != self._signer.public_key:
+        chain = layout.read_chain(self.folder)
+        if chain.key != self._signer.public_key:
             raise RollproofError(
                 "OTHER_KEY",
-                f"{self.folder} was signed by key {found.key.keyid[:16]}, not by {keys.signing_key_path()}. "
-                f"Name that key in {keys.KEY_VARIABLE}, or give the rollout a new name.",
+                f"{self.folder} was signed by key {chain.key.keyid[:16]}, not by {keys.signing_key_path()}. "
+                f"Set {keys.KEY_VARIABLE} to that key's file, or give the rollout a new name.",
             )
-        self._chain, self.entries = found.head.chain, found.entries
-        if pending := layout.read_pending(self.folder, found.key):
-            for digest in {blob.sha256 for blob in pending.blobs} - found.blob_digests():
+        self._chain = chain.head.chain
+        self.entries = chain.entries
+        if pending := layout.read_pending(self.folder, chain.key):
+            for digest in {blob.sha256 for blob in pending.blobs} - chain.blob_digests():
                 (self.folder / layout.BLOBS / digest).unlink(missing_ok=True)
         for name in layout.names(self._scratch):
             (self._scratch / name).unlink()
-        if found.head.count < len(self.entries):
+        if chain.head.count < len(self.entries):
             self._write_head()
 
     def _write_head(self) -> None:

@@ -15,5 +15,5 @@ _WORST_FIRST = (Verdict.FAIL, Verdict.UNKNOWN, Verdict.WAITING, Verdict.PASS)
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    """The verdict of a whole. Nothing at all proves nothing."""
+    """Return the worst of the verdicts. With no verdicts nothing is proved, so the result is UNKNOWN."""
     return min(verdicts, key=_WORST_FIRST.index, default=Verdict.UNKNOWN)
