@@ -1,1 +1,1 @@
-"""Running a playbook's commands on an exact commit, and on nothing else."""
+"""Run a playbook's commands on a tree that exactly matches a commit."""

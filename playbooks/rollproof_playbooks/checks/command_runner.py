@@ -1,4 +1,4 @@
-"""Running one of the playbook's commands inside the process boundary, with its log going into evidence."""
+"""Run a playbook's command inside the process boundary, and store its log as evidence."""
 
 import os
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.record import Blob
@@ -14,107 +15,130 @@ from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.playbook.model import Command, format_command
 from rollproof_playbooks.progress import Progress
-from rollproof_runtime.process.boundary import Boundary, Ending, Tail
+from rollproof_runtime.process.boundary import Boundary, Ending, Exit, Tail
 
 _EXCERPT_BYTES = 2000
+# The exit codes with which a shell reports that it could not start a program.
 _CANNOT_RUN = {126: "could not be executed", 127: "was not found"}
+
+
+class _ExitJudgment(NamedTuple):
+    verdict: Verdict
+    code: str
+    summary: str
 
 
 @dataclass
 class CommandRunner:
-    """Collects the blobs and command lines of one step, for its record."""
+    """The runner of one step's commands. It collects their blobs and command lines for the step's record."""
 
     store: Store
     environment: dict[str, str]
     progress: Progress
     blobs: list[Blob] = field(default_factory=list)
     command_lines: list[str] = field(default_factory=list)
-    _stop: int | None = None
+    _stop_fd: int | None = None
 
     def store_blob(self, name: str, content: bytes) -> Blob:
+        """Store content as a blob of the step's record."""
         return self.add_blob(self.store.put(name, content))
 
     def add_blob(self, blob: Blob) -> Blob:
+        """Add a blob that is already staged to the step's record."""
         self.blobs.append(blob)
         return blob
 
     @contextmanager
     def threads(self, count: int) -> Iterator[ThreadPoolExecutor]:
-        """An interrupt does not reach other threads, so leaving this block stops their commands."""
-        self._stop, trigger = os.pipe()
+        """Yield a thread pool for commands. Leaving the block stops them, as an interrupt reaches no other thread."""
+        self._stop_fd, write_end = os.pipe()
         pool = ThreadPoolExecutor(count)
         try:
             yield pool
         finally:
-            os.close(trigger)
+            os.close(write_end)
             pool.shutdown(cancel_futures=True)
-            os.close(self._stop)
-            self._stop = None
+            os.close(self._stop_fd)
+            self._stop_fd = None
 
     def run(self, name: str, command: Command, folder: Path) -> tuple[Item, Blob]:
-        """PASS for exit 0, FAIL for another or a timeout, UNKNOWN if it could not run."""
-        self.command_lines.append(format_command(command.run))
+        """Run a command, and return its result and its log.
+
+        Exit code 0 is PASS. Another exit code or a timeout is FAIL. A command that could not run is UNKNOWN.
+        """
+        command_line = format_command(command.run)
+        self.command_lines.append(command_line)
         self.progress.activity(name, "")
-        with self.store.writer(f"{name}.log") as log, Boundary(stop=self._stop, merge=True) as boundary:
+        with self.store.writer(f"{name}.log") as log, Boundary(stop=self._stop_fd, merge=True) as boundary:
 
             def on_output(data: bytes) -> None:
-                if lines := log.write(data)[-500:].strip().splitlines():
+                redacted = log.write(data)
+                lines = redacted[-500:].strip().splitlines()
+                if lines:
                     self.progress.activity(name, lines[-1].decode(errors="replace"))
 
             boundary.launch(command.run, str(folder), self.environment | command.env, command.timeout)
-            ended = boundary.wait(on_output)
+            result = boundary.wait(on_output)
             blob = self.add_blob(log.finish())
 
-        if ended.ending is Ending.LAUNCH_FAILED:
-            verdict, code, summary = Verdict.UNKNOWN, "PROGRAM_NOT_FOUND", f"Could not start {ended.failure}."
-        elif ended.ending is Ending.TIMEOUT:
-            verdict, code, summary = Verdict.FAIL, "TIMEOUT", f"Timed out after {command.timeout:g} s, and was killed."
-        elif ended.code is None or not ended.all_gone:
-            verdict, code, summary = Verdict.UNKNOWN, "INTERRUPTED", "It was interrupted, or could not be ended."
-        elif ended.code in _CANNOT_RUN:
-            said = self.excerpt(blob).rpartition("\n")[2][-200:]
-            verdict, code, summary = (
-                Verdict.UNKNOWN,
-                "PROGRAM_NOT_FOUND",
-                f"A program {_CANNOT_RUN[ended.code]}: {said}",
-            )
-        elif ended.code:
-            how = f"Exited with code {ended.code}." if ended.code > 0 else f"Killed by signal {-ended.code}."
-            verdict, code, summary = Verdict.FAIL, "CHECK_FAILED", how
-        else:
-            verdict, code, summary = Verdict.PASS, "PASSED", "Exited with code 0."
+        judgment = self._judge_exit(result, command.timeout, blob)
         item = Item(
             name=name,
-            verdict=verdict,
-            code=code,
-            summary=summary,
-            command=format_command(command.run),
-            exit_code=ended.code,
-            duration_ms=ended.duration_ms,
+            verdict=judgment.verdict,
+            code=judgment.code,
+            summary=judgment.summary,
+            command=command_line,
+            exit_code=result.code,
+            duration_ms=result.duration_ms,
             log=blob.sha256,
-            excerpt=None if verdict is Verdict.PASS else self.excerpt(blob),
+            excerpt=None if judgment.verdict is Verdict.PASS else self.excerpt(blob),
         )
         return item, blob
 
     def excerpt(self, blob: Blob) -> str:
+        """Return the end of a log."""
         return read_tail(self.store.path(blob), _EXCERPT_BYTES)
+
+    def _judge_exit(self, result: Exit, timeout: float, log: Blob) -> _ExitJudgment:
+        if result.ending is Ending.LAUNCH_FAILED:
+            return _ExitJudgment(Verdict.UNKNOWN, "PROGRAM_NOT_FOUND", f"Could not start {result.failure}.")
+        if result.ending is Ending.TIMEOUT:
+            return _ExitJudgment(Verdict.FAIL, "TIMEOUT", f"Timed out after {timeout:g} s, and was killed.")
+        if result.code is None or not result.all_gone:
+            summary = "The command was interrupted, or some of its processes could not be stopped."
+            return _ExitJudgment(Verdict.UNKNOWN, "INTERRUPTED", summary)
+        if result.code in _CANNOT_RUN:
+            _, _, last_line = self.excerpt(log).rpartition("\n")
+            summary = f"A program {_CANNOT_RUN[result.code]}: {last_line[-200:]}"
+            return _ExitJudgment(Verdict.UNKNOWN, "PROGRAM_NOT_FOUND", summary)
+        if result.code > 0:
+            return _ExitJudgment(Verdict.FAIL, "CHECK_FAILED", f"Exited with code {result.code}.")
+        if result.code < 0:
+            return _ExitJudgment(Verdict.FAIL, "CHECK_FAILED", f"Killed by signal {-result.code}.")
+        return _ExitJudgment(Verdict.PASS, "PASSED", "Exited with code 0.")
 
 
 def capture_output(argv: tuple[str, ...], folder: Path, variables: dict[str, str]) -> str:
-    """For a short answer, which may be a secret: it is not logged."""
-    output, stderr = Tail(1 << 16), Tail(500)
+    """Run a short command, and return its stdout. The output may be a secret, so it is never logged or stored."""
+    stdout = Tail(1 << 16)
+    stderr = Tail(500)
     with Boundary() as boundary:
         boundary.launch(argv, str(folder), variables, 60)
-        ended = boundary.wait(output.write, stderr.write)
-    if ended.code != 0:
-        why = ended.failure or stderr.text().strip() or ended.ending
-        raise UnobservableError("COMMAND_FAILED", f"`{format_command(argv)}` did not succeed: {why}")
-    return output.text().strip()
+        result = boundary.wait(stdout.write, stderr.write)
+    if result.code != 0:
+        reason = result.failure or stderr.text().strip() or result.ending
+        raise UnobservableError("COMMAND_FAILED", f"`{format_command(argv)}` did not succeed: {reason}")
+    return stdout.text().strip()
 
 
 def read_tail(path: Path, size: int) -> str:
-    """It starts on a whole line where there is one, so that no secret is cut in two and then missed."""
+    """Return at most the last `size` bytes of a file, as text.
+
+    The text starts at a whole line if possible, so that no secret is cut in two and then missed by redaction.
+    """
     with path.open("rb") as file:
         start = file.seek(max(0, path.stat().st_size - size))
         data = file.read(size).strip()
-    return (data.split(b"\n", 1)[-1] if start else data).decode(errors="replace")
+    if start > 0 and b"\n" in data:
+        _partial_line, _, data = data.partition(b"\n")
+    return data.decode(errors="replace")

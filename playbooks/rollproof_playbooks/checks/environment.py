@@ -1,4 +1,4 @@
-"""What a playbook's commands inherit: no forge token, and nothing that leads back to the user's checkout."""
+"""The environment of a playbook's commands. It has no forge token, and nothing that points to the user's checkout."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _ALWAYS_KEPT = {"HOME", "TMPDIR"}
 
 
 def without_tokens() -> dict[str, str]:
-    """Nor a copy of one under another name."""
+    """Return this process's environment without forge and Rollproof tokens, or copies of them under other names."""
     tokens = {value for name, value in os.environ.items() if _TOKEN_VARIABLES.fullmatch(name) and len(value) >= 8}
     return {
         name: value
@@ -27,36 +27,37 @@ def without_tokens() -> dict[str, str]:
 
 
 def for_commands(checkouts: Iterable[str], secret_names: Iterable[str] = ()) -> dict[str, str]:
-    tops = tuple(os.path.join(os.path.realpath(top), "") for top in checkouts)
+    """Return the environment for commands, without tokens, the named secrets, or any path into `checkouts`."""
+    roots = tuple(os.path.join(os.path.realpath(checkout), "") for checkout in checkouts)
     secrets = set(secret_names)
-    kept = {}
+    environment = {}
     for name, value in without_tokens().items():
         if _CHECKOUT_VARIABLES.fullmatch(name) or name in secrets:
             continue
-        parts = value.split(os.pathsep)
-        clear = [part for part in parts if name in _ALWAYS_KEPT or not _is_under(part, tops)]
+        parts = [part for part in value.split(os.pathsep) if name in _ALWAYS_KEPT or not _is_under(part, roots)]
         if name == "PATH":
-            clear = [part for part in clear if os.path.isabs(part) and not _is_user_python_environment(part, tops)]
-        if clear:
-            kept[name] = os.pathsep.join(clear)
-    return kept
+            parts = [part for part in parts if os.path.isabs(part) and not _is_user_python_environment(part, roots)]
+        if parts:
+            environment[name] = os.pathsep.join(parts)
+    return environment
 
 
-def _is_under(path: str, tops: tuple[str, ...]) -> bool:
-    return os.path.isabs(path) and os.path.join(os.path.realpath(path), "").startswith(tops)
+def _is_under(path: str, roots: tuple[str, ...]) -> bool:
+    return os.path.isabs(path) and os.path.join(os.path.realpath(path), "").startswith(roots)
 
 
-def _is_user_python_environment(folder: str, tops: tuple[str, ...]) -> bool:
-    """The active virtual environment, or any Python that has the checkout as an editable install."""
-    prefix = Path(folder).parent
-    if (active := os.environ.get("VIRTUAL_ENV")) and os.path.realpath(active) == os.path.realpath(prefix):
+def _is_user_python_environment(bin_folder: str, roots: tuple[str, ...]) -> bool:
+    """Return whether a folder on PATH is in the active virtualenv, or in one with an editable install of a checkout."""
+    prefix = Path(bin_folder).parent
+    active = os.environ.get("VIRTUAL_ENV")
+    if active and os.path.realpath(active) == os.path.realpath(prefix):
         return True
     if not ((prefix / "pyvenv.cfg").exists() or (prefix / "conda-meta").exists()):
         return False
     for pattern in ("*.pth", "*.egg-link", "*.dist-info/direct_url.json"):
         for path in prefix.glob(f"lib/python*/site-packages/{pattern}"):
             with suppress(OSError):
-                named = re.findall(r'(?:^|file://)(/[^\n"]*)', path.read_text(errors="replace"), re.MULTILINE)
-                if any(_is_under(unquote(each), tops) for each in named):
+                targets = re.findall(r'(?:^|file://)(/[^\n"]*)', path.read_text(errors="replace"), re.MULTILINE)
+                if any(_is_under(unquote(target), roots) for target in targets):
                     return True
     return False

@@ -1,4 +1,4 @@
-"""Work on a tree that equals its commit before and after, with the playbook's setup in place."""
+"""Run the playbook's setup and then other commands, and check that the tree matches its commit before and after."""
 
 import hashlib
 import os
@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.text import list_some
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.git.checkout import Checkout, SetupOutput
 from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.playbook.model import Setup
-from rollproof_runtime.agents.attribution import display_paths
+from rollproof_runtime.git import readable
 from rollproof_runtime.workspace import baseline
 from rollproof_runtime.workspace.baseline import Baseline
 from rollproof_runtime.workspace.observation import ChangeKind
@@ -21,52 +22,63 @@ from rollproof_runtime.workspace.scanner import WorkspaceScanner
 
 @dataclass(frozen=True)
 class TreeRun:
+    """The results of running commands on one commit."""
+
     setup: tuple[Item, ...]
     items: tuple[Item, ...]
-    """Empty if the setup did not pass. If the tree changed, none is a pass."""
+    """The commands' results. It is empty if the setup did not pass. If the tree changed, no item is a pass."""
     problem: Item | None
-    """What is wrong with the trial itself: its setup, or its tree."""
+    """A failed setup, or a tree that no longer matches the commit."""
 
 
 def run(
     checkout: Checkout, commit: str, setup: Sequence[Setup], commands: CommandRunner, work: Callable[[], list[Item]]
 ) -> TreeRun:
+    """Check out `commit`, run the setup commands that cannot be reused, and call `work` on the result."""
     checkout.check_out(commit)
     keys = _compute_setup_keys(checkout, setup)
-    reusable = 0
-    for key, made in zip(keys, checkout.setup_outputs, strict=False):
-        if key != made.key or not all(os.path.lexists(checkout.path / path) for path in made.paths):
-            break
-        reusable += 1
-    # A later command may have written into what an earlier one made, so those are run again too.
-    reusable = reusable if reusable == len(checkout.setup_outputs) else 0
+    reusable = _count_reusable_setups(checkout, keys)
     checkout.update_state(made=checkout.setup_outputs[:reusable])
     checkout.remove_stray_paths()
 
     with checkout.in_use():
         before = baseline.take(str(checkout.path))
-        ran = [_reused_item(index) for index in range(reusable)]
+        setup_items = [_reused_item(index) for index in range(reusable)]
         for index in range(reusable, len(setup)):
-            item = commands.run(_setup_name(index), setup[index], checkout.path)[0]
+            item, _log = commands.run(_setup_name(index), setup[index], checkout.path)
             commands.progress.item_finished(item)
-            ran.append(item)
+            setup_items.append(item)
             if item.verdict is not Verdict.PASS:
                 checkout.update_state(made=())
-                return TreeRun(tuple(ran), (), item.model_copy(update={"code": "SETUP_FAILED"}))
-            checkout.update_state(
-                made=(
-                    *checkout.setup_outputs,
-                    SetupOutput(key=keys[index], paths=tuple(sorted(checkout.stray_paths()))),
-                )
-            )
+                return TreeRun(tuple(setup_items), (), item.model_copy(update={"code": "SETUP_FAILED"}))
+            output = SetupOutput(key=keys[index], paths=tuple(sorted(checkout.stray_paths())))
+            checkout.update_state(made=(*checkout.setup_outputs, output))
         items = work()
         problem = _find_tree_problem(checkout, commit, before)
     if problem:
         checkout.update_state(made=())
         checkout.remove_stray_paths()
-        voided = {"verdict": Verdict.UNKNOWN, "code": problem.code, "summary": "It ran on a tree that changed."}
+        voided = {
+            "verdict": Verdict.UNKNOWN,
+            "code": problem.code,
+            "summary": "The tree changed while the commands ran.",
+        }
         items = [item.model_copy(update=voided) if item.verdict is Verdict.PASS else item for item in items]
-    return TreeRun(tuple(ran), tuple(items), problem)
+    return TreeRun(tuple(setup_items), tuple(items), problem)
+
+
+def _count_reusable_setups(checkout: Checkout, keys: list[str]) -> int:
+    """Return how many setup commands need not run again.
+
+    Either every command that has run is reused, or none is: a later command may have written into the output
+    of an earlier command.
+    """
+    outputs = checkout.setup_outputs
+    if [output.key for output in outputs] != keys[: len(outputs)]:
+        return 0
+    if not all(os.path.lexists(checkout.path / path) for output in outputs for path in output.paths):
+        return 0
+    return len(outputs)
 
 
 def _setup_name(index: int) -> str:
@@ -78,36 +90,48 @@ def _reused_item(index: int) -> Item:
 
 
 def _compute_setup_keys(checkout: Checkout, setup: Sequence[Setup]) -> list[str]:
-    """Each names a command, its inputs and all before it. With no inputs named, the whole tree is."""
-    digest, keys = hashlib.sha256(), []
+    """Return a digest for each setup command, which covers the command, its inputs and all earlier commands.
+
+    If a command names no inputs, the whole tree is its input.
+    """
+    digest = hashlib.sha256()
+    keys = []
     for index, command in enumerate(setup):
         digest.update(command.model_dump_json(exclude_defaults=True).encode())
         if not command.inputs:
             digest.update(checkout.git.run("rev-parse", "HEAD^{tree}"))
-        listed = [checkout.git.run("ls-files", "--stage", "-z", "--", f":(){path}") for path in command.inputs]
-        if listed and not any(listed):
-            raise RollproofError("BAD_PLAYBOOK", f"setup.{index}.inputs: no tracked file is {command.inputs[0]}.")
-        digest.update(b"".join(listed))
+        listings = [checkout.git.run("ls-files", "--stage", "-z", "--", f":(){path}") for path in command.inputs]
+        if listings and not any(listings):
+            raise RollproofError("BAD_PLAYBOOK", f"setup.{index}.inputs: no tracked file matches {command.inputs[0]}.")
+        digest.update(b"".join(listings))
         keys.append(digest.hexdigest())
     return keys
 
 
 def _find_tree_problem(checkout: Checkout, commit: str, before: Baseline) -> Item | None:
+    """Return an item if HEAD or a tracked file changed, or if that cannot be determined.
+
+    If nothing at all changed, this also marks the checkout as not in use, so that it is not restored.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         scanner = WorkspaceScanner(before, scratch)
-        seen = scanner.scan()
-    if not (seen.changed or seen.unknown or seen.ignored or scanner.head != commit):
+        scan = scanner.scan()
+    if not (scan.changed or scan.unknown or scan.ignored or scanner.head != commit):
         checkout.update_state(in_use=False)
     edited = [
         path
-        for path, change in seen.changed.items()
+        for path, change in scan.changed.items()
         if change is ChangeKind.FILE and (before.index_entries(path) or not scanner.has_other_content(path))
     ]
     if edited or scanner.head != commit:
-        what = ", ".join(display_paths(edited, "")[:5]) or "HEAD"
-        summary = f"A command changed {what}, so nothing is proved of the head. The edits are in {checkout.set_aside}."
+        changed = list_some(map(readable, sorted(edited))) or "HEAD"
+        summary = (
+            f"A command changed {changed}, so the results prove nothing about the head. "
+            f"The edits are in {checkout.set_aside}."
+        )
         return Item(name="tree", verdict=Verdict.FAIL, code="TREE_CHANGED", summary=summary)
-    if unknown := [path for path in seen.unknown if path.startswith(".git/index") or before.index_entries(path)]:
-        summary = f"Could not tell whether {display_paths(unknown, '')[0]} changed. {seen.unknown[min(unknown)]}"
+    unknown = [path for path in scan.unknown if path.startswith(".git/index") or before.index_entries(path)]
+    if unknown:
+        summary = f"Could not tell whether {readable(min(unknown))} changed. {scan.unknown[min(unknown)]}"
         return Item(name="tree", verdict=Verdict.UNKNOWN, code="TREE_UNKNOWN", summary=summary)
     return None

@@ -1,4 +1,4 @@
-"""The playbook's checks, side by side unless `needs` orders them, and the built-in diff check."""
+"""Run the built-in diff check and the playbook's checks. Checks run in parallel unless `needs` orders them."""
 
 import graphlib
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
 from rollproof_evidence.record import Subject
+from rollproof_evidence.text import list_some
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks import exact_tree, test_reports
 from rollproof_playbooks.checks.command_runner import CommandRunner
@@ -20,23 +21,26 @@ MAX_PARALLEL_CHECKS = 16
 
 
 def run_all(playbook: Playbook, checkout: Checkout, subject: Subject, commands: CommandRunner) -> CheckDetails:
-    def work() -> list[Item]:
+    """Run the setup and every check on the subject's commit."""
+
+    def run_checks() -> list[Item]:
         return [_run_diff_check(checkout, subject, commands), *_run_in_order(playbook.checks, checkout.path, commands)]
 
-    found = exact_tree.run(checkout, str(subject.commit), playbook.setup, commands, work)
-    return CheckDetails(setup=found.setup, checks=(*filter(None, [found.problem]), *found.items))
+    result = exact_tree.run(checkout, str(subject.commit), playbook.setup, commands, run_checks)
+    checks = (result.problem, *result.items) if result.problem else result.items
+    return CheckDetails(setup=result.setup, checks=checks)
 
 
 def clear_report(folder: Path, report: str | None) -> None:
-    """So that a report that is there afterwards is fresh."""
+    """Delete an old test report, so that any report found afterwards comes from this run."""
     if report and Tree(str(folder)).stamp(_normalize_path(report)):
         (folder / report).unlink()
 
 
 def read_report(folder: Path, report: str, name: str, commands: CommandRunner) -> TestReport:
-    """Raises ValueError, with the reason, unless it is a whole report in a regular file."""
+    """Store and parse a test report. Raise ValueError with the reason unless it is a regular file and complete."""
     if (folder / report).is_symlink() or not (folder / report).is_file():
-        raise ValueError(f"It wrote no report at {report}.")
+        raise ValueError(f"The command wrote no report at {report}.")
     try:
         content = Tree(str(folder)).read(_normalize_path(report), test_reports.SIZE_LIMIT)
         if content is None:
@@ -50,23 +54,27 @@ def read_report(folder: Path, report: str, name: str, commands: CommandRunner) -
 def with_report(
     item: Item, folder: Path, report: str | None, commands: CommandRunner
 ) -> tuple[Item, TestReport | None]:
-    """A command that passed still needs a report in which a test ran and none failed."""
+    """Update a command's result from its test report, and return both.
+
+    If the command declares a report, exit code 0 is not enough: the report must show a passed test and no failure.
+    """
     if report is None or item.exit_code is None:
         return item, None
     try:
-        found = read_report(folder, report, item.name, commands)
+        parsed = read_report(folder, report, item.name, commands)
     except ValueError as error:
-        unproved = {"verdict": Verdict.UNKNOWN, "code": "NO_REPORT", "summary": str(error)}
-        return item.model_copy(update=unproved if item.verdict is Verdict.PASS else {}), None
-    counts = found.counts()
+        if item.verdict is Verdict.PASS:
+            item = item.model_copy(update={"verdict": Verdict.UNKNOWN, "code": "NO_REPORT", "summary": str(error)})
+        return item, None
+    counts = parsed.counts()
     update: dict[str, object] = {"tests": counts}
-    if failures := found.failures():
-        update |= {"verdict": Verdict.FAIL, "code": "CHECK_FAILED", "summary": f"Failed: {', '.join(failures[:5])}."}
+    if failures := parsed.failures():
+        update |= {"verdict": Verdict.FAIL, "code": "CHECK_FAILED", "summary": f"Failed: {list_some(failures)}."}
     elif item.verdict is Verdict.PASS and not counts.get(CaseResult.PASSED):
         update |= {"verdict": Verdict.UNKNOWN, "code": "NO_TESTS", "summary": f"{report} shows no test that ran."}
     elif item.verdict is Verdict.PASS:
         update["summary"] = ", ".join(f"{count} {result}" for result, count in counts.items()) + "."
-    return item.model_copy(update=update), found
+    return item.model_copy(update=update), parsed
 
 
 def _normalize_path(report: str) -> str:
@@ -74,21 +82,24 @@ def _normalize_path(report: str) -> str:
 
 
 def _run_in_order(checks: Mapping[str, Check], folder: Path, commands: CommandRunner) -> list[Item]:
+    """Start each check as soon as the checks that it needs have finished. Results are in the playbook's order."""
     done: dict[str, Item] = {}
 
-    def run(name: str) -> Item:
+    def run_check(name: str) -> Item:
         check = checks[name]
         if unmet := [need for need in check.needs if done[need].verdict is not Verdict.PASS]:
             return Item(name=name, verdict=Verdict.UNKNOWN, code="NOT_RUN", summary=f"Not run: it needs {unmet[0]}.")
         clear_report(folder, check.report)
-        return with_report(commands.run(name, check, folder)[0], folder, check.report, commands)[0]
+        item, _log = commands.run(name, check, folder)
+        item, _report = with_report(item, folder, check.report, commands)
+        return item
 
     order = graphlib.TopologicalSorter({name: check.needs for name, check in checks.items()})
     order.prepare()
     running: set[Future[Item]] = set()
     with commands.threads(MAX_PARALLEL_CHECKS) as pool:
         while order.is_active():
-            running |= {pool.submit(run, name) for name in order.get_ready()}
+            running |= {pool.submit(run_check, name) for name in order.get_ready()}
             finished, running = wait(running, return_when=FIRST_COMPLETED)
             for item in (future.result() for future in finished):
                 done[item.name] = item
@@ -98,19 +109,20 @@ def _run_in_order(checks: Mapping[str, Check], folder: Path, commands: CommandRu
 
 
 def _run_diff_check(checkout: Checkout, subject: Subject, commands: CommandRunner) -> Item:
+    """Look for whitespace errors and conflict markers in the change, with `git diff --check`."""
     arguments = ("diff", "--check", "--no-ext-diff", "--no-textconv", str(subject.base), str(subject.commit))
-    reply = checkout.git.attempt(*arguments)
-    if not reply.output:
-        reply.checked()
+    result = checkout.git.attempt(*arguments)
+    if not result.output:
+        result.checked()  # A nonzero exit with no findings means that git itself failed.
     commands.command_lines.append(f"git {' '.join(arguments)}")
-    log = commands.store_blob(f"{DIFF_CHECK}.log", reply.output)
-    problem = reply.output.partition(b"\n")[0].decode(errors="replace")
+    log = commands.store_blob(f"{DIFF_CHECK}.log", result.output)
+    first_problem, _, _ = result.output.partition(b"\n")
     item = Item(
         name=DIFF_CHECK,
-        verdict=Verdict.FAIL if reply.code else Verdict.PASS,
-        code="CHECK_FAILED" if reply.code else "PASSED",
-        summary=problem or "No whitespace error or conflict marker.",
-        exit_code=reply.code,
+        verdict=Verdict.FAIL if result.code else Verdict.PASS,
+        code="CHECK_FAILED" if result.code else "PASSED",
+        summary=first_problem.decode(errors="replace") or "No whitespace error or conflict marker.",
+        exit_code=result.code,
         log=log.sha256,
         excerpt=commands.excerpt(log) or None,
     )

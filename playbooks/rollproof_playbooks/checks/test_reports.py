@@ -1,11 +1,11 @@
-"""Test reports: JUnit XML, or Vitest's JSON. Exit 0 alone does not show that any test ran."""
+"""Parse test reports, in JUnit XML or Vitest's JSON. Exit code 0 alone does not show that any test ran."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from xml.etree.ElementTree import ParseError, fromstring
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
 SIZE_LIMIT = 256 << 20
 _FAILURE_TAGS = ["failure", "error"]
@@ -16,16 +16,19 @@ class CaseResult(StrEnum):
     FAILED = "failed"
     SKIPPED = "skipped"
     ERROR = "error"
-    """It could not be loaded or set up, or the run broke off."""
+    """The test could not be loaded or set up, or the run was aborted."""
 
 
 @dataclass(frozen=True)
 class ReportedCase:
+    """One test in a report."""
+
     group: str
+    """The JUnit class name, or the titles of the Vitest suites around the test."""
     name: str
     result: CaseResult
     file: str = ""
-    """Where the report says."""
+    """The test's file, if the report gives it."""
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,11 @@ class TestReport:
     cases: tuple[ReportedCase, ...]
 
     def counts(self) -> dict[str, int]:
+        """Return the number of tests with each result."""
         return {str(result): count for result, count in Counter(case.result for case in self.cases).items()}
 
     def results_of(self, name: str) -> set[CaseResult]:
-        """A name may repeat. It is given alone, or after its class or file."""
+        """Return the results of every test with this name. The name may be prefixed with the test's class or file."""
         return {
             case.result
             for case in self.cases
@@ -44,11 +48,12 @@ class TestReport:
         }
 
     def failures(self) -> list[str]:
+        """Return the names of the tests that failed or had an error."""
         return [case.name or "(unnamed)" for case in self.cases if case.result in (CaseResult.FAILED, CaseResult.ERROR)]
 
 
 def parse(content: bytes) -> TestReport:
-    """Raises ValueError for what is not a whole report."""
+    """Parse a report in either format. Raise ValueError if the content is not a complete report."""
     try:
         return TestReport(tuple(_parse_vitest(content) if content.lstrip()[:1] == b"{" else _parse_junit(content)))
     except (ParseError, KeyError, TypeError, RecursionError) as error:
@@ -56,27 +61,27 @@ def parse(content: bytes) -> TestReport:
 
 
 def _parse_junit(content: bytes) -> Iterator[ReportedCase]:
-    """By the elements, at any depth: Node's runner puts cases outside any suite."""
+    """Yield every <testcase> at any depth, because Node's runner puts cases outside any suite."""
     root = fromstring(content)
     if root.tag not in ("testsuite", "testsuites"):
         raise ValueError("not a JUnit report")
     for element in root.iter("testcase"):
-        name, kinds = element.get("name", ""), {child.tag for child in element}
-        if "error" in kinds or not name:  # pytest.exit() leaves a nameless case.
-            result = CaseResult.ERROR
-        else:
-            result = (
-                CaseResult.FAILED
-                if "failure" in kinds
-                else CaseResult.SKIPPED
-                if "skipped" in kinds
-                else CaseResult.PASSED
-            )
-        yield ReportedCase(element.get("classname", ""), name, result)
+        yield ReportedCase(element.get("classname", ""), element.get("name", ""), _read_junit_result(element))
     for suite in root.iter("testsuite"):
-        for count, tags in (("tests", ["testcase"]), ("failures", _FAILURE_TAGS), ("errors", _FAILURE_TAGS)):
-            if int(suite.get(count) or 0) and all(suite.find(f".//{tag}") is None for tag in tags):
-                raise ValueError(f"suite {suite.get('name')} counts {suite.get(count)} {count} and lists none")
+        for attribute, tags in (("tests", ["testcase"]), ("failures", _FAILURE_TAGS), ("errors", _FAILURE_TAGS)):
+            if int(suite.get(attribute) or 0) and all(suite.find(f".//{tag}") is None for tag in tags):
+                raise ValueError(f"suite {suite.get('name')} counts {suite.get(attribute)} {attribute} and lists none")
+
+
+def _read_junit_result(case: Element) -> CaseResult:
+    tags = {child.tag for child in case}
+    if "error" in tags or not case.get("name"):  # pytest.exit() leaves a nameless case.
+        return CaseResult.ERROR
+    if "failure" in tags:
+        return CaseResult.FAILED
+    if "skipped" in tags:
+        return CaseResult.SKIPPED
+    return CaseResult.PASSED
 
 
 def _parse_vitest(content: bytes) -> Iterator[ReportedCase]:

@@ -1,4 +1,4 @@
-"""A folder of ours with one commit in it. It knows what we put there, and so what a person did."""
+"""A checkout that Rollproof manages. It records what Rollproof put there, so a person's changes can be told apart."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rollproof_evidence.model import Model
+from rollproof_evidence.text import list_some
 from rollproof_playbooks.git.clone import isolated_git
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.state_file import StateFile
@@ -17,28 +18,41 @@ from rollproof_runtime.workspace.files import folders_above
 from rollproof_runtime.workspace.index import Index
 from rollproof_runtime.workspace.repository import Repository
 
+_SUBMODULE_MODE = "160000"
+
 
 class SetupOutput(Model):
-    """A setup command that has run, and the untracked paths that it made."""
+    """A setup command that has run, and the untracked paths that it created."""
 
     key: str
+    """A digest of the command, its inputs and all earlier setup commands."""
     paths: tuple[str, ...]
 
 
 class _CheckoutState(StateFile):
+    """What Rollproof has done to a checkout. It is stored beside the checkout's folder."""
+
     placed: str | None = None
+    """The commit that Rollproof last checked out."""
     in_use: bool = False
+    """Whether git or a command may have changed the tree since. It stays set if Rollproof is killed."""
     made: tuple[SetupOutput, ...] = ()
+    """The setup commands whose output is in the checkout, in order."""
 
 
 class Checkout:
-    """A worktree of `repository` if `linked`, else a clone of it."""
+    """A folder with one commit checked out: a worktree of `repository` if `linked`, otherwise a clone of it."""
 
     def __init__(
-        self, path: Path, repository: Path, *, linked: bool = True, notify: Callable[[str], object] = str
+        self,
+        path: Path,
+        repository: Path,
+        *,
+        linked: bool = True,
+        notify: Callable[[str], object] = lambda message: None,
     ) -> None:
         self.path = path
-        # If a command removes .git, git must fail, and not go on to a repository of the user's above us.
+        # If a command removes .git, git must fail. It must not find a user's repository in a parent folder.
         self.git = isolated_git(path).using(GIT_CEILING_DIRECTORIES=str(path.parent))
         self.set_aside = path.with_name(f"{path.name}.set-aside")
         self._repository = repository
@@ -51,25 +65,31 @@ class Checkout:
         return self._state.made
 
     def update_state(self, **changes: object) -> None:
+        """Change fields of the stored state: `placed`, `in_use` or `made`."""
         self._state.model_copy(update=changes).write(self._state_path)
 
     def find_user_changes(self) -> str | None:
-        """What is here that we did not put here."""
+        """Describe the changes in the checkout that Rollproof did not make. Return None if there are none."""
         if not self.path.exists() or self._state.placed is None:
             return None
         if self._state.in_use:
             self._restore()
-        if (head := self.git.commit("HEAD")) != self._state.placed:
-            return f"a commit that is not the port's, {(head or 'none')[:12]}"
+        head = self.git.commit("HEAD")
+        if head != self._state.placed:
+            return f"a commit that is not part of the port ({(head or 'none')[:12]})"
         paths = sorted(self._changed_paths())
-        return f"uncommitted changes to {', '.join(map(readable, paths[:5]))}" if paths else None
+        return f"uncommitted changes to {list_some(map(readable, paths))}" if paths else None
 
     def check_out(self, commit: str, *, known_clean: bool = False) -> None:
-        """`just_looked` is for a caller that has this moment found no person's work here."""
-        if not known_clean and (work := self.find_user_changes()):
+        """Check out a commit, or raise WORKTREE_DIRTY if that would overwrite a person's changes.
+
+        `known_clean` skips the search for such changes. Pass it only if `find_user_changes` has just found none.
+        """
+        user_changes = None if known_clean else self.find_user_changes()
+        if user_changes:
             raise StepFailedError(
                 "WORKTREE_DIRTY",
-                f"{self.path} has {work}. Move what you want to keep to your source branch, "
+                f"{self.path} has {user_changes}. Move what you want to keep to your source branch, "
                 "then discard the rest with `rollproof port --discard`.",
             )
         if self._state.placed is None or not self.path.exists():
@@ -82,13 +102,13 @@ class Checkout:
         self.update_state(in_use=False)
 
     def discard(self, commit: str | None = None) -> None:
-        """Go back to a commit, by default the one that we placed. What differs is set aside."""
+        """Reset to `commit`, or to the last commit checked out. Changed files are moved to the set-aside folder."""
         if self.path.exists() and self._state.placed:
             self.update_state(placed=commit or self._state.placed)
             self._restore()
 
     def stray_paths(self) -> set[str]:
-        """Untracked and ignored paths that no setup made. A wholly untracked folder is one path."""
+        """Return the untracked and ignored paths that no setup created. A wholly untracked folder is one path."""
         return self._without_setup_outputs(self.git.fields("ls-files", "-z", "--others", "--directory"))
 
     def remove_stray_paths(self) -> None:
@@ -97,9 +117,10 @@ class Checkout:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """What commands do to the tree meanwhile is set aside afterwards, or next time if we are killed.
+        """Mark the checkout as used by commands, and set their changes aside when the block ends.
 
-        A caller that has seen that they did nothing says so with `note(in_use=False)`.
+        If Rollproof is killed, the next run sets the changes aside. A caller that has seen that the commands changed
+        nothing can skip this work with `update_state(in_use=False)`.
         """
         self.update_state(in_use=True)
         try:
@@ -134,60 +155,80 @@ class Checkout:
                 self.git.run("fetch", "--quiet", "--update-shallow", "origin", commit)
 
     def _empty_submodules(self) -> None:
-        """A setup filled them for another commit, and git would leave them so."""
+        """Empty each submodule's folder. A setup filled it for another commit, and git would leave that content."""
         if (self.path / ".gitmodules").exists():
             self.update_state(made=())
             for entry in self.git.fields("ls-files", "--stage", "-z"):
-                if entry.startswith("160000 ") and (folder := self.path / entry.partition("\t")[2]).is_dir():
+                if not entry.startswith(f"{_SUBMODULE_MODE} "):
+                    continue
+                _, _, path = entry.partition("\t")
+                folder = self.path / path
+                if folder.is_dir():
                     remove_path(folder)
                     folder.mkdir()
 
     def _changed_paths(self) -> set[str]:
-        """Tracked paths that are edited, or hidden from git status, and untracked ones that no setup made."""
+        """Return tracked paths that are edited or hidden from git status, and untracked paths that no setup created."""
         status = Repository.around(str(self.path)).status()
         return {*status.modified, *status.staged, *self._hidden_paths(), *self._without_setup_outputs(status.untracked)}
 
     def _hidden_paths(self) -> list[str]:
+        """Return the paths that are marked assume-unchanged or skip-worktree."""
         return Index(self.git.run(*index.LIST)).unchecked()
 
     def _without_setup_outputs(self, paths: Iterable[str]) -> set[str]:
-        made = {path for each in self.setup_outputs for path in each.paths}
-        holders = {folder for path in made for folder in folders_above(path)}
-        return {p for p in paths if p not in made and p not in holders and made.isdisjoint(folders_above(p))}
+        """Leave out the paths that a setup created, the paths inside them, and the folders that contain them."""
+        created = {path for output in self.setup_outputs for path in output.paths}
+        parents = {folder for path in created for folder in folders_above(path)}
+        return {
+            path
+            for path in paths
+            if path not in created and path not in parents and created.isdisjoint(folders_above(path))
+        }
 
     def _remove_index_lock(self) -> None:
-        """A command that was killed may have been git."""
+        """Remove the index lock that a killed git command may have left."""
         Path(self.git.line("rev-parse", "--absolute-git-dir"), "index.lock").unlink(missing_ok=True)
 
     def _restore(self, *, routine: bool = False) -> None:
-        """A person may have been typing here too, so what differs is moved away and not deleted."""
+        """Reset the checkout to the commit that Rollproof checked out.
+
+        Changed files are moved away and not deleted, because a person may have been editing here too.
+        `routine` means that commands have just finished in the normal way, so untracked files are expected.
+        """
         self._remove_index_lock()
         placed = self._state.placed or "HEAD"
         paths = self._changed_paths()
-        if (head := self.git.commit("HEAD")) != placed and head:
+        head = self.git.commit("HEAD")
+        if head and head != placed:
             self.git.run("update-ref", f"refs/rollproof/set-aside/{head}", head)
         if paths or head != placed:
-            # Only what commands leave in the usual way is replaced, the next time that they do.
-            routine = routine and head == placed and paths.isdisjoint(self.git.fields("ls-files", "-z"))
-            target = self.set_aside / (
-                "leftovers" if routine else f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-            )
-            remove_path(target)
-            for path in paths:
-                if os.path.lexists(self.path / path):
-                    (target / path).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.move(self.path / path, target / path)
-            if not routine and target.exists():
-                self._notify(f"What differed in the worktree was moved to {target}.")
+            only_leftovers = routine and head == placed and paths.isdisjoint(self.git.fields("ls-files", "-z"))
+            self._move_aside(paths, only_leftovers=only_leftovers)
             for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
                 self.git.run("update-index", flag, "-z", "--stdin", stdin=terminated(self._hidden_paths()))
             self.git.run("checkout", "--quiet", "--force", "--detach", placed)
         self.update_state(in_use=False)
 
+    def _move_aside(self, paths: Iterable[str], *, only_leftovers: bool) -> None:
+        """Move paths to the set-aside folder. Leftovers of commands replace the last ones; anything else is kept."""
+        if only_leftovers:
+            target = self.set_aside / "leftovers"
+        else:
+            target = self.set_aside / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+        remove_path(target)
+        for path in paths:
+            if os.path.lexists(self.path / path):
+                (target / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(self.path / path, target / path)
+        if not only_leftovers and target.exists():
+            self._notify(f"The changed files in the worktree were moved to {target}.")
+
 
 def remove_path(path: Path) -> None:
+    """Remove a file, a link or a whole folder, if it exists."""
     if path.is_dir() and not path.is_symlink():
-        for folder, _, _ in os.walk(path):  # Go's module cache, for one, is read-only.
+        for folder, _, _ in os.walk(path):  # Some folders are read-only, such as Go's module cache.
             os.chmod(folder, 0o700)
         shutil.rmtree(path)
     else:

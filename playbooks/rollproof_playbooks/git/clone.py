@@ -1,4 +1,4 @@
-"""Our own bare clone. All git work happens here, so the user's repository is never written to."""
+"""Rollproof's own bare clone. All git work happens here, so the user's repository is never written to."""
 
 import os
 import shutil
@@ -11,23 +11,27 @@ from rollproof_playbooks.outcome import StepFailedError
 from rollproof_runtime.git import Git, GitResult
 from rollproof_runtime.workspace.repository import Repository
 
-# Written to the clone, so that they also hold for a person who resolves a conflict there.
+_FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow")
+# These settings are written to the clone, so that they also apply to a person who resolves a conflict there.
 _SETTINGS = {"core.autocrlf": "false", "core.attributesFile": os.devnull, "rerere.enabled": "true"}
 
 
 def isolated_git(folder: Path) -> Git:
-    """git with none of the user's settings, so that the same inputs give the same commits."""
+    """Return a git runner that ignores the user's settings, so that the same inputs give the same commits."""
     return Git(folder, (("core.attributesFile", os.devnull),)).using(
         GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1", GIT_ATTR_NOSYSTEM="1"
     )
 
 
 def as_committer_of(git: Git, commit: str) -> Git:
+    """Return `git`, set to commit under the name and email of `commit`'s committer."""
     name, email = git.line("log", "-1", "--format=%cn%x00%ce", commit).split("\0")
     return git.configured(("user.name", name or "unknown"), ("user.email", email))
 
 
 class Clone:
+    """A bare clone of the user's `repository`, at `path`."""
+
     def __init__(self, path: Path, repository: Repository) -> None:
         self.path = path
         self.git = isolated_git(path)
@@ -35,9 +39,11 @@ class Clone:
 
     @property
     def online(self) -> Git:
+        """A git runner for talking to remotes, with the user's credentials and transport settings."""
         return user_repo.with_credentials(Git(self.path, (("safe.bareRepository", "all"),)), self._repository)
 
     def ensure(self) -> None:
+        """Create the clone if it does not exist. For a partial clone, start empty and fetch what is needed later."""
         if self.path.exists():
             return
         draft = self.path.with_suffix(".draft")
@@ -46,7 +52,7 @@ class Clone:
         if any(setting.key.endswith((".promisor", ".partialclone")) for setting in self._repository.settings()):
             git.run("init", "--bare", "--template=", f"--object-format={self._repository.algorithm}", str(draft))
         else:
-            # Without hard links: git touches the times of objects that it finds it has already.
+            # Hard links would let git touch the user's files: it updates the time of an object that already exists.
             source = self._repository.common_dir
             git.run("clone", "--bare", "--no-hardlinks", "--template=", "--origin=origin", "--", source, str(draft))
             isolated_git(draft).run("config", "--remove-section", "remote.origin")
@@ -55,46 +61,46 @@ class Clone:
         draft.rename(self.path)
 
     def fetch_branch(self, url: str, branch: str) -> str:
-        """The branch's commit as of now."""
+        """Fetch a branch, and return its current commit."""
         return self.fetch_ref(url, f"refs/heads/{branch}")
 
     def fetch_ref(self, url: str, ref: str) -> str:
+        """Fetch a full ref name, and return its current commit."""
         target = "refs/rollproof/fetched"
-        reply = self.online.attempt(*_FETCH, "--", url, f"+{ref}:{target}")
-        if reply.code:
+        result = self.online.attempt(*_FETCH, "--", url, f"+{ref}:{target}")
+        if result.code:
             if self.online.attempt("ls-remote", "--exit-code", "--", url, ref).code == 2:
                 raise RollproofError(
                     "UNKNOWN_REF", f"upstream.branch: {url} has no branch {ref.removeprefix('refs/heads/')}."
                 )
-            stderr = reply.stderr.partition("\n\n")[0]
+            stderr = result.stderr.partition("\n\n")[0]
             raise UnobservableError("UPSTREAM_UNREACHABLE", f"Could not fetch {url}: {stderr}")
         return self.git.line("rev-parse", target)
 
     def fetch_source(self, source: user_repo.SourceRange) -> None:
-        if missing := [commit for commit in (source.tip, source.after) if commit and not self.git.commit(commit)]:
-            # Version 2 of the protocol hands over any commit, whether or not a branch ends at it.
+        """Fetch the change's commits from the user's repository, unless the clone already has them."""
+        missing = [commit for commit in (source.tip, source.after) if commit and not self.git.commit(commit)]
+        if missing:
+            # Version 2 of the protocol can fetch any commit, whether or not a branch ends at it.
             git = Git(self.path, (("protocol.version", "2"), ("safe.bareRepository", "all")))
             git.run(*_FETCH, "--", self._repository.git_dir, *missing)
 
     def push(self, url: str, commit: str, ref: str, lease: str | None, moved_code: str = "BRANCH_MOVED") -> GitResult:
-        """Only if the ref is at `lease`, or with None, is not there."""
+        """Push `commit` to `ref`, but only if the remote ref is at `lease`. If `lease` is None, it must not exist."""
         flags = (
             "--porcelain",
             "--no-follow-tags",
             "--no-recurse-submodules",
             f"--force-with-lease={ref}:{lease or ''}",
         )
-        reply = self.online.attempt("push", *flags, "--", url, f"{commit}:{ref}")
-        if b"(stale info)" in reply.output:
-            raise StepFailedError(moved_code, f"{ref} moved on the forge meanwhile. Nothing was overwritten.")
-        return reply
+        result = self.online.attempt("push", *flags, "--", url, f"{commit}:{ref}")
+        if b"(stale info)" in result.output:
+            raise StepFailedError(moved_code, f"{ref} moved on the forge before the push. Nothing was overwritten.")
+        return result
 
     def keep_commit(self, commit: str) -> None:
-        """A head may hold resolutions that exist nowhere else."""
+        """Protect a commit from garbage collection. It may hold conflict resolutions that exist nowhere else."""
         self.git.run("update-ref", f"refs/rollproof/heads/{commit}", commit)
 
     def subject(self, commit: str, base: str | None) -> Subject:
         return Subject(commit=commit, tree=self.git.line("rev-parse", f"{commit}^{{tree}}"), base=base)
-
-
-_FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow")

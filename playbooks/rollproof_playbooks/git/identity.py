@@ -1,4 +1,4 @@
-"""Who is at the keyboard, by their own account."""
+"""The current user's name, as they configured it. Nothing verifies the name."""
 
 import getpass
 
@@ -6,5 +6,11 @@ from rollproof_runtime.git import Git, readable
 
 
 def current_user(folder: str) -> str:
-    name, email = (readable(Git(folder).attempt("config", f"user.{key}").output).strip() for key in ("name", "email"))
-    return f"{name or getpass.getuser()} <{email}>" if email else name or getpass.getuser()
+    """Return "Name <email>" from the git settings in `folder`. The login name stands in for a missing name."""
+    name = _read_setting(folder, "user.name") or getpass.getuser()
+    email = _read_setting(folder, "user.email")
+    return f"{name} <{email}>" if email else name
+
+
+def _read_setting(folder: str, key: str) -> str:
+    return readable(Git(folder).attempt("config", key).output).strip()

@@ -1,4 +1,4 @@
-"""The latest port in the worktree, finished or stopped. A rollout and its rehearsals share it."""
+"""The stored state of the worktree's latest port, finished or stopped. A rollout and its rehearsals share it."""
 
 from pathlib import Path
 
@@ -8,21 +8,34 @@ from rollproof_playbooks.state_file import StateFile
 
 
 class PortState(StateFile):
+    """The inputs of a port, and how far the port got."""
+
     base: str
+    """The upstream commit that the change is replayed onto."""
     source: str
+    """The change, as a commit id or as A..B."""
     definition: str
+    """The digest of the playbook keys that define the port."""
     picks: dict[str, str]
+    """Maps each source commit to the commit that is picked for it."""
     dropped: dict[str, str]
+    """Maps each dropped commit to the reason."""
     excluded: tuple[str, ...]
+    """The changed paths that the playbook keeps out."""
     head: str | None = None
+    """The resulting commit. It is None until the port has finished."""
     conflicts: dict[str, str] = {}
+    """The conflicts that the port stopped at, as `Rebase.conflicts` returns them."""
     untouched: str | None = None
-    """The worktree's fingerprint when it stopped at a conflict."""
+    """The worktree's fingerprint when the port stopped at a conflict, before a person had touched it."""
     resolved_by_hand: tuple[str, ...] = ()
+    """The paths whose conflicts a person resolved."""
     reused: tuple[str, ...] = ()
+    """The paths whose conflicts were resolved by reusing an earlier resolution."""
 
     @property
     def tip(self) -> str:
+        """The last commit of the source."""
         return self.source.rpartition("..")[2]
 
 
@@ -35,20 +48,20 @@ def read(worktree: Checkout) -> PortState | None:
 
 
 def find_user_changes(worktree: Checkout) -> str | None:
-    """What would be lost if the worktree were used for something else."""
-    attempt = read(worktree)
-    if attempt is None or attempt.head or not worktree.path.exists():
+    """Describe the work that would be lost if the worktree were reused. Return None if there is none."""
+    state = read(worktree)
+    if state is None or state.head or not worktree.path.exists():
         return worktree.find_user_changes()
-    if attempt.untouched is None or attempt.untouched == Rebase(worktree, attempt.tip).fingerprint():
+    if state.untouched is None or state.untouched == Rebase(worktree, state.tip).fingerprint():
         return None
     return "a conflict resolution in progress"
 
 
 def abandon(worktree: Checkout) -> None:
-    """Drop an unfinished port, and with it whatever was done to it."""
-    attempt = read(worktree)
-    if attempt and not attempt.head:
+    """Drop an unfinished port, along with any work on its conflicts."""
+    state = read(worktree)
+    if state and not state.head:
         if worktree.path.exists():
-            Rebase(worktree, attempt.tip).abandon()
-            worktree.discard(attempt.base)
+            Rebase(worktree, state.tip).abandon()
+            worktree.discard(state.base)
         state_path(worktree).unlink()

@@ -1,4 +1,4 @@
-"""git rebase in our worktree, stopped at conflicts and taken up again, with resolutions remembered."""
+"""Run git rebase in Rollproof's worktree: stop at conflicts, resume, and reuse earlier resolutions."""
 
 import hashlib
 import os
@@ -18,21 +18,25 @@ _RESOLUTIONS_FILE = "resolutions.json"
 
 
 class _Resolutions(StateFile):
-    """For conflicts that rerere does not record, such as a deleted or binary file: stages to entry."""
+    """Saved resolutions, for the conflicts that rerere does not record, such as a deleted or binary file."""
 
     known: dict[str, str] = {}
+    """Maps a conflict's key (see `Rebase.conflicts`) to the index entry that resolved it, or "" for a deletion."""
 
 
 def forget_resolutions(clone: Path) -> None:
+    """Delete every saved conflict resolution, both rerere's and Rollproof's."""
     for path in (clone / "rr-cache", clone.with_name(_RESOLUTIONS_FILE)):
         remove_path(path)
 
 
 class Rebase:
+    """A rebase of the source that ends at `tip`. `reused` collects the paths that saved resolutions resolved."""
+
     def __init__(self, worktree: Checkout, tip: str) -> None:
         self._worktree = worktree
         self._resolutions_path = worktree.path.with_name(_RESOLUTIONS_FILE)
-        # The committer is that of the source's tip, and each date the author's, so that a head can be made again.
+        # Commits get the tip's committer and their own author date, so that the same inputs give the same head.
         git = as_committer_of(worktree.git, tip)
         self._git = git.configured(("rerere.autoUpdate", "true")).using(GIT_EDITOR="true")
         self.reused: list[str] = []
@@ -41,10 +45,11 @@ class Rebase:
         return os.path.isdir(self._git.line("rev-parse", "--path-format=absolute", "--git-path", "rebase-merge"))
 
     def stopped_at(self) -> str:
+        """Return the commit that could not be applied."""
         return self._git.line("rev-parse", "REBASE_HEAD")
 
     def start(self, picks: list[str]) -> dict[str, str]:
-        """Replay onto the commit that is checked out. Returns the conflicts that it stopped at."""
+        """Replay `picks` onto the commit that is checked out. Return the conflicts if the rebase stops."""
         todo = self._worktree.path.with_name("todo")
         todo.write_text("".join(f"pick {commit}\n" for commit in picks))
         git = self._git.using(GIT_SEQUENCE_EDITOR=f"cp {shlex.quote(str(todo))}")
@@ -53,14 +58,12 @@ class Rebase:
         )
 
     def resume(self, conflicts: dict[str, str]) -> dict[str, str]:
-        """After a person has resolved and staged `conflicts`."""
-        if not self.is_stopped():  # They ran `git rebase --continue` to the end themselves.
+        """Save how a person resolved and staged `conflicts`, and continue. Return the next conflicts, if any."""
+        if not self.is_stopped():  # The person has run `git rebase --continue` to the end.
             return {}
         staged = self._index_entries()
-        known = (_Resolutions.read(self._resolutions_path) or _Resolutions()).known
-        _Resolutions(known=known | {stages: staged.get(path, "") for path, stages in conflicts.items()}).write(
-            self._resolutions_path
-        )
+        resolutions = {key: staged.get(path, "") for path, key in conflicts.items()}
+        _Resolutions(known=self._read_resolutions() | resolutions).write(self._resolutions_path)
         return self._continue_with_saved_resolutions(self._commit_and_continue())
 
     def abandon(self) -> None:
@@ -69,57 +72,69 @@ class Rebase:
             self._git.run("rerere", "clear")
 
     def conflicts(self) -> dict[str, str]:
-        """Each unmerged path, with what names this very conflict."""
-        found: dict[str, str] = {}
+        """Map each unmerged path to a key for its exact conflict: the path and the index entries of its stages."""
+        keys: dict[str, str] = {}
         for line in self._git.fields("ls-files", "--unmerged", "-z"):
             entry, _, path = line.partition("\t")
-            found[path] = f"{found.get(path, path)}\t{entry}"
-        return found
+            keys[path] = f"{keys.get(path, path)}\t{entry}"
+        return keys
 
     def unstaged(self) -> list[str]:
+        """Return the paths that have unstaged edits."""
         self._git.attempt("update-index", "-q", "--refresh")
         return self._git.fields("diff-files", "--name-only", "-z")
 
     def with_markers(self, paths: list[str], sides: list[str]) -> list[str]:
-        """The paths that hold a conflict marker that neither side had, as a test's fixture might."""
-        tree, found = Tree(str(self._worktree.path)), []
+        """Return the paths that contain a conflict marker.
+
+        A marker that one of the `sides` commits already has in that file, as a test fixture might, does not count.
+        """
+        tree = Tree(str(self._worktree.path))
+        marked = []
         for path in paths:
-            stamp = tree.stamp(path)
-            markers = set(_CONFLICT_MARKER.findall((stamp and tree.read(path, _MAX_TEXT_BYTES)) or b""))
-            for side in sides if markers else ():
-                markers -= set(_CONFLICT_MARKER.findall(self._git.attempt("cat-file", "blob", f"{side}:{path}").output))
+            content = tree.read(path, _MAX_TEXT_BYTES) if tree.stamp(path) else None
+            markers = set(_CONFLICT_MARKER.findall(content or b""))
+            if not markers:
+                continue
+            for side in sides:
+                side_content = self._git.attempt("cat-file", "blob", f"{side}:{path}").output
+                markers -= set(_CONFLICT_MARKER.findall(side_content))
             if markers:
-                found.append(path)
-        return found
+                marked.append(path)
+        return marked
 
     def fingerprint(self) -> str:
-        """Changes when a person works on a stopped rebase."""
-        state = (
+        """Return a digest of the worktree, which changes when a person works on a stopped rebase."""
+        commands = (
             ("rev-parse", "HEAD"),
             ("diff", "--binary", "--no-ext-diff", "--no-textconv", "HEAD"),
             ("ls-files", "-z", "--stage"),
             ("ls-files", "-z", "--others", "--directory", "--exclude-standard"),
         )
-        return hashlib.sha256(b"".join(self._git.run(*command) for command in state)).hexdigest()
+        return hashlib.sha256(b"".join(self._git.run(*command) for command in commands)).hexdigest()
 
-    def _continue_with_saved_resolutions(self, reply: GitResult) -> dict[str, str]:
-        """Carry on for as long as earlier resolutions settle every conflict."""
-        while reply.code:
-            by_rerere = re.findall(r"^Staged '(.*)' using previous resolution\.$", reply.stderr, re.MULTILINE)
+    def _continue_with_saved_resolutions(self, result: GitResult) -> dict[str, str]:
+        """Continue the rebase while saved resolutions resolve every conflict. Return the conflicts that remain."""
+        while result.code:
+            by_rerere = re.findall(r"^Staged '(.*)' using previous resolution\.$", result.stderr, re.MULTILINE)
             conflicts = self.conflicts()
             if not self.is_stopped() or not (conflicts or by_rerere):
-                raise GitError(f"git rebase failed: {reply.stderr}")
-            known = (_Resolutions.read(self._resolutions_path) or _Resolutions()).known
-            settled = {path: known[stages] for path, stages in conflicts.items() if stages in known}
-            self._apply_resolutions(settled)
-            self.reused += [*by_rerere, *settled]
-            if len(settled) < len(conflicts):
-                return {path: stages for path, stages in conflicts.items() if path not in settled}
-            reply = self._commit_and_continue()
+                raise GitError(f"git rebase failed: {result.stderr}")
+            saved = self._read_resolutions()
+            resolved = {path: saved[key] for path, key in conflicts.items() if key in saved}
+            self._apply_resolutions(resolved)
+            self.reused += [*by_rerere, *resolved]
+            if len(resolved) < len(conflicts):
+                return {path: key for path, key in conflicts.items() if path not in resolved}
+            result = self._commit_and_continue()
         return {}
 
-    def _apply_resolutions(self, settled: dict[str, str]) -> None:
-        for path, entry in settled.items():
+    def _read_resolutions(self) -> dict[str, str]:
+        resolutions = _Resolutions.read(self._resolutions_path)
+        return resolutions.known if resolutions else {}
+
+    def _apply_resolutions(self, entries: dict[str, str]) -> None:
+        for path, entry in entries.items():
             self._git.run("update-index", "--force-remove", "--", path)
             Path(self._worktree.path, path).unlink(missing_ok=True)
             if entry:
@@ -127,12 +142,11 @@ class Rebase:
                 self._git.run("checkout-index", "--force", "--index", "--", path)
 
     def _index_entries(self) -> dict[str, str]:
-        return {
-            path: entry for entry, path in (line.split("\t", 1) for line in self._git.fields("ls-files", "-z", "-s"))
-        }
+        lines = (line.split("\t", 1) for line in self._git.fields("ls-files", "-z", "-s"))
+        return {path: entry for entry, path in lines}
 
     def _commit_and_continue(self) -> GitResult:
-        """Committed here, because `rebase --continue` would drop the message's lines that start with #."""
+        """Commit the resolution and continue. `rebase --continue` alone would drop message lines that start with #."""
         if self._git.attempt("diff-index", "--cached", "--quiet", "HEAD").code:
             date = self._git.line("log", "-1", "--format=%ad", "--date=raw", "REBASE_HEAD")
             commit = ("commit", "--quiet", "--allow-empty-message", "--cleanup=verbatim", "--reuse-message=REBASE_HEAD")

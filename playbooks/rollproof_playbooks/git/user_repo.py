@@ -1,4 +1,4 @@
-"""The user's repository, which is only ever read: the change's commits, and where upstream is."""
+"""Read the change's commits and the remotes from the user's repository. Nothing here writes to that repository."""
 
 import os
 import re
@@ -14,57 +14,68 @@ _TRANSPORT_VARIABLES = ("GIT_ASKPASS", "GIT_SSH", "GIT_SSL_", "GIT_PROXY_", "GIT
 
 @dataclass(frozen=True)
 class SourceRange:
+    """The change's commits: a tip alone, or a range A..B."""
+
     tip: str
     after: str | None = None
-    """The A of A..B."""
+    """The A of A..B: only the commits after this one belong to the change."""
 
     def __str__(self) -> str:
         return f"{self.after}..{self.tip}" if self.after else self.tip
 
 
-def resolve_source(repository: Repository, spelled: str) -> SourceRange:
-    if "..." in spelled:
-        raise RollproofError("UNKNOWN_REF", f"change.source: expected a ref or A..B, found {spelled}.")
+def resolve_source(repository: Repository, source: str) -> SourceRange:
+    """Resolve the playbook's `change.source`, a ref or A..B, to commit ids."""
+    if "..." in source:
+        raise RollproofError("UNKNOWN_REF", f"change.source: expected a ref or A..B, found {source}.")
 
-    def commit(name: str) -> str:
-        found = repository.git.commit(name.strip() or "HEAD")
-        if found is None:
+    def resolve_commit(name: str) -> str:
+        commit = repository.git.commit(name.strip() or "HEAD")
+        if commit is None:
             message = f"change.source: {name} is not a commit in {repository.top}. Check its spelling, or fetch it."
             raise RollproofError("UNKNOWN_REF", message)
-        return found
+        return commit
 
-    first, is_range, last = spelled.partition("..")
-    return SourceRange(commit(last), commit(first)) if is_range else SourceRange(commit(first))
+    first, is_range, last = source.partition("..")
+    if is_range:
+        return SourceRange(tip=resolve_commit(last), after=resolve_commit(first))
+    return SourceRange(tip=resolve_commit(first))
 
 
 def other_branch(repository: Repository, source: str) -> str | None:
-    """The branch that is checked out, if the source is another one."""
+    """Return the checked-out branch if `source` names a different branch, and otherwise None."""
     current = repository.git.line("branch", "--show-current")
     return current if current not in ("", source) and repository.git.commit(f"refs/heads/{source}") else None
 
 
 def remote_url(repository: Repository, remote: str, key: str = "upstream.remote", *, push: bool = False) -> str:
-    """A remote's name, a URL or a path, as a URL or an absolute path."""
-    reply = repository.git.attempt("remote", "get-url", *["--push"] * push, "--", remote)
-    url = remote if reply.code else os.fsdecode(reply.output).strip()
+    """Resolve a remote's name, a URL or a path to a URL or an absolute path. Errors name the playbook's `key`."""
+    flags = ["--push"] if push else []
+    result = repository.git.attempt("remote", "get-url", *flags, "--", remote)
+    is_remote_name = result.code == 0
+    url = os.fsdecode(result.output).strip() if is_remote_name else remote
     if re.match(r"[^/]*:", url):
         return url
     path = os.path.normpath(os.path.join(repository.top, os.path.expanduser(url)))
-    if reply.code and "/" not in remote and not os.path.exists(path):
+    if not is_remote_name and "/" not in remote and not os.path.exists(path):
         remotes = ", ".join(repository.git.line("remote").split()) or "none"
         raise RollproofError("UNKNOWN_REMOTE", f"{key}: no remote is named {remote}. There are: {remotes}.")
     return path
 
 
 def configured_url(repository: Repository, remote: str, *, push: bool = False) -> str:
-    """As the user wrote it, before `insteadOf` leads it to a mirror or a proxy."""
+    """Return a remote's URL as the user wrote it, before `insteadOf` redirects it to a mirror or a proxy."""
     settings = repository.settings()
-    pushed_to = value_of(settings, f"remote.{remote}.pushurl") if push else None
-    return pushed_to or value_of(settings, f"remote.{remote}.url") or remote
+    push_url = value_of(settings, f"remote.{remote}.pushurl") if push else None
+    return push_url or value_of(settings, f"remote.{remote}.url") or remote
 
 
 def with_credentials(git: Git, repository: Repository) -> Git:
-    """`git`, able to reach what the user's own repository can."""
-    own = [(s.key, s.value) for s in repository.settings() if s.scope == "local" and _TRANSPORT_KEYS.fullmatch(s.key)]
+    """Return `git` with the credentials and transport settings that the user's repository has."""
+    settings = [
+        (setting.key, setting.value)
+        for setting in repository.settings()
+        if setting.scope == "local" and _TRANSPORT_KEYS.fullmatch(setting.key)
+    ]
     variables = {name: value for name, value in os.environ.items() if name.startswith(_TRANSPORT_VARIABLES)}
-    return git.configured(*own).using(**variables)
+    return git.configured(*settings).using(**variables)

@@ -1,4 +1,4 @@
-"""URLs and repository names, as a playbook or a flag gives them."""
+"""Validators for the URLs and repository names in a playbook or a flag. Each returns its input or raises ValueError."""
 
 import re
 from urllib.parse import urlsplit
@@ -21,6 +21,7 @@ def repo_name(name: str) -> str:
 
 
 def private_url(url: str) -> str:
+    """Accept a URL that is safe to send a token to: https, or http on loopback, with no user, query or fragment."""
     parts = urlsplit(url)
     is_private = parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in LOOPBACK)
     if not (is_private and parts.hostname) or parts.port == 0 or parts.username or parts.query or parts.fragment:

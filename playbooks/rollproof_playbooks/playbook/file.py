@@ -1,4 +1,4 @@
-"""Finding the user's repository and its playbook."""
+"""Find the user's repository, and load its playbook."""
 
 import hashlib
 import os
@@ -17,35 +17,43 @@ _ERROR_CODE = "BAD_PLAYBOOK"
 
 @dataclass(frozen=True)
 class PlaybookFile:
+    """A loaded playbook, and the repository that it applies to."""
+
     playbook: Playbook
     digest: str
+    """The SHA-256 of the file's bytes."""
     repository: Repository
     named: str | None
-    """The path as the user gave it, for the commands that we suggest."""
+    """The value of --playbook, if the user gave one. Suggested commands repeat it."""
 
 
 def find_repository(folder: Path | None = None) -> Repository:
-    where = str(folder or os.getcwd())
+    """Return the repository that contains `folder`, or the current folder."""
+    start = str(folder or os.getcwd())
     try:
-        return Repository.around(where)
+        return Repository.around(start)
     except GitError as error:
         if error.code == "GIT_NOT_FOUND":
             raise
-        message = f"{where} is not in a git repository with a work tree. Run this in yours. ({error.message})"
+        message = (
+            f"{start} is not in a git repository with a work tree. Run this command in your project. ({error.message})"
+        )
         raise RollproofError("NO_REPOSITORY", message) from error
 
 
-def locate(repository: Repository, named: str | None) -> Path:
-    if named:
-        return Path(named).expanduser()
+def locate(repository: Repository, given_path: str | None) -> Path:
+    """Return the playbook's path: `given_path`, or rollout.yaml in the current folder or at the repository's top."""
+    if given_path:
+        return Path(given_path).expanduser()
     return Path(DEFAULT_NAME) if Path(DEFAULT_NAME).exists() else Path(repository.top, DEFAULT_NAME)
 
 
-def load(named: str | None, folder: Path | None = None) -> PlaybookFile:
+def load(given_path: str | None, folder: Path | None = None) -> PlaybookFile:
+    """Load the playbook at `given_path`, or the default playbook, for the repository that contains `folder`."""
     repository = find_repository(folder)
-    path = locate(repository, named)
-    if not named and not path.exists():
+    path = locate(repository, given_path)
+    if not given_path and not path.exists():
         raise RollproofError("NO_PLAYBOOK", f"{path}: no such file. Run `rollproof init`, or pass --playbook FILE.")
     content = documents.read(path, _ERROR_CODE)
     playbook = documents.parse(Playbook, content, path, _ERROR_CODE, version=1)
-    return PlaybookFile(playbook, hashlib.sha256(content).hexdigest(), repository, named)
+    return PlaybookFile(playbook, hashlib.sha256(content).hexdigest(), repository, given_path)
