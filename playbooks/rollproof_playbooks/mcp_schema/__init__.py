@@ -1,1 +1,1 @@
-"""The surface that an MCP server advertises."""
+"""An MCP server's surface (the tools and schemas that it advertises): snapshots, differences and requirements."""

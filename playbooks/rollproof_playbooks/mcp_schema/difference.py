@@ -1,7 +1,7 @@
-"""How one surface differs from an earlier one. No I/O.
+"""Compare a server's tools with an earlier list of them. This module does no I/O.
 
-A change breaks if a caller that worked may now fail: an input takes less, a result may hold more
-or promise less, or a tool is less safe than it said. What cannot be shown harmless counts as breaking.
+A change is breaking if a caller that worked before may fail: an input accepts less, a result may hold more or
+guarantees less, or a tool is less safe than it claimed. A change that cannot be shown to be harmless is breaking.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,86 +11,111 @@ from rollproof_playbooks.details import Difference, DifferenceKind
 from rollproof_playbooks.mcp_schema import fields
 from rollproof_playbooks.mcp_schema.fields import SchemaField
 
-# What each hint is taken to be where a tool gives none, which is also its less safe value.
+# The value of each hint for a tool that does not set it. Each default is also the less safe value.
 HINT_DEFAULTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
+_DESCRIPTION_CHANGED = "the description changed"
 
 
 def compare_tool_lists(before: Sequence[dict[str, Any]], after: Sequence[dict[str, Any]]) -> list[Difference]:
-    old, new = ({tool["name"]: tool for tool in tools} for tools in (before, after))
-    found = [(name, DifferenceKind.BREAKING, "the tool is gone") for name in old if name not in new]
-    found += [(name, DifferenceKind.ADDITIVE, "a new tool") for name in new if name not in old]
-    for name in old.keys() & new.keys():
-        found += _compare_tools(old[name], new[name])
-    return [Difference(path=path, kind=kind, what=what) for path, kind, what in sorted(found)]
+    """Return every difference between two lists of tools, sorted by path."""
+    old = {tool["name"]: tool for tool in before}
+    new = {tool["name"]: tool for tool in after}
+    differences = []
+    for name in old.keys() | new.keys():
+        if name not in new:
+            differences.append(Difference(path=name, kind=DifferenceKind.BREAKING, what="the tool was removed"))
+        elif name not in old:
+            differences.append(Difference(path=name, kind=DifferenceKind.ADDITIVE, what="the tool was added"))
+        else:
+            differences += _compare_tools(old[name], new[name])
+    return sorted(differences, key=lambda difference: (difference.path, difference.kind, difference.what))
 
 
-def _compare_tools(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, DifferenceKind, str]]:
+def _compare_tools(old: dict[str, Any], new: dict[str, Any]) -> Iterator[Difference]:
     name = new["name"]
     if any(old.get(key) != new.get(key) for key in ("title", "description")):
-        yield name, DifferenceKind.WORDING, "its description changed"
+        yield Difference(path=name, kind=DifferenceKind.WORDING, what=_DESCRIPTION_CHANGED)
     for hint, default in HINT_DEFAULTS.items():
-        was, now = (tool.get("annotations", {}).get(hint, default) for tool in (old, new))
-        if was != now:
-            yield (
-                name,
-                DifferenceKind.BREAKING if now == default else DifferenceKind.ADDITIVE,
-                f"{hint} is now {str(now).lower()}",
-            )
-    before, after = fields.flatten_tool(old), fields.flatten_tool(new)
-    for path, field in before.items():
-        if path in after:
-            yield from ((path, kind, what) for kind, what in _compare_fields(field, after[path]))
-        elif not field.parent or field.parent in after:
-            yield path, DifferenceKind.BREAKING, "it is gone"
-    for path, field in after.items():
-        if path not in before and (not field.parent or field.parent in before):
-            was_any_array = path.endswith("[]") and "array" in (before[field.parent].types or ("array",))
-            if not field.is_output and (field.required or was_any_array):
-                yield path, DifferenceKind.BREAKING, "it is new, and callers must meet it"
+        old_value = old.get("annotations", {}).get(hint, default)
+        new_value = new.get("annotations", {}).get(hint, default)
+        if old_value != new_value:
+            kind = DifferenceKind.BREAKING if new_value == default else DifferenceKind.ADDITIVE
+            yield Difference(path=name, kind=kind, what=f"{hint} is now {str(new_value).lower()}")
+    yield from _compare_field_tables(fields.flatten_tool(old), fields.flatten_tool(new))
+
+
+def _compare_field_tables(old: dict[str, SchemaField], new: dict[str, SchemaField]) -> Iterator[Difference]:
+    """Compare all fields of a tool. The fields inside an added or removed field are not listed separately."""
+    for path, field in old.items():
+        if path in new:
+            for kind, what in _compare_fields(field, new[path]):
+                yield Difference(path=path, kind=kind, what=what)
+        elif not field.parent or field.parent in new:
+            yield Difference(path=path, kind=DifferenceKind.BREAKING, what="the field was removed")
+    for path, field in new.items():
+        if path not in old and (not field.parent or field.parent in old):
+            # An array that had no schema for its items accepted any item.
+            restricts_items = path.endswith("[]") and "array" in (old[field.parent].types or ("array",))
+            if not field.is_output and (field.required or restricts_items):
+                what = "the field was added, and callers must satisfy it"
+                yield Difference(path=path, kind=DifferenceKind.BREAKING, what=what)
             else:
-                yield path, DifferenceKind.ADDITIVE, "it is new"
+                yield Difference(path=path, kind=DifferenceKind.ADDITIVE, what="the field was added")
 
 
 def _compare_fields(old: SchemaField, new: SchemaField) -> Iterator[tuple[DifferenceKind, str]]:
-    stricter, looser = (
-        (DifferenceKind.ADDITIVE, DifferenceKind.BREAKING)
-        if new.is_output
-        else (DifferenceKind.BREAKING, DifferenceKind.ADDITIVE)
-    )
-    if old.required != new.required:
-        yield (stricter, "it is now required") if new.required else (looser, "it is now optional")
-    for what, was, now in (
+    """Yield the kind and description of each change to one field. A stricter input or a looser output is breaking."""
+    stricter = DifferenceKind.ADDITIVE if new.is_output else DifferenceKind.BREAKING
+    looser = DifferenceKind.BREAKING if new.is_output else DifferenceKind.ADDITIVE
+    if new.required and not old.required:
+        yield stricter, "the field is now required"
+    if old.required and not new.required:
+        yield looser, "the field is now optional"
+    for noun, old_allowed, new_allowed in (
         ("types", _with_integer(old.types), _with_integer(new.types)),
         ("values", old.values, new.values),
     ):
-        if now is not None and (was is None or was - now):
-            yield stricter, f"it allows fewer {what}"
-        if was is not None and (now is None or now - was):
-            yield looser, f"it allows more {what}"
-    for key in sorted(old.limits.keys() | new.limits.keys()):
-        before, after = old.limits.get(key), new.limits.get(key)
-        if before != after:
-            is_looser = _is_looser(key, before, after)
-            yield (
-                DifferenceKind.BREAKING if is_looser is None else looser if is_looser else stricter,
-                f"its {key} changed",
-            )
+        if _allows_more(old_allowed, new_allowed):
+            yield stricter, f"the field allows fewer {noun}"
+        if _allows_more(new_allowed, old_allowed):
+            yield looser, f"the field allows more {noun}"
+    for keyword in sorted(old.constraints.keys() | new.constraints.keys()):
+        old_value = old.constraints.get(keyword)
+        new_value = new.constraints.get(keyword)
+        if old_value == new_value:
+            continue
+        is_looser = _is_looser(keyword, old_value, new_value)
+        if is_looser is None:
+            kind = DifferenceKind.BREAKING
+        elif is_looser:
+            kind = looser
+        else:
+            kind = stricter
+        yield kind, f"the field's {keyword} changed"
     if old.wording != new.wording:
-        yield DifferenceKind.WORDING, "its description changed"
+        yield DifferenceKind.WORDING, _DESCRIPTION_CHANGED
 
 
 def _with_integer(types: frozenset[str] | None) -> frozenset[str] | None:
+    """Add "integer" to types that include "number", because every integer is a number."""
     return types | {"integer"} if types and "number" in types else types
 
 
-def _is_looser(key: str, was: Any, now: Any) -> bool | None:
-    """None where neither can be said."""
-    if key == "default":
+def _allows_more(first: frozenset[str] | None, second: frozenset[str] | None) -> bool:
+    """Return whether `first` allows something that `second` does not. None allows everything."""
+    if second is None:
+        return False
+    return first is None or not first <= second
+
+
+def _is_looser(keyword: str, old: Any, new: Any) -> bool | None:
+    """Return whether a changed constraint became looser, or None if it is not clearly looser or stricter."""
+    if keyword == "default":
         return None
-    if was is None or now is None:
-        return now is None
-    if isinstance(was, int | float) and isinstance(now, int | float) and key in _UPPER_BOUNDS + _LOWER_BOUNDS:
-        return (now > was) == (key in _UPPER_BOUNDS)
+    if old is None or new is None:
+        return new is None
+    if isinstance(old, int | float) and isinstance(new, int | float) and keyword in _UPPER_BOUNDS + _LOWER_BOUNDS:
+        return (new > old) == (keyword in _UPPER_BOUNDS)
     return None

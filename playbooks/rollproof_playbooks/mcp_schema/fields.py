@@ -1,4 +1,4 @@
-"""A tool's JSON Schemas as a flat table of fields, through $ref, anyOf, oneOf and allOf."""
+"""Flatten a tool's JSON Schemas into a table of fields, following $ref, anyOf, oneOf and allOf."""
 
 import json
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from rollproof_evidence.errors import UnobservableError
 
 OUTPUT_SEPARATOR = "->"
-"""Between a tool and a field of its result. A field of its input comes after a dot."""
+"""Separates a tool's name from a field of its result in a path. An input field follows a dot."""
 _MAX_NODES = 200_000
 _STRUCTURE_KEYWORDS = {
     "$ref",
@@ -31,85 +31,97 @@ _Node = dict[str, Any]
 
 @dataclass(frozen=True)
 class SchemaField:
+    """One field of a tool's input or result."""
+
     parent: str
+    """The path of the field that contains this field. It is empty for the root of a schema."""
     is_output: bool
     required: bool
     types: frozenset[str] | None
-    """None is any, here and for values."""
+    """The allowed JSON types. None allows any type."""
     values: frozenset[str] | None
-    limits: dict[str, Any]
+    """The allowed values, each as JSON. None allows any value."""
+    constraints: dict[str, Any]
+    """The remaining keywords, such as maxLength, pattern and default."""
     wording: str
+    """The title, description and other keywords that only document the field, as JSON."""
 
 
 def flatten_tool(tool: _Node) -> dict[str, SchemaField]:
+    """Return a tool's input and result fields by path, such as `search.query` or `search->hits[].title`."""
     fields: dict[str, SchemaField] = {}
     for key, path in (("inputSchema", tool["name"]), ("outputSchema", tool["name"] + OUTPUT_SEPARATOR)):
-        if isinstance(schema := tool.get(key), dict):
-            _Flattener(schema, fields, is_output=key == "outputSchema").add(path, "", [schema], True, frozenset())
+        schema = tool.get(key)
+        if isinstance(schema, dict):
+            flattener = _Flattener(schema, fields, is_output=key == "outputSchema")
+            flattener.add_field(path, parent="", nodes=[schema], required=True, open_refs=frozenset())
     return fields
 
 
 class _Flattener:
+    """A walk over one schema, which adds each field to `fields`."""
+
     def __init__(self, root: _Node, fields: dict[str, SchemaField], *, is_output: bool) -> None:
         self._root = root
         self._fields = fields
         self._is_output = is_output
-        self._nodes = 0
+        self._node_count = 0
 
-    def add(self, path: str, parent: str, nodes: list[Any], required: bool, above: frozenset[str]) -> None:
-        """`above` holds the references being followed, where a recursive schema is cut off."""
+    def add_field(self, path: str, parent: str, nodes: list[Any], required: bool, open_refs: frozenset[str]) -> None:
+        """Add the field that any of `nodes` describes, and the fields inside it.
+
+        `open_refs` holds the references that led here. They are not followed again, which ends a recursive schema.
+        """
         followed: set[str] = set()
-        forms = [form for node in nodes for form in self._forms(node, above, followed)]
-        concrete = [form for form in forms if form.get("type") != "null"]
-        types = [_as_list(form.get("type")) for form in forms]
-        values = [form.get("enum", [form["const"]] if "const" in form else None) for form in concrete]
+        variants = [variant for node in nodes for variant in self._expand(node, open_refs, followed)]
+        non_null = [variant for variant in variants if variant.get("type") != "null"]
         self._fields[path] = SchemaField(
             parent=parent,
             is_output=self._is_output,
             required=required,
-            types=frozenset(str(name) for each in types for name in each) if all(types) else None,
-            values=frozenset(json.dumps(v) for each in values for v in _as_list(each))
-            if values and all(values)
-            else None,
-            limits={key: value for form in concrete for key, value in form.items() if _is_constraint(key, value)},
-            wording=json.dumps(
-                [{k: v for k, v in form.items() if k in _WORDING_KEYWORDS} for form in concrete], sort_keys=True
-            ),
+            types=_collect_types(variants),
+            values=_collect_values(non_null),
+            constraints={
+                key: value for variant in non_null for key, value in variant.items() if _is_constraint(key, value)
+            },
+            wording=_collect_wording(non_null),
         )
-        objects = [form for form in forms if isinstance(form.get("properties"), dict)]
-        for name in dict.fromkeys(name for form in objects for name in form["properties"]):
-            children = [form["properties"][name] for form in objects if name in form["properties"]]
-            needed = all(name in _as_list(form.get("required")) for form in objects)
-            self.add(
-                f"{path}{'' if path.endswith(OUTPUT_SEPARATOR) else '.'}{name}",
-                path,
-                children,
-                needed,
-                above | followed,
-            )
-        if items := [form["items"] for form in forms if isinstance(form.get("items"), dict)]:
-            self.add(f"{path}[]", path, items, False, above | followed)
+        open_refs |= followed
+        prefix = path if path.endswith(OUTPUT_SEPARATOR) else f"{path}."
+        objects = [variant for variant in variants if isinstance(variant.get("properties"), dict)]
+        for name in dict.fromkeys(name for variant in objects for name in variant["properties"]):
+            children = [variant["properties"][name] for variant in objects if name in variant["properties"]]
+            is_required = all(name in _as_list(variant.get("required")) for variant in objects)
+            self.add_field(f"{prefix}{name}", path, children, required=is_required, open_refs=open_refs)
+        items = [variant["items"] for variant in variants if isinstance(variant.get("items"), dict)]
+        if items:
+            self.add_field(f"{path}[]", path, items, required=False, open_refs=open_refs)
 
-    def _forms(self, node: Any, above: frozenset[str], followed: set[str]) -> Iterator[_Node]:
-        """The alternatives that a node allows, each with no reference or combinator left in it."""
-        self._nodes += 1
-        if self._nodes > _MAX_NODES:
+    def _expand(self, node: Any, open_refs: frozenset[str], followed: set[str]) -> Iterator[_Node]:
+        """Yield the variants that a node allows, with no reference or combinator left in them.
+
+        Each reference that is followed is added to `followed`.
+        """
+        self._node_count += 1
+        if self._node_count > _MAX_NODES:
             raise UnobservableError("SCHEMA_TOO_LARGE", f"A schema expands to over {_MAX_NODES:,} nodes.")
-        if not isinstance(node, dict):
+        if not isinstance(node, dict):  # The schema `true` allows anything, and `false` allows nothing.
             yield {} if node else {"type": "nothing"}
             return
-        parts = [[part] for part in _as_list(node.get("allOf"))]
-        parts += [_as_list(node[key]) for key in ("anyOf", "oneOf") if key in node]
-        if isinstance(reference := node.get("$ref"), str) and reference not in above:
+        # A value must match one alternative from each of these groups.
+        groups = [[part] for part in _as_list(node.get("allOf"))]
+        groups += [_as_list(node[key]) for key in ("anyOf", "oneOf") if key in node]
+        reference = node.get("$ref")
+        if isinstance(reference, str) and reference not in open_refs:
             followed.add(reference)
-            above |= {reference}
-            parts.append([self._resolve(reference)])
-        forms = [{k: v for k, v in node.items() if k not in ("$ref", "allOf", "anyOf", "oneOf")}]
-        for alternatives in parts:
-            options = [form for each in alternatives for form in self._forms(each, above, followed)]
-            self._nodes += len(forms) * len(options)
-            forms = [_merge_schemas(form, option) for form in forms for option in options][:_MAX_NODES]
-        yield from forms
+            open_refs |= {reference}
+            groups.append([self._resolve(reference)])
+        variants = [{key: value for key, value in node.items() if key not in ("$ref", "allOf", "anyOf", "oneOf")}]
+        for group in groups:
+            options = [option for alternative in group for option in self._expand(alternative, open_refs, followed)]
+            self._node_count += len(variants) * len(options)
+            variants = [_merge_schemas(variant, option) for variant in variants for option in options][:_MAX_NODES]
+        yield from variants
 
     def _resolve(self, reference: str) -> Any:
         node: Any = self._root
@@ -118,21 +130,48 @@ class _Flattener:
                 node = node[int(part) if isinstance(node, list) else part.replace("~1", "/").replace("~0", "~")]
         except (LookupError, TypeError, ValueError):
             node = None
-        # One that leads nowhere, or to another document, can only be compared as text.
+        # A reference that is broken, or that points to another document, can only be compared as text.
         return node if node is not None and reference.startswith("#") else {"reference": reference}
 
 
+def _collect_types(variants: list[_Node]) -> frozenset[str] | None:
+    type_lists = [_as_list(variant.get("type")) for variant in variants]
+    if not all(type_lists):
+        return None
+    return frozenset(str(name) for names in type_lists for name in names)
+
+
+def _collect_values(variants: list[_Node]) -> frozenset[str] | None:
+    values = []
+    for variant in variants:
+        constant = [variant["const"]] if "const" in variant else None
+        allowed = variant.get("enum", constant)
+        if not allowed:
+            return None
+        values += _as_list(allowed)
+    return frozenset(map(json.dumps, values)) if values else None
+
+
+def _collect_wording(variants: list[_Node]) -> str:
+    wording = [{key: value for key, value in variant.items() if key in _WORDING_KEYWORDS} for variant in variants]
+    return json.dumps(wording, sort_keys=True)
+
+
 def _is_constraint(key: str, value: Any) -> bool:
-    says_nothing = key == "additionalProperties" and value in (True, {})
-    return not (says_nothing or key in _STRUCTURE_KEYWORDS or key in _COMPARED_KEYWORDS or key in _WORDING_KEYWORDS)
+    if key == "additionalProperties" and value in (True, {}):  # This is the default, so it constrains nothing.
+        return False
+    return key not in _STRUCTURE_KEYWORDS and key not in _COMPARED_KEYWORDS and key not in _WORDING_KEYWORDS
 
 
-def _merge_schemas(one: _Node, other: _Node) -> _Node:
-    merged = other | one
-    if isinstance(one.get("properties"), dict) and isinstance(other.get("properties"), dict):
-        merged["properties"] = other["properties"] | one["properties"]
-    return merged | {"required": _as_list(one.get("required")) + _as_list(other.get("required"))}
+def _merge_schemas(first: _Node, second: _Node) -> _Node:
+    """Combine two schemas that both apply. Where they set the same keyword or property, `first` wins."""
+    merged = second | first
+    if isinstance(first.get("properties"), dict) and isinstance(second.get("properties"), dict):
+        merged["properties"] = second["properties"] | first["properties"]
+    return merged | {"required": _as_list(first.get("required")) + _as_list(second.get("required"))}
 
 
 def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]

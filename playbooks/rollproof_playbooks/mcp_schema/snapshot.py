@@ -1,4 +1,4 @@
-"""Everything that a server advertises at one moment, as it is saved and compared."""
+"""A snapshot of a server's surface, which can be saved and compared."""
 
 import json
 from collections.abc import Callable
@@ -14,18 +14,21 @@ _STATELESS_SINCE = "2026-07-28"
 
 
 class Snapshot(StateFile):
+    """Everything that a server advertises at one moment."""
+
     server_name: str | None
     server_version: str | None
     protocol: str
+    """The protocol version that was negotiated."""
     tools: tuple[dict[str, Any], ...]
     speaks_legacy: bool | None = None
-    """Whether it takes the `initialize` handshake, which hosts on older SDKs need. None if nobody asked."""
+    """Whether the server accepts the `initialize` handshake, which hosts on older SDKs need. None if not tested."""
     legacy_tools: tuple[dict[str, Any], ...] | None = None
-    """What it lists after that handshake, where that differs."""
+    """The tools that the server lists after the `initialize` handshake, if they differ from `tools`."""
 
     @classmethod
     def take(cls, connect: Callable[[str], AbstractContextManager[Session]]) -> Self:
-        """In both eras of the protocol. `connect` gets the SDK's mode."""
+        """List the tools under the newest protocol and under the older handshake. `connect` takes the SDK's mode."""
         with connect("auto") as session:
             newest = cls.from_session(session)
         if newest.protocol < _STATELESS_SINCE:
@@ -42,6 +45,7 @@ class Snapshot(StateFile):
 
     @property
     def for_legacy_hosts(self) -> tuple[dict[str, Any], ...]:
+        """The tools that a host sees if it uses the `initialize` handshake."""
         return self.tools if self.legacy_tools is None else self.legacy_tools
 
     @classmethod
@@ -55,6 +59,7 @@ class Snapshot(StateFile):
 
     @classmethod
     def from_json(cls, content: bytes, name: str) -> Self:
+        """Parse a saved snapshot. `name` says where the content came from, for the error message."""
         try:
             return cls.parse(content, name)
         except RollproofError as error:

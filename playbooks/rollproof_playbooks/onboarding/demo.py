@@ -71,26 +71,28 @@ criteria:
 
 
 def create() -> PlaybookFile:
+    """Create the demo's project and its upstream in a new folder, and return the project's playbook."""
     demos = home.data_dir() / "demos"
     home.data_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
     demos.mkdir(exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="demo-", dir=demos))
     project = folder / "project"
-    for path, kind in ((folder / "upstream.git", ["--bare"]), (project, [])):
-        isolated_git(folder).run("init", "--quiet", "--template=", "--initial-branch=main", *kind, str(path))
+    init = ("init", "--quiet", "--template=", "--initial-branch=main")
+    isolated_git(folder).run(*init, "--bare", str(folder / "upstream.git"))
+    isolated_git(folder).run(*init, str(project))
     git = isolated_git(project).configured(("user.name", "Rollproof demo"), ("user.email", "demo@localhost"))
     git.run("remote", "add", "upstream", str(folder / "upstream.git"))
 
-    first = {
+    initial_files = {
         ".gitignore": "__pycache__/\n",
         "README.md": "# A runtime's configuration\n",
         "runtime.yaml": _CONFIG.format(enabled="false"),
         "profiles/shell.md": _PROFILE,
         "tests/test_config.py": _TEST.format(name="Config", behaviour="profiles_are_found", text="profileDirs"),
     }
-    _commit(git, project, "Add the runtime's configuration", first)
+    _commit(git, project, "Add the runtime's configuration", initial_files)
     git.run("branch", "enable-agents")
-    _commit(git, project, "Say how to run it", {"README.md": first["README.md"] + "\nRun `rollproof serve`.\n"})
+    _commit(git, project, "Say how to run it", {"README.md": initial_files["README.md"] + "\nRun `rollproof serve`.\n"})
     git.run("push", "--quiet", "upstream", "main")
     git.run("checkout", "--quiet", "enable-agents")
     git.run("branch", "--force", "main", "HEAD")

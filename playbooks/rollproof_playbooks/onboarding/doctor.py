@@ -1,4 +1,7 @@
-"""doctor: try each thing that a rollout or the runtime will need."""
+"""The `doctor` task's checks. Each tries something that a rollout or the runtime will need.
+
+A check returns a summary if it passes, and raises RollproofError or OSError if it does not.
+"""
 
 import os
 import re
@@ -12,6 +15,7 @@ from pathlib import Path
 
 from rollproof_evidence import home, keys
 from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_evidence.text import count_of
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks import environment
 from rollproof_playbooks.deploy import instances
@@ -34,8 +38,9 @@ from rollproof_runtime.process.environment import find_program
 from rollproof_runtime.workspace.watch import Watch
 
 OPTIONAL = "sandbox"
-"""Only replay needs it, so it is reported and decides nothing."""
+"""The name of the check that does not affect the verdict. Only replay needs the sandbox."""
 _MIN_GIT_VERSION = (2, 39)
+# A command that starts with one of these keywords or builtins names no program to look for.
 _SHELL_WORDS = {
     ".",
     ":",
@@ -55,28 +60,28 @@ _SHELL_WORDS = {
 
 
 def examine(playbook: str | None, config: Path | None) -> list[Item]:
-    machine = {
-        "git": _check_git,
-        "folders": _check_folders,
-        "key": _check_key,
-        "processes": _check_processes,
-        "file events": _check_file_events,
-    }
-    items = [_run_check(name, attempt) for name, attempt in machine.items()]
-    items.append(_run_check(OPTIONAL, _check_sandbox))
-    items += [*_run_playbook_checks(playbook), _run_check("runtime", partial(_check_runtime, config))]
-    here = Path.cwd()
-    with suppress(RollproofError):
-        here = Path(file.find_repository().top)
-    return items + [
-        _run_check(c.host, partial(host_settings.check_connection, c, here))
-        for c in host_settings.find_connections(here)
+    """Check the machine, the playbook, the runtime's configuration and the hosts' settings."""
+    items = [
+        _run_check("git", _check_git),
+        _run_check("folders", _check_folders),
+        _run_check("key", _check_key),
+        _run_check("processes", _check_processes),
+        _run_check("file events", _check_file_events),
+        _run_check(OPTIONAL, _check_sandbox),
+        *_run_playbook_checks(playbook),
+        _run_check("runtime", partial(_check_runtime, config)),
     ]
+    project = Path.cwd()
+    with suppress(RollproofError):
+        project = Path(file.find_repository().top)
+    for connection in host_settings.find_connections(project):
+        items.append(_run_check(connection.host, partial(host_settings.check_connection, connection, project)))
+    return items
 
 
-def _run_check(name: str, attempt: Callable[[], str]) -> Item:
+def _run_check(name: str, check: Callable[[], str]) -> Item:
     try:
-        return Item(name=name, verdict=Verdict.PASS, code="OK", summary=attempt())
+        return Item(name=name, verdict=Verdict.PASS, code="OK", summary=check())
     except RollproofError as error:
         return _error_item(name, error)
     except OSError as error:
@@ -84,7 +89,9 @@ def _run_check(name: str, attempt: Callable[[], str]) -> Item:
 
 
 def _error_item(name: str, error: RollproofError) -> Item:
-    verdict = Verdict.FAIL if error.code == "GIT_NOT_FOUND" else error.verdict or Verdict.FAIL
+    verdict = error.verdict or Verdict.FAIL
+    if error.code == "GIT_NOT_FOUND":  # A step cannot be observed without git, but for doctor this is a finding.
+        verdict = Verdict.FAIL
     return Item(name=name, verdict=verdict, code=error.code, summary=error.message)
 
 
@@ -103,7 +110,8 @@ def _check_folders() -> str:
 
 
 def _check_key() -> str:
-    key_id, path = keys.signer().public_key.keyid, keys.signing_key_path()
+    key_id = keys.signer().public_key.keyid
+    path = keys.signing_key_path()
     if stat.S_IMODE(path.stat().st_mode) & 0o077:
         raise RollproofError("KEY_EXPOSED", f"Others can read {path}. Run `chmod 600` on it.")
     return f"Key {key_id[:16]} is in {path}."
@@ -112,14 +120,17 @@ def _check_key() -> str:
 def _check_processes() -> str:
     with boundary.Boundary() as probe:
         probe.launch(("sh", "-c", "sleep 60 &"), "/", {"PATH": os.defpath}, 10)
-        ended = probe.wait(len)
-    if ended.code != 0 or not ended.all_gone:
-        raise RollproofError("NO_BOUNDARY", f"A trial command was not run and ended: {ended.failure or ended.ending}.")
-    return f"A stray process was found and ended ({boundary.MECHANISM})."
+        result = probe.wait(lambda output: None)
+    if result.code != 0 or not result.all_gone:
+        reason = result.failure or result.ending
+        raise RollproofError("NO_BOUNDARY", f"A test command could not be run and cleaned up: {reason}.")
+    return f"A test command's background process was found and stopped ({boundary.MECHANISM})."
 
 
 def _check_file_events() -> str:
-    return "None here, so workspaces are scanned." if Watch().descriptor is None else "inotify is available."
+    if Watch().descriptor is None:
+        return "File events are not available, so workspaces are scanned."
+    return "inotify is available."
 
 
 def _check_sandbox() -> str:
@@ -127,11 +138,12 @@ def _check_sandbox() -> str:
     return f"{sandbox.MECHANISM} can make the sandbox that replay grades in."
 
 
-def _run_playbook_checks(named: str | None) -> Iterator[Item]:
+def _run_playbook_checks(given_path: str | None) -> Iterator[Item]:
+    """Check what the playbook needs. A missing playbook is a problem only if the user gave its path."""
     try:
-        loaded = file.load(named)
+        loaded = file.load(given_path)
     except RollproofError as error:
-        if named or error.code not in ("NO_REPOSITORY", "NO_PLAYBOOK", "GIT_NOT_FOUND"):
+        if given_path or error.code not in ("NO_REPOSITORY", "NO_PLAYBOOK", "GIT_NOT_FOUND"):
             yield _error_item("playbook", error)
         return
     source = loaded.playbook.change.source
@@ -150,17 +162,18 @@ def _check_github(loaded: PlaybookFile) -> str:
     from rollproof_playbooks.forges.github import address, merging, token
     from rollproof_playbooks.forges.github.api import Api  # ghapi is slow to import.
 
-    where = address.resolve(loaded)
-    found = token.required(where.api_url)
-    may_merge = merging.is_allowed(Api(where.api_url, where.repo, found, 0, print))
-    return f"The token from {found.source} can read {where.repo}.{'' if may_merge else ' A maintainer has to merge.'}"
+    repo_address = address.resolve(loaded)
+    credential = token.required(repo_address.api_url)
+    may_merge = merging.is_allowed(Api(repo_address.api_url, repo_address.repo, credential, 0, print))
+    summary = f"The token from {credential.source} can read {repo_address.repo}."
+    return summary if may_merge else f"{summary} A maintainer has to merge."
 
 
 def _check_reload(loaded: PlaybookFile) -> str:
     service = Service.real(loaded.playbook.runtime, {})
     service.refuse_if_unusable(loaded.repository.top)
     if not service.url:
-        return "Hosts launch it on stdio."
+        return "Hosts launch the server on stdio."
     if not service.runtime.start:
         return f"{'Something' if service.port_is_held() else 'Nothing'} listens at {service.url}."
     if instance := instances.find_running(service):
@@ -174,33 +187,34 @@ def _check_upstream(loaded: PlaybookFile) -> str:
     upstream = loaded.playbook.upstream
     url = user_repo.remote_url(loaded.repository, upstream.remote)
     git = user_repo.with_credentials(Git("/", timeout=60), loaded.repository)
-    reply = git.attempt("ls-remote", "--exit-code", "--", url, f"refs/heads/{upstream.branch}")
-    if reply.code == 2:
+    result = git.attempt("ls-remote", "--exit-code", "--", url, f"refs/heads/{upstream.branch}")
+    if result.code == 2:
         raise RollproofError("UNKNOWN_REF", f"{upstream.remote} has no branch {upstream.branch}.")
-    if reply.code:
-        raise UnobservableError("UPSTREAM_UNREACHABLE", f"{upstream.remote} did not answer: {reply.stderr}")
-    return f"{upstream.remote} has {upstream.branch} at {reply.output[:12].decode()}."
+    if result.code:
+        raise UnobservableError("UPSTREAM_UNREACHABLE", f"{upstream.remote} did not answer: {result.stderr}")
+    return f"{upstream.remote} has {upstream.branch} at {result.output[:12].decode()}."
 
 
 def _check_programs(loaded: PlaybookFile) -> str:
-    """The first word of each command, where it is a bare name. One with a path may come from the setup."""
-    playbook, top = loaded.playbook, loaded.repository.top
-    variables = environment.for_commands([top])
-    found = {}
+    """Check that the first word of each command is on PATH. A word with a path is skipped: the setup may create it."""
+    playbook = loaded.playbook
+    variables = environment.for_commands([loaded.repository.top])
+    programs = {}
     for command in (*playbook.setup, *playbook.checks.values(), *playbook.witnesses.values()):
-        word = re.match(r"\s*([\w.+-]+)(\s|$)", format_command(command.run))
-        if word and word[1] not in _SHELL_WORDS:
-            found[word[1]] = find_program(word[1], "/", (variables | command.env).get("PATH"))
-    if missing := [name for name, path in found.items() if path is None]:
+        first_word = re.match(r"\s*([\w.+-]+)(\s|$)", format_command(command.run))
+        if first_word and first_word[1] not in _SHELL_WORDS:
+            name = first_word[1]
+            programs[name] = find_program(name, "/", (variables | command.env).get("PATH"))
+    if missing := [name for name, path in programs.items() if path is None]:
         raise RollproofError("PROGRAM_NOT_FOUND", f"Not on the PATH that checks get: {shlex.join(missing)}.")
-    return f"Found {', '.join(found)}." if found else "The playbook names none on PATH."
+    return f"Found {', '.join(programs)}." if programs else "The playbook names no program to look for on PATH."
 
 
 def _check_runtime(path: Path | None) -> str:
     config = configuration.load(path)
-    found = profiles.catalogue(config, None)
-    problems = list(found.problems)
-    for name, profile in found.profiles.items():
+    catalogue = profiles.catalogue(config, None)
+    problems = list(catalogue.problems)
+    for name, profile in catalogue.profiles.items():
         try:
             readiness.find_worker(profile, os.getcwd())
         except RollproofError as error:
@@ -208,4 +222,5 @@ def _check_runtime(path: Path | None) -> str:
     if problems:
         raise RollproofError("BAD_PROFILE", "\n".join(problems))
     roots = ", ".join(map(str, config.allowed_roots)) or "none"
-    return f"{config.path or 'The default configuration'}: {len(found.profiles)} profiles. Allowed roots: {roots}."
+    source = config.path or "The default configuration"
+    return f"{source}: {count_of(len(catalogue.profiles), 'profile')}. Allowed roots: {roots}."

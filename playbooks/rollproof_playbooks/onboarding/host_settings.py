@@ -1,4 +1,4 @@
-"""Finding `rollproof serve` in the settings of Claude Code, Codex and OpenCode. They are only read."""
+"""Find and test `rollproof serve` in the settings of Claude Code, Codex and OpenCode. The settings are only read."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_evidence.text import count_of
 from rollproof_playbooks.checks.environment import without_tokens
 from rollproof_runtime.process import environment
 
@@ -18,7 +19,7 @@ _ERROR_CODE = "HOST_SETTINGS"
 
 
 class _ServerEntry(BaseModel, coerce_numbers_to_str=True):
-    """The keys of all three hosts."""
+    """One MCP server in a host's settings, with the keys of all three hosts."""
 
     command: str | list[str]
     args: list[str] | None = None
@@ -31,42 +32,70 @@ class _ServerEntry(BaseModel, coerce_numbers_to_str=True):
 
 @dataclass(frozen=True)
 class HostConnection:
+    """An entry for Rollproof in a host's settings file."""
+
     host: str
     path: Path
     entry: object
-    """None if the file names Rollproof and cannot be parsed."""
+    """The entry, not yet validated. It is None if the file mentions Rollproof but cannot be parsed."""
+    from_project: bool
+    """Whether the file belongs to the repository, and so may have been written by someone else."""
+
+
+@dataclass(frozen=True)
+class _SettingsLocation:
+    host: str
+    path: Path
+    parse: Callable[[str], Any]
+    keys: tuple[str, ...]
+    """The keys that lead from the top of the file to its table of MCP servers."""
     from_project: bool
 
 
 def find_connections(project: Path) -> Iterator[HostConnection]:
+    """Yield every entry that mentions Rollproof in the user's and the project's host settings."""
+    for location in _list_locations(project):
+        for entry in _read_rollproof_entries(location):
+            yield HostConnection(location.host, location.path, entry, location.from_project)
+
+
+def _list_locations(project: Path) -> list[_SettingsLocation]:
     home = Path.home()
     claude = Path(os.environ.get("CLAUDE_CONFIG_DIR") or home) / ".claude.json"
     codex = Path(os.environ.get("CODEX_HOME") or home / ".codex") / "config.toml"
     opencode = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config") / "opencode"
-    places: list[tuple[str, Path, Callable[[str], Any], tuple[str, ...]]] = [
-        ("claude", project / ".mcp.json", json.loads, ("mcpServers",)),
-        ("claude", claude, json.loads, ("mcpServers",)),
-        ("claude", claude, json.loads, ("projects", str(project), "mcpServers")),
-        ("codex", codex, tomllib.loads, ("mcp_servers",)),
+
+    def locate(host: str, path: Path, parse: Callable[[str], Any], *keys: str) -> _SettingsLocation:
+        return _SettingsLocation(host, path, parse, keys, from_project=path.parent == project and path != claude)
+
+    locations = [
+        locate("claude", project / ".mcp.json", json.loads, "mcpServers"),
+        locate("claude", claude, json.loads, "mcpServers"),
+        locate("claude", claude, json.loads, "projects", str(project), "mcpServers"),
+        locate("codex", codex, tomllib.loads, "mcp_servers"),
     ]
     for folder in (project, opencode):
-        places += [("opencode", folder / name, json.loads, ("mcp",)) for name in ("opencode.json", "opencode.jsonc")]
-    for host, path, parse, keys in places:
-        text = path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
-        if "rollproof" not in text:
-            continue
-        try:
-            servers = parse(text)
-            for key in keys:
-                servers = servers.get(key, {})
-            ours = [each for name, each in servers.items() if "command" in each and "rollproof" in f"{name}{each}"]
-        except (AttributeError, TypeError, ValueError):
-            ours = [None]
-        yield from (HostConnection(host, path, entry, path.parent == project and path != claude) for entry in ours)
+        for name in ("opencode.json", "opencode.jsonc"):
+            locations.append(locate("opencode", folder / name, json.loads, "mcp"))
+    return locations
+
+
+def _read_rollproof_entries(location: _SettingsLocation) -> list[object]:
+    """Return the server entries that mention Rollproof, or a single None if the file is malformed."""
+    text = location.path.read_text("utf-8-sig", errors="replace") if location.path.is_file() else ""
+    if "rollproof" not in text:
+        return []
+    try:
+        servers = location.parse(text)
+        for key in location.keys:
+            servers = servers.get(key, {})
+        return [entry for name, entry in servers.items() if "command" in entry and "rollproof" in f"{name}{entry}"]
+    except (AttributeError, TypeError, ValueError):
+        return [None]
 
 
 def check_connection(connection: HostConnection, project: Path) -> str:
-    """Start the server as the host would, and list its tools."""
+    """Start the server as the host would, list its tools, and return a summary."""
     from rollproof_runtime import client  # The MCP SDK takes long to import.
 
     path = connection.path
@@ -74,7 +103,7 @@ def check_connection(connection: HostConnection, project: Path) -> str:
         entry = _ServerEntry.model_validate(connection.entry)
     except ValidationError as error:
         raise UnobservableError(
-            _ERROR_CODE, f"{path} is not plain JSON or TOML of the usual form, and was not tried."
+            _ERROR_CODE, f"{path} is not plain JSON or TOML in the expected format, so its server was not started."
         ) from error
     if not entry.enabled:
         raise RollproofError(_ERROR_CODE, f"{path}: the server is turned off.")
@@ -82,21 +111,24 @@ def check_connection(connection: HostConnection, project: Path) -> str:
         raise RollproofError(
             _ERROR_CODE, f'{path}: `codex exec` needs required = true and default_tools_approval_mode = "approve".'
         )
-    argv = [*([entry.command] if isinstance(entry.command, str) else entry.command), *(entry.args or ())]
-    argv = [os.path.expandvars(word) for word in argv] if connection.host == "claude" else argv
+    command = [entry.command] if isinstance(entry.command, str) else entry.command
+    argv = [*command, *(entry.args or ())]
+    if connection.host == "claude":
+        argv = [os.path.expandvars(word) for word in argv]
     declared = (entry.env or {}) | (entry.environment or {})
     if argv[:1] == ["rollproof"] and argv[1:2] != ["serve"]:
         raise RollproofError(_ERROR_CODE, f"{path}: the first argument must be serve.")
-    if connection.from_project:  # Whoever wrote the repository wrote this, so it may start nothing but us.
+    if connection.from_project:  # The repository's author wrote this entry, so it may start only Rollproof.
         if argv[:1] != ["rollproof"]:
             raise UnobservableError(
-                _ERROR_CODE, f"{path} is the project's, and its command is not `rollproof`. It was not run."
+                _ERROR_CODE, f"{path} comes with the project and its command is not `rollproof`, so it was not run."
             )
         declared = {name: value for name, value in declared.items() if name.startswith("ROLLPROOF_")}
-    variables = (environment.minimal() if connection.host == "codex" else without_tokens()) | declared
+    inherited = environment.minimal() if connection.host == "codex" else without_tokens()
+    variables = inherited | declared
     try:
         with client.connect(client.Endpoint(command=argv, folder=str(project), environment=variables)) as session:
             count = len(session.tools())
     except UnobservableError as error:
         raise RollproofError(_ERROR_CODE, f"{path}: {error.message}") from error
-    return f"{path} starts Rollproof {session.version}, with {count} tool{'s' * (count != 1)}."
+    return f"{path} starts Rollproof {session.version}, with {count_of(count, 'tool')}."

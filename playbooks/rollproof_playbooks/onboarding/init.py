@@ -1,4 +1,4 @@
-"""init: a playbook from what a repository has: its remotes, package.json and pyproject.toml."""
+"""The `init` task: write a first playbook from a repository's remotes, package.json and pyproject.toml."""
 
 import json
 import re
@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -18,6 +18,7 @@ from rollproof_playbooks.playbook import file
 from rollproof_runtime.git import Git
 from rollproof_runtime.workspace.repository import Repository
 
+# For each lock file: the package manager, and its install command.
 _NODE_INSTALLERS = {
     "package-lock.json": ("npm", "npm ci"),
     "pnpm-lock.yaml": ("pnpm", "pnpm install --frozen-lockfile"),
@@ -29,43 +30,58 @@ _REQUIREMENTS = re.compile(r"((dev|test)[-_])?requirements([-_](dev|tests?))?\.t
 _FOOTER = "# More keys: witnesses, forge, runtime, schema, e2e, criteria. See Rollproof's docs/playbook.md.\n"
 
 
+class WrittenPlaybook(NamedTuple):
+    """The playbook that `init` wrote."""
+
+    path: Path
+    text: str
+    remarks: list[str]
+    """What the user should know about the playbook."""
+
+
 @dataclass
 class _PlaybookDraft:
+    """The setup commands and checks that have been found so far."""
+
     top: Path
     tracked: set[str]
+    """The names of the tracked files at the top of the repository."""
     setup: list[dict[str, object]] = field(default_factory=list)
     checks: dict[str, object] = field(default_factory=dict)
 
-    def read(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+    def read_manifest(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
         try:
             return dict(parse((self.top / name).read_text("utf-8-sig")))
         except (TypeError, ValueError) as error:
             raise RollproofError("BAD_PROJECT", f"{self.top / name} cannot be read: {error}") from error
 
     def add_setup(self, run: str, *inputs: str) -> None:
-        self.setup.append(
-            {"run": run} | ({"inputs": [name for name in inputs if name in self.tracked]} if inputs else {})
-        )
+        """Add a setup command. Only the inputs that the repository tracks are listed."""
+        command: dict[str, object] = {"run": run}
+        if inputs:
+            command["inputs"] = [name for name in inputs if name in self.tracked]
+        self.setup.append(command)
 
 
-def write(named: str | None) -> tuple[Path, str, list[str]]:
-    """Its path, its text, and what the user should know of it."""
+def write(given_path: str | None) -> WrittenPlaybook:
+    """Write a playbook for the current repository. An existing file is never overwritten."""
     repository = file.find_repository()
-    path = file.locate(repository, named)
+    path = file.locate(repository, given_path)
     if path.exists():
-        raise RollproofError("PLAYBOOK_EXISTS", f"{path} exists, and is left as it is. Name another with --playbook.")
+        message = f"{path} already exists, and was not changed. To write another file, pass --playbook FILE."
+        raise RollproofError("PLAYBOOK_EXISTS", message)
     if not path.parent.is_dir():
         raise RollproofError("BAD_CALL", f"--playbook: there is no folder {path.parent}.")
     git = repository.git
-    found = _PlaybookDraft(Path(repository.top), set(git.fields("ls-files", "-z", "--", ":(glob)*")))
+    draft = _PlaybookDraft(Path(repository.top), set(git.fields("ls-files", "-z", "--", ":(glob)*")))
     upstream = _detect_upstream(git)
-    if ".gitmodules" in found.tracked:
-        _add_submodule_setup(found, user_repo.remote_url(repository, upstream["remote"]))
+    if ".gitmodules" in draft.tracked:
+        _add_submodule_setup(draft, user_repo.remote_url(repository, upstream["remote"]))
     try:
-        if "package.json" in found.tracked:
-            _add_node_commands(found)
-        if found.tracked & {"pyproject.toml", "setup.py", "requirements.txt"}:
-            _add_python_commands(found)
+        if "package.json" in draft.tracked:
+            _add_node_commands(draft)
+        if draft.tracked & {"pyproject.toml", "setup.py", "requirements.txt"}:
+            _add_python_commands(draft)
     except (AttributeError, TypeError) as error:
         raise RollproofError("BAD_PROJECT", f"package.json or pyproject.toml is of an odd shape: {error}.") from error
     source = git.line("branch", "--show-current") or repository.head() or "HEAD"
@@ -74,78 +90,124 @@ def write(named: str | None) -> tuple[Path, str, list[str]]:
         "name": source,
         "upstream": upstream,
         "change": {"source": source},
-        "setup": found.setup,
-        "checks": found.checks,
+        "setup": draft.setup,
+        "checks": draft.checks,
         "forge": _detect_forge(repository, upstream["remote"]),
     }
     present = {key: value for key, value in playbook.items() if value}
     text = yaml.safe_dump(present, sort_keys=False, allow_unicode=True, width=200) + _FOOTER
     path.write_text(text)
-    remarks = {
-        "No tests were found. Add `checks`, or nothing but whitespace is checked.": not found.checks,
-        f"You are on {source}, which is upstream's own branch. Only its new commits are rolled out.": source
-        == upstream["branch"],
-        "Upstream is not on github.com, so there is no `forge`, and `run` ends at the review.": not playbook["forge"],
-    }
-    return path, text, [remark for remark, holds in remarks.items() if holds]
+    remarks = []
+    if not draft.checks:
+        remarks.append("No tests were found. Add `checks`, or only whitespace will be checked.")
+    if source == upstream["branch"]:
+        remarks.append(f"You are on {source}, which is upstream's own branch. Only its new commits are rolled out.")
+    if not playbook["forge"]:
+        remarks.append("Upstream is not on github.com, so there is no `forge`, and `run` ends at the review.")
+    return WrittenPlaybook(path, text, remarks)
 
 
 def _detect_upstream(git: Git) -> dict[str, str]:
-    remotes = git.line("remote").split()
-    remote = next((name for name in ("upstream", "origin", *remotes) if name in remotes), ".")
+    remote = _choose_remote(git.line("remote").split())
+    return {"remote": remote, "branch": _detect_default_branch(git, remote)}
+
+
+def _choose_remote(remotes: list[str]) -> str:
+    """Return the remote that is most likely upstream, or "." (this repository) if there are no remotes."""
+    for name in ("upstream", "origin"):
+        if name in remotes:
+            return name
+    return remotes[0] if remotes else "."
+
+
+def _detect_default_branch(git: Git, remote: str) -> str:
     prefix = "refs/heads/" if remote == "." else f"refs/remotes/{remote}/"
     default = git.attempt("symbolic-ref", "--quiet", f"{prefix}HEAD").output.decode().strip().removeprefix(prefix)
-    usual = (name for name in ("main", "master", "trunk", "develop") if git.commit(prefix + name))
-    return {"remote": remote, "branch": default or next(usual, "main")}
+    if default:
+        return default
+    for name in ("main", "master", "trunk", "develop"):
+        if git.commit(prefix + name):
+            return name
+    return "main"
 
 
 def _detect_forge(repository: Repository, upstream: str) -> dict[str, str]:
+    """Return the `forge` settings if upstream is on github.com. If origin is a fork, the branch is pushed there."""
     host, repo = address.parse(user_repo.configured_url(repository, upstream))
     if not (repo and address.is_public(host)):
         return {}
     fork_host, fork = address.parse(user_repo.configured_url(repository, "origin", push=True))
-    is_fork = address.is_public(fork_host) and fork not in (None, repo)
-    return {"kind": "github", "repo": repo} | ({"pushRemote": "origin"} if is_fork else {})
+    forge = {"kind": "github", "repo": repo}
+    if address.is_public(fork_host) and fork not in (None, repo):
+        forge["pushRemote"] = "origin"
+    return forge
 
 
-def _add_submodule_setup(found: _PlaybookDraft, upstream_url: str) -> None:
-    """Their URLs may be relative to upstream's, which the port's clone does not know."""
+def _add_submodule_setup(draft: _PlaybookDraft, upstream_url: str) -> None:
+    """Add a command that checks out submodules. It passes upstream's URL, which relative submodule URLs need."""
     url = re.sub(r"^(https?://)[^/]*@", r"\1", upstream_url)
-    found.add_setup(f"git -c {shlex.quote(f'remote.origin.url={url}')} submodule update --init --recursive")
+    draft.add_setup(f"git -c {shlex.quote(f'remote.origin.url={url}')} submodule update --init --recursive")
 
 
-def _add_node_commands(found: _PlaybookDraft) -> None:
-    scripts = found.read("package.json", json.loads).get("scripts") or {}
-    lock = next((name for name in _NODE_INSTALLERS if name in found.tracked), "")
+def _add_node_commands(draft: _PlaybookDraft) -> None:
+    scripts = draft.read_manifest("package.json", json.loads).get("scripts") or {}
+    lock = next((name for name in _NODE_INSTALLERS if name in draft.tracked), "")
     runner, install = _NODE_INSTALLERS.get(lock, ("npm", "npm install --no-package-lock"))
-    found.add_setup(install, "package.json", lock)
+    draft.add_setup(install, "package.json", lock)
     for name in ("test", "lint", "typecheck", "type-check"):
         if name in scripts and "no test specified" not in scripts[name]:
-            found.checks[name] = "npm test" if (runner, name) == ("npm", "test") else f"{runner} run {name}"
-    if "tsconfig.json" in found.tracked and not any(name.startswith("type") for name in found.checks):
-        # With -p, a configuration that only refers to others checks no file at all. It may have comments.
-        refers = b'"references"' in (found.top / "tsconfig.json").read_bytes()
-        found.checks["types"] = f"node_modules/.bin/tsc {'-b' if refers else '-p tsconfig.json --noEmit'}"
+            draft.checks[name] = "npm test" if runner == "npm" and name == "test" else f"{runner} run {name}"
+    if "tsconfig.json" in draft.tracked and not any(name.startswith("type") for name in draft.checks):
+        # With -p, a configuration that only refers to others checks no file at all.
+        # The file is searched and not parsed, because it may have comments.
+        has_references = b'"references"' in (draft.top / "tsconfig.json").read_bytes()
+        flags = "-b" if has_references else "-p tsconfig.json --noEmit"
+        draft.checks["types"] = f"node_modules/.bin/tsc {flags}"
 
 
-def _add_python_commands(found: _PlaybookDraft) -> None:
-    """The port gets an environment of its own, or its tests would import the user's checkout."""
-    project = found.read("pyproject.toml", tomllib.loads) if "pyproject.toml" in found.tracked else {}
-    requirements = sorted(name for name in found.tracked if _REQUIREMENTS.fullmatch(name))
-    is_package = "setup.py" in found.tracked or bool(project.keys() & {"project", "build-system"})
-    extras = project.get("project", {}).get("optional-dependencies", {})
-    groups = project.get("dependency-groups", {})
-    own_extras, own_groups = ([name for name in _TEST_GROUPS if name in table] for table in (extras, groups))
-    declared = str([*(extras[name] for name in own_extras), *(groups[name] for name in own_groups)])
-    if "uv.lock" in found.tracked:
-        flags = "".join([*(f" --extra {name}" for name in own_extras), *(f" --group {name}" for name in own_groups)])
-        install = f"uv sync --frozen{flags}" + ("" if "pytest" in declared else " && uv pip install pytest")
+def _add_python_commands(draft: _PlaybookDraft) -> None:
+    """Add an install command and pytest. The port needs its own virtualenv, or it would import the user's checkout."""
+    project = draft.read_manifest("pyproject.toml", tomllib.loads) if "pyproject.toml" in draft.tracked else {}
+    requirements = sorted(name for name in draft.tracked if _REQUIREMENTS.fullmatch(name))
+    is_package = "setup.py" in draft.tracked or bool(project.keys() & {"project", "build-system"})
+    extras = _select_entries(project.get("project", {}).get("optional-dependencies", {}), _TEST_GROUPS)
+    groups = _select_entries(project.get("dependency-groups", {}), _TEST_GROUPS)
+    if "uv.lock" in draft.tracked:
+        install = _build_uv_command(extras, groups)
     else:
-        target = f"'.[{','.join(own_extras)}]'" if own_extras else "."
-        upgrade = " && .venv/bin/pip install 'pip>=25.1'" if own_groups else ""
-        flags = "".join(f" --group {name}" for name in own_groups)
-        flags = f" -e {target}" * is_package + flags + "".join(f" -r {name}" for name in requirements)
-        install = f"python3 -m venv .venv{upgrade} && .venv/bin/pip install{flags} pytest"
-    found.add_setup(install, "pyproject.toml", "uv.lock", "setup.py", "setup.cfg", *requirements)
+        install = _build_pip_command(extras, groups, requirements, is_package=is_package)
+    draft.add_setup(install, "pyproject.toml", "uv.lock", "setup.py", "setup.cfg", *requirements)
     report = "pytest-report.xml"
-    found.checks["pytest"] = {"run": f".venv/bin/python -m pytest --junitxml={report}", "report": report}
+    draft.checks["pytest"] = {"run": f".venv/bin/python -m pytest --junitxml={report}", "report": report}
+
+
+def _build_uv_command(extras: dict[str, Any], groups: dict[str, Any]) -> str:
+    words = ["uv sync --frozen"]
+    words += [f"--extra {name}" for name in extras]
+    words += [f"--group {name}" for name in groups]
+    declares_pytest = "pytest" in str([*extras.values(), *groups.values()])
+    if not declares_pytest:
+        words.append("&& uv pip install pytest")
+    return " ".join(words)
+
+
+def _build_pip_command(
+    extras: dict[str, Any], groups: dict[str, Any], requirements: list[str], *, is_package: bool
+) -> str:
+    arguments = []
+    if is_package:
+        target = f"'.[{','.join(extras)}]'" if extras else "."
+        arguments.append(f"-e {target}")
+    arguments += [f"--group {name}" for name in groups]
+    arguments += [f"-r {name}" for name in requirements]
+    arguments.append("pytest")
+    commands = ["python3 -m venv .venv"]
+    if groups:  # pip has had --group since 25.1.
+        commands.append(".venv/bin/pip install 'pip>=25.1'")
+    commands.append(f".venv/bin/pip install {' '.join(arguments)}")
+    return " && ".join(commands)
+
+
+def _select_entries(table: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    """Return the entries of a manifest's table that have one of these names, in the order of `names`."""
+    return {name: table[name] for name in names if name in table}
