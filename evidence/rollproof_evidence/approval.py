@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rollproof_evidence import envelope, keys
-from rollproof_evidence.errors import RollproofError, UnobservableError, refuse_newer
+from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Sha256, Subject
 
@@ -46,12 +46,12 @@ def read(path: Path) -> VerifiedApproval:
     try:
         signed = envelope.normalize(signed)
         key_id = envelope.read_key_id(signed)
-        if (key := keys.find_trusted_key(key_id)) is None:
+        key = keys.find_trusted_key(key_id)
+        if key is None:
             message = f"{path} is signed by key {key_id[:16]}, which is not trusted. {keys.HOW_TO_TRUST}"
             raise UnobservableError("UNTRUSTED_KEY", message)
-        payload = envelope.verify_json(signed, _PAYLOAD_TYPE, key)
-        refuse_newer(str(path), payload["version"], _VERSION)
-        return VerifiedApproval(Approval.model_validate(payload), key_id, signed)
-    except (envelope.InvalidEnvelopeError, KeyError, TypeError, ValueError) as error:
-        why = error if isinstance(error, envelope.InvalidEnvelopeError) else "it is signed, but holds something else"
-        raise RollproofError("BAD_APPROVAL", f"{path} is not what `approve --out` wrote: {why}.") from error
+        approval = envelope.verify_document(signed, _PAYLOAD_TYPE, key, Approval, name=str(path), max_version=_VERSION)
+    except envelope.InvalidEnvelopeError as error:
+        message = f"{path} is not an approval that `approve --out` wrote: {error}."
+        raise RollproofError("BAD_APPROVAL", message) from error
+    return VerifiedApproval(approval, key_id, signed)

@@ -3,10 +3,9 @@
 import base64
 import hashlib
 import json
-from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import Error as SignatureError
 from securesystemslib.signer import Key, Signature, Signer
@@ -25,6 +24,8 @@ _TYPE_INDEX = 7
 _KEY_ID_INDEX = 13
 _SIGNATURE_INDEX = 17
 _UNEXPECTED_PAYLOAD = "it is signed, but its content is not in the format that Rollproof writes"
+
+_Document = TypeVar("_Document", bound=Model)
 
 
 class Resource(Model):
@@ -68,9 +69,11 @@ def verify_record(signed: bytes, key: Key) -> Record:
     payload = _verify_envelope(signed, _STATEMENT_TYPE, key)
     try:
         record = Statement.model_validate_json(payload).predicate
-    except ValueError as error:
-        with suppress(KeyError, TypeError, ValueError, RecursionError):
-            refuse_newer("A record", json.loads(payload)["predicate"]["version"], FORMAT_VERSION)
+    except ValidationError as error:
+        # A record from a later release may not fit the model. It is refused by its version, and not called damaged.
+        predicate = _parse_object(payload).get("predicate")
+        if isinstance(predicate, dict):
+            refuse_newer("A record", predicate.get("version"), FORMAT_VERSION)
         raise InvalidEnvelopeError(_UNEXPECTED_PAYLOAD, foreign=True) from error
     refuse_newer("A record", record.version, FORMAT_VERSION)
     return record
@@ -78,16 +81,24 @@ def verify_record(signed: bytes, key: Key) -> Record:
 
 def verify_head(signed: bytes, key: Key) -> Head:
     """Check that `key` signed the envelope, and return the head in it."""
+    return verify_document(signed, _HEAD_TYPE, key, Head, name="This evidence", max_version=FORMAT_VERSION)
+
+
+def verify_document(
+    signed: bytes, payload_type: str, key: Key, model: type[_Document], *, name: str, max_version: int
+) -> _Document:
+    """Check that `key` signed the envelope, and parse its payload as `model`.
+
+    The payload must state its version. A version above `max_version` is refused with an error that starts with `name`.
+    """
+    document = _parse_object(_verify_envelope(signed, payload_type, key))
+    if "version" not in document:
+        raise InvalidEnvelopeError(_UNEXPECTED_PAYLOAD, foreign=True)
+    refuse_newer(name, document["version"], max_version)
     try:
-        payload = verify_json(signed, _HEAD_TYPE, key)
-        refuse_newer("This evidence", payload["version"], FORMAT_VERSION)
-        return Head.model_validate(payload)
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        return model.model_validate(document)
+    except ValidationError as error:
         raise InvalidEnvelopeError(_UNEXPECTED_PAYLOAD, foreign=True) from error
-
-
-def verify_json(signed: bytes, payload_type: str, key: Key) -> Any:
-    return json.loads(_verify_envelope(signed, payload_type, key))
 
 
 def read_key_id(signed: bytes) -> str:
@@ -111,7 +122,18 @@ def _encode(envelope: Envelope) -> bytes:
     return json.dumps(envelope.to_dict(), sort_keys=True).encode() + b"\n"
 
 
+def _parse_object(payload: bytes) -> dict[str, Any]:
+    try:
+        document = json.loads(payload)
+    except (ValueError, RecursionError) as error:
+        raise InvalidEnvelopeError(_UNEXPECTED_PAYLOAD, foreign=True) from error
+    if not isinstance(document, dict):
+        raise InvalidEnvelopeError(_UNEXPECTED_PAYLOAD, foreign=True)
+    return document
+
+
 def _decode(signed: bytes) -> Envelope:
+    # Only library code runs in this block. from_dict does not validate, so bad input can raise any of these errors.
     try:
         return Envelope.from_dict(json.loads(signed))
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError, SignatureError) as error:

@@ -10,6 +10,7 @@ from securesystemslib.signer import SSlibKey
 
 from rollproof_evidence import chain, envelope, keys
 from rollproof_evidence.chain import Damage, DamagedEvidenceError
+from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.readers import EvidenceReader, FolderReader
 from rollproof_evidence.record import ChainEntry, Head, Record
@@ -66,7 +67,8 @@ def read_pending(reader: EvidenceReader | Path, key: SSlibKey) -> Record | None:
     """Return the record of an interrupted append, or None. That record's blobs may already be stored."""
     try:
         return envelope.verify_record(read(_as_reader(reader), PENDING), key)
-    except (DamagedEvidenceError, envelope.InvalidEnvelopeError):
+    except (DamagedEvidenceError, envelope.InvalidEnvelopeError) as error:
+        debug(f"There is no usable pending record: {error}")
         return None
 
 

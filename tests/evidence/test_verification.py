@@ -26,6 +26,8 @@ from tests.support.programs import search_path
 from tests.support.projects import rollproof
 from tests.support.records import HEAD, claim
 
+STATEMENT_TYPE = "application/vnd.in-toto+json"
+
 
 def fill(folder, steps=("port", "check", "witness", "review")):
     store = Store(folder)
@@ -284,6 +286,25 @@ def test_an_append_cut_short_at_any_move_leaves_a_chain_that_verifies_and_goes_o
     fill(evidence, ["merge"])
     assert verify(evidence).verdict == "PASS"
     assert verify(evidence).records == kept.records + 1
+
+
+@pytest.mark.parametrize("payload", [None, [], {}, {"version": 1}, {"predicate": 1}, {"predicate": {"version": 1}}])
+@pytest.mark.parametrize(
+    ("name", "payload_type"),
+    [("head.json", "application/vnd.rollproof.head+json"), ("records/000001-port.json", STATEMENT_TYPE)],
+)
+def test_a_signed_file_with_other_content_is_foreign(evidence, name, payload_type, payload):
+    (evidence / name).write_bytes(envelope.sign(payload, payload_type, keys.signer()))
+    result = verify(evidence)
+    assert result.code == "EVIDENCE_FOREIGN"
+    assert result.path == name
+
+
+def test_a_newer_record_that_does_not_fit_the_model_is_refused_by_name(evidence):
+    signed = envelope.sign({"predicate": {"version": 2}}, STATEMENT_TYPE, keys.signer())
+    (evidence / "records/000001-port.json").write_bytes(signed)
+    with pytest.raises(RollproofError, match="format version 2"):
+        verify(evidence)
 
 
 def test_a_newer_format_is_refused_by_name(evidence):

@@ -204,6 +204,10 @@ def test_vitest_reports(status, tests, counts):
         b"<testsuite failures='3'><testcase name='a'/></testsuite>",
         b"<testsuite><testcase name='a'/>",
         b"<testsuite tests='2'/>",
+        b"<?xml version='1.0' encoding='no-such-encoding'?><testsuite/>",
+        b'{"numTotalTests": 0, "testResults": [null]}',
+        b'{"numTotalTests": 1, "testResults": [{"status": "passed", "assertionResults": [{"title": "a"}]}]}',
+        b'{"numTotalTests": 0, "testResults": [{"status": "failed", "assertionResults": []}]}',
     ],
 )
 def test_what_is_not_a_whole_report_is_refused(content):

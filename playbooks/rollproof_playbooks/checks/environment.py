@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
+
+from rollproof_evidence.diagnostics import suppress_and_log
 
 _TOKEN_VARIABLES = re.compile(r"(GH|GITHUB)_(\w+_)?(TOKEN|PAT)|ROLLPROOF_(TOKEN|KEY)|ACTIONS_\w+_TOKEN")
 _CHECKOUT_VARIABLES = re.compile(
@@ -56,7 +57,7 @@ def _is_user_python_environment(bin_folder: str, roots: tuple[str, ...]) -> bool
         return False
     for pattern in ("*.pth", "*.egg-link", "*.dist-info/direct_url.json"):
         for path in prefix.glob(f"lib/python*/site-packages/{pattern}"):
-            with suppress(OSError):
+            with suppress_and_log(OSError):
                 targets = re.findall(r'(?:^|file://)(/[^\n"]*)', path.read_text(errors="replace"), re.MULTILINE)
                 if any(_is_under(unquote(target), roots) for target in targets):
                     return True

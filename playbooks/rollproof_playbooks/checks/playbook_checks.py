@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
+from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.record import Subject
 from rollproof_evidence.text import list_some
 from rollproof_evidence.verdict import Verdict
@@ -63,6 +64,7 @@ def with_report(
     try:
         parsed = read_report(folder, report, item.name, commands)
     except ValueError as error:
+        debug(f"{item.name} has no usable report: {error}")
         if item.verdict is Verdict.PASS:
             item = item.model_copy(update={"verdict": Verdict.UNKNOWN, "code": "NO_REPORT", "summary": str(error)})
         return item, None

@@ -7,8 +7,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
+from pydantic import BaseModel, StrictInt, ValidationError
+from pydantic.alias_generators import to_camel
+
 SIZE_LIMIT = 256 << 20
 _FAILURE_TAGS = ["failure", "error"]
+_NOT_A_REPORT = "not a JUnit or Vitest report"
 
 
 class CaseResult(StrEnum):
@@ -52,17 +56,39 @@ class TestReport:
         return [case.name or "(unnamed)" for case in self.cases if case.result in (CaseResult.FAILED, CaseResult.ERROR)]
 
 
+class _VitestModel(BaseModel, alias_generator=to_camel, defer_build=True):
+    """The base of the models for Vitest's JSON. They hold only the keys that Rollproof reads."""
+
+
+class _VitestTest(_VitestModel):
+    ancestor_titles: list[str]
+    title: str | None
+    status: str | None
+
+
+class _VitestFile(_VitestModel):
+    name: str | None = None
+    status: str | None
+    assertion_results: list[_VitestTest]
+
+
+class _VitestReport(_VitestModel):
+    num_total_tests: StrictInt
+    test_results: list[_VitestFile]
+
+
 def parse(content: bytes) -> TestReport:
     """Parse a report in either format. Raise ValueError if the content is not a complete report."""
-    try:
-        return TestReport(tuple(_parse_vitest(content) if content.lstrip()[:1] == b"{" else _parse_junit(content)))
-    except (ParseError, KeyError, TypeError, RecursionError) as error:
-        raise ValueError(f"not a JUnit or Vitest report ({error})") from error
+    is_json = content.lstrip().startswith(b"{")
+    return TestReport(tuple(_parse_vitest(content) if is_json else _parse_junit(content)))
 
 
 def _parse_junit(content: bytes) -> Iterator[ReportedCase]:
     """Yield every <testcase> at any depth, because Node's runner puts cases outside any suite."""
-    root = fromstring(content)
+    try:
+        root = fromstring(content)
+    except (ParseError, LookupError) as error:  # An unknown encoding raises LookupError.
+        raise ValueError(f"{_NOT_A_REPORT} ({error})") from error
     if root.tag not in ("testsuite", "testsuites"):
         raise ValueError("not a JUnit report")
     for element in root.iter("testcase"):
@@ -85,16 +111,36 @@ def _read_junit_result(case: Element) -> CaseResult:
 
 
 def _parse_vitest(content: bytes) -> Iterator[ReportedCase]:
-    report = json.loads(content)
-    results = {"passed": CaseResult.PASSED, "failed": CaseResult.FAILED}
-    listed = 0
-    for file in report["testResults"]:
-        tests = file["assertionResults"]
-        listed += len(tests)
-        for test in tests:
-            result = results.get(test["status"], CaseResult.SKIPPED)
-            yield ReportedCase(" ".join(test["ancestorTitles"]), test["title"], result, file.get("name", ""))
-        if file["status"] == "failed" and all(test["status"] != "failed" for test in tests):
-            yield ReportedCase("", file["name"], CaseResult.ERROR, file["name"])
-    if listed != report["numTotalTests"]:
-        raise ValueError(f"it counts {report['numTotalTests']} tests and lists {listed}")
+    report = _load_vitest_report(content)
+    listed = sum(len(file.assertion_results) for file in report.test_results)
+    if listed != report.num_total_tests:
+        raise ValueError(f"it counts {report.num_total_tests} tests and lists {listed}")
+    for file in report.test_results:
+        path = file.name or ""
+        for test in file.assertion_results:
+            yield ReportedCase(" ".join(test.ancestor_titles), test.title or "", _read_vitest_result(test), path)
+        # A file that could not be loaded fails without any failed test.
+        if file.status == "failed" and all(test.status != "failed" for test in file.assertion_results):
+            if "name" not in file.model_fields_set:
+                raise ValueError(f"{_NOT_A_REPORT} (a failed file has no name)")
+            yield ReportedCase("", path, CaseResult.ERROR, path)
+
+
+def _load_vitest_report(content: bytes) -> _VitestReport:
+    try:
+        # The json module accepts a lone surrogate in a title or a message, which pydantic's own parser refuses.
+        return _VitestReport.model_validate(json.loads(content))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        location = ".".join(map(str, problem["loc"]))
+        raise ValueError(f"{_NOT_A_REPORT} ({location}: {problem['msg']})") from error
+    except RecursionError as error:
+        raise ValueError(f"{_NOT_A_REPORT} ({error})") from error
+
+
+def _read_vitest_result(test: _VitestTest) -> CaseResult:
+    if test.status == "passed":
+        return CaseResult.PASSED
+    if test.status == "failed":
+        return CaseResult.FAILED
+    return CaseResult.SKIPPED

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import UnobservableError
 
 OUTPUT_SEPARATOR = "->"
@@ -124,14 +125,22 @@ class _Flattener:
         yield from variants
 
     def _resolve(self, reference: str) -> Any:
+        """Return the node that a $ref points to."""
         node: Any = self._root
-        try:
-            for part in unquote(reference).split("/")[1:]:
-                node = node[int(part) if isinstance(node, list) else part.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError, ValueError):
-            node = None
+        for part in unquote(reference).split("/")[1:]:
+            node = _find_child(node, part)
         # A reference that is broken, or that points to another document, can only be compared as text.
         return node if node is not None and reference.startswith("#") else {"reference": reference}
+
+
+def _find_child(node: Any, pointer_part: str) -> Any:
+    """Follow one part of a JSON Pointer. Return None if the node has no such child."""
+    if isinstance(node, dict):
+        return node.get(pointer_part.replace("~1", "/").replace("~0", "~"))
+    if isinstance(node, list):
+        with suppress_and_log(IndexError, ValueError):
+            return node[int(pointer_part)]
+    return None
 
 
 def _collect_types(variants: list[_Node]) -> frozenset[str] | None:

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any, Self
 
+from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.client import Session
@@ -36,7 +37,8 @@ class Snapshot(StateFile):
         with ExitStack() as stack:
             try:
                 session = stack.enter_context(connect("legacy"))
-            except UnobservableError:
+            except UnobservableError as error:
+                debug(f"The server did not accept the initialize handshake: {error}")
                 return newest.model_copy(update={"speaks_legacy": False})
             tools = cls.from_session(session).tools
         return newest.model_copy(

@@ -9,11 +9,11 @@ import shlex
 import stat
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from rollproof_evidence import home, keys
+from rollproof_evidence.diagnostics import debug, suppress_and_log
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.text import count_of
 from rollproof_evidence.verdict import Verdict
@@ -72,7 +72,7 @@ def examine(playbook: str | None, config: Path | None) -> list[Item]:
         _run_check("runtime", partial(_check_runtime, config)),
     ]
     project = Path.cwd()
-    with suppress(RollproofError):
+    with suppress_and_log(RollproofError):
         project = Path(file.find_repository().top)
     for connection in host_settings.find_connections(project):
         items.append(_run_check(connection.host, partial(host_settings.check_connection, connection, project)))
@@ -145,6 +145,8 @@ def _run_playbook_checks(given_path: str | None) -> Iterator[Item]:
     except RollproofError as error:
         if given_path or error.code not in ("NO_REPOSITORY", "NO_PLAYBOOK", "GIT_NOT_FOUND"):
             yield _error_item("playbook", error)
+        else:
+            debug(f"There is no playbook to check: {error}")
         return
     source = loaded.playbook.change.source
     yield _run_check("source", lambda: f"{source} is {user_repo.resolve_source(loaded.repository, source)}.")

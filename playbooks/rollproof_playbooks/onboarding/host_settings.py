@@ -3,13 +3,14 @@
 import json
 import os
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.text import count_of
 from rollproof_playbooks.checks.environment import without_tokens
@@ -86,12 +87,23 @@ def _read_rollproof_entries(location: _SettingsLocation) -> list[object]:
     if "rollproof" not in text:
         return []
     try:
-        servers = location.parse(text)
-        for key in location.keys:
-            servers = servers.get(key, {})
-        return [entry for name, entry in servers.items() if "command" in entry and "rollproof" in f"{name}{entry}"]
-    except (AttributeError, TypeError, ValueError):
+        servers = _find_server_table(location.parse(text), location.keys)
+    except (ValueError, RecursionError) as error:
+        debug(f"Could not parse {location.path}: {error}")
         return [None]
+    return [entry for name, entry in servers.items() if "command" in entry and "rollproof" in f"{name}{entry}"]
+
+
+def _find_server_table(settings: object, keys: tuple[str, ...]) -> dict[str, Container[object]]:
+    """Return the table of MCP servers under `keys`. Raise ValueError if the settings have another shape."""
+    table = settings
+    for key in keys:
+        if not isinstance(table, dict):
+            raise ValueError(f"expected a table that holds {key}")
+        table = table.get(key, {})
+    if not isinstance(table, dict) or not all(isinstance(entry, Container) for entry in table.values()):
+        raise ValueError(f"expected a table of servers at {'.'.join(keys)}")
+    return table
 
 
 def check_connection(connection: HostConnection, project: Path) -> str:

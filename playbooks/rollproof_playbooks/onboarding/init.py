@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ _NODE_INSTALLERS = {
     "yarn.lock": ("yarn", "yarn install --frozen-lockfile"),
     "bun.lock": ("bun", "bun install --frozen-lockfile"),
 }
+_NODE_SCRIPTS = ("test", "lint", "typecheck", "type-check")
 _TEST_GROUPS = ("dev", "test", "tests", "testing")
 _REQUIREMENTS = re.compile(r"((dev|test)[-_])?requirements([-_](dev|tests?))?\.txt")
 _FOOTER = "# More keys: witnesses, forge, runtime, schema, e2e, criteria. See Rollproof's docs/playbook.md.\n"
@@ -51,9 +52,12 @@ class _PlaybookDraft:
 
     def read_manifest(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
         try:
-            return dict(parse((self.top / name).read_text("utf-8-sig")))
-        except (TypeError, ValueError) as error:
-            raise RollproofError("BAD_PROJECT", f"{self.top / name} cannot be read: {error}") from error
+            manifest = parse((self.top / name).read_text("utf-8-sig"))
+        except (ValueError, RecursionError) as error:
+            raise RollproofError("BAD_PROJECT", f"{self.top / name} cannot be parsed: {error}") from error
+        if not isinstance(manifest, dict):
+            raise _bad_manifest_error(name, "the top level must be an object")
+        return manifest
 
     def add_setup(self, run: str, *inputs: str) -> None:
         """Add a setup command. Only the inputs that the repository tracks are listed."""
@@ -77,13 +81,10 @@ def write(given_path: str | None) -> WrittenPlaybook:
     upstream = _detect_upstream(git)
     if ".gitmodules" in draft.tracked:
         _add_submodule_setup(draft, user_repo.remote_url(repository, upstream["remote"]))
-    try:
-        if "package.json" in draft.tracked:
-            _add_node_commands(draft)
-        if draft.tracked & {"pyproject.toml", "setup.py", "requirements.txt"}:
-            _add_python_commands(draft)
-    except (AttributeError, TypeError) as error:
-        raise RollproofError("BAD_PROJECT", f"package.json or pyproject.toml is of an odd shape: {error}.") from error
+    if "package.json" in draft.tracked:
+        _add_node_commands(draft)
+    if draft.tracked & {"pyproject.toml", "setup.py", "requirements.txt"}:
+        _add_python_commands(draft)
     source = git.line("branch", "--show-current") or repository.head() or "HEAD"
     playbook = {
         "version": 1,
@@ -150,12 +151,16 @@ def _add_submodule_setup(draft: _PlaybookDraft, upstream_url: str) -> None:
 
 
 def _add_node_commands(draft: _PlaybookDraft) -> None:
-    scripts = draft.read_manifest("package.json", json.loads).get("scripts") or {}
+    """Add an install command, the package's test, lint and type scripts, and tsc if no script checks types."""
+    package = draft.read_manifest("package.json", json.loads)
+    scripts = _select_entries(package.get("scripts") or {}, _NODE_SCRIPTS, "package.json", "scripts")
     lock = next((name for name in _NODE_INSTALLERS if name in draft.tracked), "")
     runner, install = _NODE_INSTALLERS.get(lock, ("npm", "npm install --no-package-lock"))
     draft.add_setup(install, "package.json", lock)
-    for name in ("test", "lint", "typecheck", "type-check"):
-        if name in scripts and "no test specified" not in scripts[name]:
+    for name, script in scripts.items():
+        if not isinstance(script, Container):
+            raise _bad_manifest_error("package.json", f"scripts.{name} must be a command")
+        if "no test specified" not in script:  # `npm init` writes this placeholder.
             draft.checks[name] = "npm test" if runner == "npm" and name == "test" else f"{runner} run {name}"
     if "tsconfig.json" in draft.tracked and not any(name.startswith("type") for name in draft.checks):
         # With -p, a configuration that only refers to others checks no file at all.
@@ -167,11 +172,16 @@ def _add_node_commands(draft: _PlaybookDraft) -> None:
 
 def _add_python_commands(draft: _PlaybookDraft) -> None:
     """Add an install command and pytest. The port needs its own virtualenv, or it would import the user's checkout."""
-    project = draft.read_manifest("pyproject.toml", tomllib.loads) if "pyproject.toml" in draft.tracked else {}
+    pyproject = draft.read_manifest("pyproject.toml", tomllib.loads) if "pyproject.toml" in draft.tracked else {}
     requirements = sorted(name for name in draft.tracked if _REQUIREMENTS.fullmatch(name))
-    is_package = "setup.py" in draft.tracked or bool(project.keys() & {"project", "build-system"})
-    extras = _select_entries(project.get("project", {}).get("optional-dependencies", {}), _TEST_GROUPS)
-    groups = _select_entries(project.get("dependency-groups", {}), _TEST_GROUPS)
+    is_package = "setup.py" in draft.tracked or bool(pyproject.keys() & {"project", "build-system"})
+    project = pyproject.get("project", {})
+    if not isinstance(project, dict):
+        raise _bad_manifest_error("pyproject.toml", "project must be a table")
+    all_extras = project.get("optional-dependencies", {})
+    all_groups = pyproject.get("dependency-groups", {})
+    extras = _select_entries(all_extras, _TEST_GROUPS, "pyproject.toml", "project.optional-dependencies")
+    groups = _select_entries(all_groups, _TEST_GROUPS, "pyproject.toml", "dependency-groups")
     if "uv.lock" in draft.tracked:
         install = _build_uv_command(extras, groups)
     else:
@@ -208,6 +218,14 @@ def _build_pip_command(
     return " && ".join(commands)
 
 
-def _select_entries(table: Any, names: tuple[str, ...]) -> dict[str, Any]:
+def _select_entries(table: object, names: tuple[str, ...], manifest: str, key: str) -> dict[str, Any]:
     """Return the entries of a manifest's table that have one of these names, in the order of `names`."""
-    return {name: table[name] for name in names if name in table}
+    if isinstance(table, dict):
+        return {name: table[name] for name in names if name in table}
+    if isinstance(table, list | str) and not any(name in table for name in names):
+        return {}  # The value has the wrong type, but holds nothing that the playbook needs.
+    raise _bad_manifest_error(manifest, f"{key} must map names to values")
+
+
+def _bad_manifest_error(manifest: str, problem: str) -> RollproofError:
+    return RollproofError("BAD_PROJECT", f"{manifest}: {problem}. Fix the file, then run `rollproof init` again.")
