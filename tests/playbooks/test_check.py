@@ -40,6 +40,15 @@ def test_a_list_runs_without_a_shell(project):
     assert answer.blob(answer.item("checks", "echo")["log"]) == "$HOME; false 5 true\n"
 
 
+def test_the_debug_log_shows_each_command_and_how_it_ended(project):
+    project.playbook(checks={"bad": "exit 3", "slow": {"run": "sleep 60", "timeout": "100ms"}})
+    project("port")
+    answer = project("check", ROLLPROOF_DEBUG="1")
+    assert "bad: starting `exit 3`" in answer.text
+    assert "bad: exited with code 3 after" in answer.text
+    assert "slow: ended without an exit code (timeout)" in answer.text
+
+
 def test_whitespace_errors_fail_the_built_in_check(project):
     project.checkout.commit("Sloppy", {"src/a.txt": "trailing \n"})
     assert "git-diff-check: src/a.txt:1: trailing whitespace" in project.checked()["summary"]

@@ -90,6 +90,14 @@ def test_a_server_that_does_not_answer_is_unknown(flags, named):
     assert named in answer.text
 
 
+def test_the_debug_log_shows_a_token_command_but_not_its_output():
+    url = f"http://127.0.0.1:{free_port()}/mcp"
+    answer = rollproof("schema", "--url", url, "--token-command", "echo hunter2", ROLLPROOF_DEBUG="1")
+    assert "[redacted]" in answer.text
+    assert "exited with code 0" in answer.text
+    assert "hunter2" not in answer.text
+
+
 def test_a_token_comes_from_a_variable_or_a_command(tmp_path):
     serve = (ROLLPROOF, "serve", "--config", configure(tmp_path / "s", tmp_path), "--http", "0")
     with over_http(*serve, ROLLPROOF_TOKEN="runtime-secret") as url:

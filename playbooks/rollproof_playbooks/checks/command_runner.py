@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.record import Blob
 from rollproof_evidence.store import Store
@@ -77,8 +78,10 @@ class CommandRunner:
                 if lines:
                     self.progress.activity(name, lines[-1].decode(errors="replace"))
 
+            debug(f"{name}: starting `{command_line}` (in {folder})")
             boundary.launch(command.run, str(folder), self.environment | command.env, command.timeout)
             result = boundary.wait(on_output)
+            debug(f"{name}: {_describe_exit(result)}")
             blob = self.add_blob(log.finish())
 
         judgment = self._judge_exit(result, command.timeout, blob)
@@ -123,12 +126,29 @@ def capture_output(argv: tuple[str, ...], folder: Path, variables: dict[str, str
     stdout = Tail(1 << 16)
     stderr = Tail(500)
     with Boundary() as boundary:
+        # The arguments may spell out the output, as in `echo TOKEN`. They are logged once the output can be masked.
+        debug(f"Starting {argv[0]} to read its output (in {folder})")
         boundary.launch(argv, str(folder), variables, 60)
         result = boundary.wait(stdout.write, stderr.write)
+    output = stdout.text().strip()
+    masked = tuple(word.replace(output, "[redacted]") for word in argv) if output else argv
+    debug(f"`{format_command(masked)}` {_describe_exit(result)}")
     if result.code != 0:
         reason = result.failure or stderr.text().strip() or result.ending
         raise UnobservableError("COMMAND_FAILED", f"`{format_command(argv)}` did not succeed: {reason}")
-    return stdout.text().strip()
+    return output
+
+
+def _describe_exit(result: Exit) -> str:
+    """Say how a command ended, for the debug log."""
+    if result.code is None:
+        description = f"ended without an exit code ({result.failure or result.ending})"
+    else:
+        description = f"exited with code {result.code}"
+    description += f" after {result.duration_ms} ms"
+    if not result.all_gone:
+        description += "; some of its processes could not be stopped"
+    return description
 
 
 def read_tail(path: Path, size: int) -> str:
