@@ -18,12 +18,12 @@ def archive(tmp_path):
     store = Store(tmp_path / "evidence")
     for step in ("port", "check"):
         store.append(claim(step, blobs=(store.put("log", step.encode() * 100),)))
-    with open_evidence(store.folder) as found:
-        export.write(found, tmp_path / "evidence.zip")
+    with open_evidence(store.folder) as evidence:
+        export.write(evidence, tmp_path / "evidence.zip")
     return tmp_path / "evidence.zip"
 
 
-def outcome(archive):
+def verification_code(archive):
     try:
         return verify(archive).code
     except RollproofError as error:
@@ -32,8 +32,8 @@ def outcome(archive):
 
 def test_an_archive_verifies_as_its_folder_does_and_is_the_same_each_time(archive, tmp_path):
     assert verify(archive) == verify(tmp_path / "evidence")
-    with open_evidence(archive) as found:
-        export.write(found, tmp_path / "again.zip")
+    with open_evidence(archive) as evidence:
+        export.write(evidence, tmp_path / "again.zip")
     assert (tmp_path / "again.zip").read_bytes() == archive.read_bytes()
 
 
@@ -41,25 +41,25 @@ def test_an_archive_verifies_as_its_folder_does_and_is_the_same_each_time(archiv
 @pytest.mark.parametrize(
     "name", ["../outside", "/outside", "blobs/../../outside", "blobs\\a", "notes.txt", "head.json"]
 )
-def test_a_path_that_is_no_part_of_evidence_is_refused(archive, name):
-    with zipfile.ZipFile(archive, "a") as opened:
-        opened.writestr(name, "planted")
-    assert outcome(archive) == "BAD_ARCHIVE"
+def test_a_member_that_is_not_an_evidence_file_is_refused(archive, name):
+    with zipfile.ZipFile(archive, "a") as zip_file:
+        zip_file.writestr(name, "planted")
+    assert verification_code(archive) == "BAD_ARCHIVE"
 
 
 def test_a_link_is_refused(archive):
     link = zipfile.ZipInfo("blobs/" + "0" * 64)
     link.external_attr = stat.S_IFLNK << 16
-    with zipfile.ZipFile(archive, "a") as opened:
-        opened.writestr(link, "../../outside")
-    assert outcome(archive) == "BAD_ARCHIVE"
+    with zipfile.ZipFile(archive, "a") as zip_file:
+        zip_file.writestr(link, "../../outside")
+    assert verification_code(archive) == "BAD_ARCHIVE"
 
 
-def test_what_is_too_large_is_refused_before_it_is_read(archive, monkeypatch):
-    with zipfile.ZipFile(archive, "a") as opened:
-        opened.writestr("blobs/" + "0" * 64, "")
-        opened.infolist()[-1].file_size = readers.MAX_ARCHIVE_BYTES
-    assert outcome(archive) == "BAD_ARCHIVE"
+def test_an_oversized_archive_is_refused_before_it_is_read(archive, monkeypatch):
+    with zipfile.ZipFile(archive, "a") as zip_file:
+        zip_file.writestr("blobs/" + "0" * 64, "")
+        zip_file.infolist()[-1].file_size = readers.MAX_ARCHIVE_BYTES
+    assert verification_code(archive) == "BAD_ARCHIVE"
     with archive.open("wb") as file:  # A directory of 1 GiB, in a sparse file.
         file.seek(1 << 30)
         file.write(struct.pack("<4s4H2LH", b"PK\x05\x06", 0, 0, 1, 1, 1 << 30, 0, 0))
@@ -69,10 +69,10 @@ def test_what_is_too_large_is_refused_before_it_is_read(archive, monkeypatch):
 
 @settings(max_examples=400)
 @given(data=st.data())
-def test_a_damaged_archive_is_refused_or_says_what_it_said(archive, tmp_path, data):
+def test_a_damaged_archive_is_refused_or_verifies_with_the_same_result(archive, tmp_path, data):
     original = archive.read_bytes()
-    at = int(data.draw(st.floats(0, 1, exclude_max=True)) * len(original))
-    changed = original[:at] + bytes([original[at] ^ data.draw(st.integers(1, 255))]) + original[at + 1 :]
-    (tmp_path / "damaged.zip").write_bytes(data.draw(st.sampled_from([changed, original[:at], original[at:]])))
-    if outcome(tmp_path / "damaged.zip") == "VERIFIED":
+    offset = int(data.draw(st.floats(0, 1, exclude_max=True)) * len(original))
+    changed = original[:offset] + bytes([original[offset] ^ data.draw(st.integers(1, 255))]) + original[offset + 1 :]
+    (tmp_path / "damaged.zip").write_bytes(data.draw(st.sampled_from([changed, original[:offset], original[offset:]])))
+    if verification_code(tmp_path / "damaged.zip") == "VERIFIED":
         assert verify(tmp_path / "damaged.zip") == verify(archive)

@@ -13,7 +13,7 @@ SECRET = "s3cr3t-value-0123"
 
 
 @pytest.mark.parametrize(
-    ("text", "clean"),
+    ("text", "expected"),
     [
         (f"a {SECRET} b", "a [redacted] b"),
         ("ghp_" + "x" * 36, "[redacted]"),
@@ -22,21 +22,22 @@ SECRET = "s3cr3t-value-0123"
         ("/run/token-file false http://127.0.0.1:80/a@b", "/run/token-file false http://127.0.0.1:80/a@b"),
     ],
 )
-def test_secrets_go_and_other_text_stays(text, clean):
+def test_secrets_are_masked_and_other_text_is_kept(text, expected):
     variables = {
         "NPM_TOKEN": SECRET,
         "DEPLOY_KEY": "first line of a key\nsecond line of a key",
         "TOKEN_FILE": "/run/token-file",
         "USE_TOKEN": "false",
     }
-    assert Redactor(variables).clean(text.encode()).decode() == clean
+    assert Redactor(variables).clean(text.encode()).decode() == expected
 
 
-@given(lead=st.sampled_from([0, 10, 67_590, 70_000]), cuts=st.lists(st.integers(0, 60), max_size=6))
-def test_a_secret_split_across_reads_is_removed(tmp_path, monkeypatch, lead, cuts):
+@given(padding=st.sampled_from([0, 10, 67_590, 70_000]), cuts=st.lists(st.integers(0, 60), max_size=6))
+def test_a_secret_split_across_reads_is_removed(tmp_path, monkeypatch, padding, cuts):
     monkeypatch.setenv("API_KEY", SECRET)
-    store, text = Store(tmp_path / "evidence"), b"x" * lead + f"{SECRET} and {SECRET}\nend".encode()
-    edges = [0, *sorted(lead + cut for cut in cuts), len(text)]
+    store = Store(tmp_path / "evidence")
+    text = b"x" * padding + f"{SECRET} and {SECRET}\nend".encode()
+    edges = [0, *sorted(padding + cut for cut in cuts), len(text)]
     with store.writer("log") as writer:
         for start, end in pairwise(edges):
             writer.write(text[start:end])
@@ -46,8 +47,8 @@ def test_a_secret_split_across_reads_is_removed(tmp_path, monkeypatch, lead, cut
 
 def test_a_records_own_text_is_redacted(tmp_path, monkeypatch):
     monkeypatch.setenv("GH_TOKEN", SECRET)
-    leaky = claim(summary=SECRET, commands=(f"curl {SECRET}",), details={"deep": [{"text": SECRET}]})
-    assert SECRET not in Store(tmp_path / "evidence").append(leaky).record.model_dump_json()
+    claim_with_secrets = claim(summary=SECRET, commands=(f"curl {SECRET}",), details={"deep": [{"text": SECRET}]})
+    assert SECRET not in Store(tmp_path / "evidence").append(claim_with_secrets).record.model_dump_json()
 
 
 def test_a_secret_is_found_through_colour_codes_and_json_escapes():

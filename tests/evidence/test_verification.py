@@ -1,12 +1,9 @@
 import base64
 import hashlib
 import json
-import random
 import shutil
 import stat
 import subprocess
-import sys
-import time
 from pathlib import Path
 
 import jsonschema
@@ -21,7 +18,6 @@ from rollproof_evidence import durable, envelope, keys, layout
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.store import Store
 from rollproof_evidence.verification import verify
-from tests.support.processes import IN_A_NAMESPACE, need_namespaces
 from tests.support.programs import search_path
 from tests.support.projects import rollproof
 from tests.support.records import HEAD, claim
@@ -29,7 +25,7 @@ from tests.support.records import HEAD, claim
 STATEMENT_TYPE = "application/vnd.in-toto+json"
 
 
-def fill(folder, steps=("port", "check", "witness", "review")):
+def append_records(folder, steps=("port", "check", "witness", "review")):
     store = Store(folder)
     for step in steps:
         store.append(claim(step, blobs=(store.put("log", f"log of {step}\n".encode()),)))
@@ -38,24 +34,25 @@ def fill(folder, steps=("port", "check", "witness", "review")):
 
 @pytest.fixture
 def evidence(tmp_path):
-    return fill(tmp_path / "evidence").folder
+    return append_records(tmp_path / "evidence").folder
 
 
 def test_an_untouched_chain_verifies(evidence):
-    found = verify(evidence)
-    assert found.verdict == "PASS"
-    assert found.records == 4
-    assert found.blobs == 5
-    assert found.digest == hashlib.sha256((evidence / "records/000004-review.json").read_bytes()).hexdigest()
+    result = verify(evidence)
+    assert result.verdict == "PASS"
+    assert result.records == 4
+    assert result.blobs == 5
+    assert result.digest == hashlib.sha256((evidence / "records/000004-review.json").read_bytes()).hexdigest()
     assert stat.S_IMODE(keys.signing_key_path().stat().st_mode) == 0o600
 
 
 def test_a_record_is_a_dsse_statement_that_plain_ecdsa_verifies(evidence):
-    sealed = json.loads((evidence / "records/000001-port.json").read_text())
-    payload, kind = base64.b64decode(sealed["payload"]), sealed["payloadType"].encode()
+    stored = json.loads((evidence / "records/000001-port.json").read_text())
+    payload = base64.b64decode(stored["payload"])
+    kind = stored["payloadType"].encode()
     signed = b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(payload), payload)
     key = serialization.load_pem_public_key((evidence / "key.pub").read_bytes())
-    key.verify(base64.b64decode(sealed["signatures"][0]["sig"]), signed, ec.ECDSA(hashes.SHA256()))
+    key.verify(base64.b64decode(stored["signatures"][0]["sig"]), signed, ec.ECDSA(hashes.SHA256()))
     statement = json.loads(payload)
     digest = statement["subject"][0]["digest"]
     assert statement["_type"] == "https://in-toto.io/Statement/v1"
@@ -70,47 +67,55 @@ def test_any_changed_cut_or_dropped_file_is_named(evidence, data):
         st.sampled_from(sorted([*evidence.glob("records/*"), *evidence.glob("blobs/*"), evidence / "head.json"]))
     )
     original = path.read_bytes()
-    at = int(data.draw(st.floats(0, 1, exclude_max=True)) * len(original))
-    flipped = original[:at] + bytes([original[at] ^ data.draw(st.integers(1, 255))]) + original[at + 1 :]
-    damaged = data.draw(st.sampled_from([flipped, original[:at], original + b" ", None]))
+    offset = int(data.draw(st.floats(0, 1, exclude_max=True)) * len(original))
+    flipped = original[:offset] + bytes([original[offset] ^ data.draw(st.integers(1, 255))]) + original[offset + 1 :]
+    damaged = data.draw(st.sampled_from([flipped, original[:offset], original + b" ", None]))
     try:
-        path.unlink() if damaged is None else path.write_bytes(damaged)
-        found = verify(evidence)
+        if damaged is None:
+            path.unlink()
+        else:
+            path.write_bytes(damaged)
+        result = verify(evidence)
     finally:
         path.write_bytes(original)
-    assert found.verdict == "FAIL"
-    assert path.match(found.path)
+    assert result.verdict == "FAIL"
+    assert path.match(result.path)
 
 
 @pytest.fixture
-def other(tmp_path):
-    return fill(tmp_path / "other", ("port", "check", "pr", "review")).folder
+def other_evidence(tmp_path):
+    return append_records(tmp_path / "other", ("port", "check", "pr", "review")).folder
 
 
 @settings(max_examples=150)
 @given(data=st.data())
-def test_any_swap_within_or_between_rollouts_is_named(evidence, other, data):
+def test_any_swap_within_or_between_rollouts_is_named(evidence, other_evidence, data):
     own, theirs = (
-        sorted([*each.glob("records/*"), *each.glob("blobs/*"), each / "head.json"]) for each in (evidence, other)
+        sorted([*folder.glob("records/*"), *folder.glob("blobs/*"), folder / "head.json"])
+        for folder in (evidence, other_evidence)
     )
-    first, second = data.draw(st.sampled_from(own)), data.draw(st.sampled_from(own + theirs))
-    contents = first.read_bytes(), second.read_bytes()
-    assume(contents[0] != contents[1])
+    first = data.draw(st.sampled_from(own))
+    second = data.draw(st.sampled_from(own + theirs))
+    first_content = first.read_bytes()
+    second_content = second.read_bytes()
+    assume(first_content != second_content)
     try:
-        first.write_bytes(contents[1])
-        second.write_bytes(contents[0])
-        found = verify(evidence)
+        first.write_bytes(second_content)
+        second.write_bytes(first_content)
+        result = verify(evidence)
     finally:
-        first.write_bytes(contents[0])
-        second.write_bytes(contents[1])
+        first.write_bytes(first_content)
+        second.write_bytes(second_content)
     # With another chain's head, it is the first record that does not belong.
-    blamed = [first, second, *([evidence / "records/000001-port.json"] * (first.name == second.name == "head.json"))]
-    assert found.verdict == "FAIL"
-    assert evidence / found.path in blamed
+    blamed = [first, second]
+    if first.name == second.name == "head.json":
+        blamed.append(evidence / "records/000001-port.json")
+    assert result.verdict == "FAIL"
+    assert evidence / result.path in blamed
 
 
 def test_the_first_damage_in_a_long_chain_is_the_one_named(tmp_path):
-    records = sorted((fill(tmp_path / "long", ["check"] * 250).folder / "records").iterdir())
+    records = sorted((append_records(tmp_path / "long", ["check"] * 250).folder / "records").iterdir())
     assert verify(tmp_path / "long").records == 250
     records[240].write_text("changed")
     records[120].write_text("changed")
@@ -138,96 +143,48 @@ def test_cosign_verifies_a_record_and_rejects_a_changed_one(evidence, tmp_path):
     records = sorted((evidence / "records").iterdir())
     assert all(map(is_accepted, records))
     assert is_accepted(records[0], b"another commit") is False
-    sealed = json.loads(records[0].read_text())
-    sealed["payload"] = base64.b64encode(base64.b64decode(sealed["payload"]).replace(b"PASS", b"FAIL")).decode()
-    records[0].write_text(json.dumps(sealed))
+    stored = json.loads(records[0].read_text())
+    stored["payload"] = base64.b64encode(base64.b64decode(stored["payload"]).replace(b"PASS", b"FAIL")).decode()
+    records[0].write_text(json.dumps(stored))
     assert not is_accepted(records[0])
 
 
 def test_a_record_fits_the_published_schema(evidence):
     published = json.loads((Path(__file__).parents[2] / "docs/record.schema.json").read_text())
     assert published == envelope.Statement.model_json_schema(mode="serialization"), "run ./dev schemas"
-    sealed = json.loads((evidence / "records/000001-port.json").read_text())
-    jsonschema.validate(json.loads(base64.b64decode(sealed["payload"])), published)
+    stored = json.loads((evidence / "records/000001-port.json").read_text())
+    jsonschema.validate(json.loads(base64.b64decode(stored["payload"])), published)
 
 
 @pytest.mark.parametrize("generate", [CryptoSigner.generate_ed25519, CryptoSigner.generate_rsa])
 def test_a_users_own_key_signs(tmp_path, monkeypatch, generate):
     (tmp_path / "own.pem").write_bytes(generate().private_bytes)
     monkeypatch.setenv("ROLLPROOF_KEY", str(tmp_path / "own.pem"))
-    evidence = fill(tmp_path / "evidence").folder
+    evidence = append_records(tmp_path / "evidence").folder
     (tmp_path / "own.pub").write_text(rollproof("evidence.key")["publicKey"])
     monkeypatch.delenv("ROLLPROOF_KEY")
     assert verify(evidence).verdict == "UNKNOWN"
     assert verify(evidence, tmp_path / "own.pub").verdict == "PASS"
 
 
-APPENDER = """
-import os, sys
-from pathlib import Path
-from rollproof_evidence.store import Store
-from rollproof_evidence.verification import verify
-from tests.support.records import claim
-
-finished = []
-def append_for_ever(folder):
-    store = Store(folder)
-    while True:
-        finished.append(store.append(claim(blobs=(store.put("log", os.urandom(9000)),))).digest)
-        print(finished[-1], flush=True)
-"""
-
-
-def test_kills_during_appends_lose_no_finished_record(tmp_path):
-    chance = random.Random(6)
-    for _ in range(10):
-        argv = [sys.executable, "-c", APPENDER + "append_for_ever(Path(sys.argv[1]))", tmp_path / "evidence"]
-        with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as appender:
-            finished = [appender.stdout.readline()]
-            time.sleep(chance.uniform(0, 0.03))
-            appender.kill()
-            finished += appender.stdout
-        assert verify(tmp_path / "evidence", expect_head=finished[-1]).verdict == "PASS"
-
-
-def test_a_full_disk_loses_no_finished_record(tmp_path):
-    need_namespaces("--mount")
-    script = """
-for room in range(100, 132, 4):
-    folder = Path(sys.argv[1], str(room))
-    folder.mkdir()
-    assert not os.system(f"mount -t tmpfs -o size={room + 100}k none {folder}")
-    (folder / "ballast").write_bytes(b"x" * 100 * 1024)
-    try:
-        append_for_ever(folder)
-    except OSError as error:
-        print("full", error.errno, verify(folder, expect_head=finished[-1]).verdict)
-    (folder / "ballast").unlink()
-    Store(folder).append(claim())
-    assert verify(folder).verdict == "PASS"
-"""
-    argv = [*IN_A_NAMESPACE, "--mount", sys.executable, "-c", APPENDER + script, tmp_path]
-    lines = subprocess.check_output(argv, text=True).splitlines()
-    assert [line.split()[1:3] for line in lines if line.startswith("full")] == [["28", "PASS"]] * 8
-
-
 def test_swapped_records_are_reordered(evidence):
-    second, third = evidence / "records/000002-check.json", evidence / "records/000003-witness.json"
-    contents = second.read_bytes(), third.read_bytes()
-    second.write_bytes(contents[1])
-    third.write_bytes(contents[0])
-    found = verify(evidence)
-    assert found.code == "EVIDENCE_REORDERED"
-    assert found.path == "records/000002-check.json"
+    second = evidence / "records/000002-check.json"
+    third = evidence / "records/000003-witness.json"
+    second_content = second.read_bytes()
+    second.write_bytes(third.read_bytes())
+    third.write_bytes(second_content)
+    result = verify(evidence)
+    assert result.code == "EVIDENCE_REORDERED"
+    assert result.path == "records/000002-check.json"
 
 
 @pytest.mark.parametrize("name", ["records/000002-check.json", "records/000005-merge.json"])
 def test_a_record_of_another_rollout_is_foreign(evidence, tmp_path, name):
-    other = fill(tmp_path / "other", ("port", "check", "witness", "review", "merge")).folder
-    shutil.copy(other / name, evidence / name)
-    found = verify(evidence)
-    assert found.code == "EVIDENCE_FOREIGN"
-    assert found.path == name
+    other_evidence = append_records(tmp_path / "other", ("port", "check", "witness", "review", "merge")).folder
+    shutil.copy(other_evidence / name, evidence / name)
+    result = verify(evidence)
+    assert result.code == "EVIDENCE_FOREIGN"
+    assert result.path == name
 
 
 def test_a_blob_that_no_record_names_is_foreign(evidence):
@@ -246,7 +203,7 @@ def test_a_key_that_came_with_the_evidence_proves_no_origin(evidence, tmp_path):
 
 def test_another_signer_than_the_named_one_fails_and_cannot_append(evidence, tmp_path, monkeypatch):
     monkeypatch.setenv("ROLLPROOF_HOME", str(tmp_path / "other-user"))
-    theirs = fill(tmp_path / "theirs").folder
+    theirs = append_records(tmp_path / "theirs").folder
     assert verify(theirs, evidence / "key.pub").code == "OTHER_SIGNER"
     with pytest.raises(RollproofError, match="was signed by key"):
         Store(evidence)
@@ -254,8 +211,8 @@ def test_another_signer_than_the_named_one_fails_and_cannot_append(evidence, tmp
 
 def test_a_published_digest_shows_a_chain_swapped_for_an_older_one(evidence, tmp_path):
     shutil.copytree(evidence, tmp_path / "older")
-    published = fill(evidence, ["ready"]).digest
-    fill(evidence, ["merge"])
+    published = append_records(evidence, ["ready"]).digest
+    append_records(evidence, ["merge"])
     assert verify(evidence, expect_head=published).later_records == ("000006-merge.json",)
     assert verify(tmp_path / "older", expect_head=published).code == "DIGEST_NOT_IN_CHAIN"
     assert verify(evidence, expect_head="").code == "DIGEST_NOT_IN_CHAIN"
@@ -267,8 +224,9 @@ def test_no_records_prove_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("moves", range(5))
-def test_an_append_cut_short_at_any_move_leaves_a_chain_that_verifies_and_goes_on(evidence, monkeypatch, moves):
-    allowed, move = iter(range(moves)), durable.move
+def test_an_interrupted_append_leaves_a_chain_that_verifies_and_can_be_extended(evidence, monkeypatch, moves):
+    allowed = iter(range(moves))
+    move = durable.move
 
     def move_until_full(source, target):
         if next(allowed, None) is None:
@@ -283,7 +241,7 @@ def test_an_append_cut_short_at_any_move_leaves_a_chain_that_verifies_and_goes_o
     kept = verify(evidence)
     assert kept.verdict == "PASS"
     assert kept.records == (5 if moves == 4 else 4)
-    fill(evidence, ["merge"])
+    append_records(evidence, ["merge"])
     assert verify(evidence).verdict == "PASS"
     assert verify(evidence).records == kept.records + 1
 

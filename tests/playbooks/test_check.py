@@ -28,11 +28,14 @@ def test_a_failure_is_named_with_its_whole_log_and_holds_back_what_needs_it(proj
 
 
 def test_checks_run_side_by_side_unless_ordered(project, tmp_path):
-    def meet(mine, theirs):
+    def wait_for_other(mine, theirs):
         return {"run": f"touch {tmp_path}/{mine}; until [ -e {tmp_path}/{theirs} ]; do sleep 0.01; done", "timeout": 20}
 
     last = {"run": f"rm {tmp_path}/a {tmp_path}/b", "needs": ["a", "b"]}
-    assert project.checked(checks={"last": last, "a": meet("a", "b"), "b": meet("b", "a")}).exit_code == 0
+    assert (
+        project.checked(checks={"last": last, "a": wait_for_other("a", "b"), "b": wait_for_other("b", "a")}).exit_code
+        == 0
+    )
 
 
 def test_a_list_runs_without_a_shell(project):
@@ -108,7 +111,7 @@ def test_a_check_that_changes_the_tree_has_proved_nothing(project, script):
     assert project.checked(checks={"clean": "grep -x a src/a.txt && grep -x readme README.md"}).exit_code == 0
 
 
-def test_no_check_can_lean_on_a_leftover(project):
+def test_a_check_never_sees_files_from_an_earlier_run(project):
     project.playbook(checks={"once": "[ ! -e made ] && [ ! -e build ] && mkdir build && touch made build/cache"})
     port = Repo(project("port")["worktree"])
     assert project("check").exit_code == 0
@@ -158,14 +161,14 @@ def test_a_check_gets_no_token_and_nothing_that_leads_to_the_checkout(project, t
         NPM_TOKEN="registry-secret",
         KEPT="yes",
     )
-    seen = dict(
+    variables = dict(
         line.split("=", 1) for line in answer.blob(answer.item("checks", "env")["log"]).splitlines() if "=" in line
     )
-    assert not {"VIRTUAL_ENV", "PYTHONPATH", "PROJECT_ROOT", "GH_TOKEN", "COPY"} & seen.keys()
-    assert seen["PATH"] == os.defpath
-    assert seen["KEPT"] == "yes"
-    assert seen["NPM_TOKEN"] == "[redacted]"
-    assert "ROLLPROOF_MARK" in seen
+    assert not {"VIRTUAL_ENV", "PYTHONPATH", "PROJECT_ROOT", "GH_TOKEN", "COPY"} & variables.keys()
+    assert variables["PATH"] == os.defpath
+    assert variables["KEPT"] == "yes"
+    assert variables["NPM_TOKEN"] == "[redacted]"
+    assert "ROLLPROOF_MARK" in variables
     assert not any(b"-secret" in path.read_bytes() for path in Path(answer["evidenceDir"]).rglob("*") if path.is_file())
 
 
@@ -193,8 +196,8 @@ def test_with_a_report_exit_0_is_not_enough(project, body, outcome):
         ("failed", [], {"error": 1}),
     ],
 )
-def test_vitest_reports(status, tests, counts):
-    results = [{"ancestorTitles": ["group"], "title": "same", "status": each} for each in tests]
+def test_a_vitest_report_is_counted_and_must_match_its_own_total(status, tests, counts):
+    results = [{"ancestorTitles": ["group"], "title": "same", "status": test_status} for test_status in tests]
     report = {
         "numTotalTests": len(tests),
         "testResults": [{"name": "a.ts", "status": status, "assertionResults": results}],
@@ -219,16 +222,16 @@ def test_vitest_reports(status, tests, counts):
         b'{"numTotalTests": 0, "testResults": [{"status": "failed", "assertionResults": []}]}',
     ],
 )
-def test_what_is_not_a_whole_report_is_refused(content):
+def test_a_malformed_or_incomplete_report_is_refused(content):
     with pytest.raises(ValueError, match=r"report|counts"):
         test_reports.parse(content)
 
 
 def test_cases_outside_any_suite_count():
-    nodes = (
+    node_report = (
         b"<testsuites><testcase name='a'><failure/></testcase><testsuite><testcase name='b'/></testsuite></testsuites>"
     )
-    assert test_reports.parse(nodes).counts() == {"failed": 1, "passed": 1}
+    assert test_reports.parse(node_report).counts() == {"failed": 1, "passed": 1}
 
 
 def test_a_check_that_removes_dot_git_never_leads_us_into_a_repository_above(project, tmp_path):

@@ -63,7 +63,7 @@ def test_a_ref_that_looks_like_something_else_keeps_its_text(text):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_as_windows_saves_it(encoding):
+def test_a_file_saved_on_windows_parses_the_same(encoding):
     assert parse(MINIMAL.replace("\n", " \r\n").encode(encoding)) == parse(MINIMAL)
 
 
@@ -74,20 +74,19 @@ def test_any_name_gives_a_branch_that_git_takes(name):
 
 
 def test_call_arguments_have_json_types():
-    call = parse(MINIMAL + "e2e: {calls: [{tool: t, arguments: {a: 1, b: '1', c: [true, null, no, 007]}}]}").e2e.calls[
-        0
-    ]
+    playbook = parse(MINIMAL + "e2e: {calls: [{tool: t, arguments: {a: 1, b: '1', c: [true, null, no, 007]}}]}")
+    call = playbook.e2e.calls[0]
     assert call.arguments == {"a": 1, "b": "1", "c": [True, None, "no", "007"]}
 
 
 @given(st.integers(0, 99), st.integers(0, 99), st.integers(1, 99))
-def test_durations(hours, minutes, seconds):
+def test_a_duration_with_units_equals_its_seconds(hours, minutes, seconds):
     total = hours * 3600 + minutes * 60 + seconds
     assert durations.parse(f"{hours}h {minutes}m{seconds}s") == durations.parse(str(total)) == total
 
 
 @given(st.text(alphabet="abv: \n-[]{}&*!|>'\"#?,1<\\u\0é", max_size=30))
-def test_no_text_gets_a_traceback(text):
+def test_no_playbook_text_causes_a_traceback(text):
     try:
         name = parse(MINIMAL + text).name
     except RollproofError as error:

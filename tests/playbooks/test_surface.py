@@ -9,65 +9,77 @@ from tests.support.processes import ROLLPROOF, free_port
 from tests.support.projects import rollproof
 from tests.support.servers import configure, over_http
 
-TEXT, NUMBER = {"type": "string"}, {"type": "number"}
+TEXT = {"type": "string"}
+NUMBER = {"type": "number"}
 
 
-def fields(required=(), **properties):
+def object_schema(required=(), **properties):
     return {"type": "object", "properties": properties, "required": list(required)}
 
 
-def kinds(old, new):
+def difference_kinds(old, new):
     return {change.kind for change in difference.compare_tool_lists([{"name": "t", **old}], [{"name": "t", **new}])}
 
 
 @pytest.mark.parametrize(
     ("old", "new", "as_input", "as_output"),
     [
-        (fields(a=TEXT), fields(), "breaking", "breaking"),
-        (fields(), fields(a=TEXT), "additive", "additive"),
-        (fields(), fields(["a"], a=TEXT), "breaking", "additive"),
-        (fields(), fields(a=fields(["b"], b=TEXT)), "additive", "additive"),
-        (fields(["a"], a=TEXT), fields(a=TEXT), "additive", "breaking"),
-        (fields(a=TEXT), fields(a={"anyOf": [TEXT, {"type": "null"}]}), "additive", "breaking"),
-        (fields(a=NUMBER), fields(a={"type": "integer"}), "breaking", "additive"),
-        (fields(a={"enum": [1, 2]}), fields(a={"const": 1}), "breaking", "additive"),
-        (fields(a={"maxLength": 5}), fields(a={"maxLength": 9}), "additive", "breaking"),
-        (fields(a={"pattern": "a"}), fields(a={"pattern": "b"}), "breaking", "breaking"),
-        (fields(), fields() | {"additionalProperties": False}, "breaking", "additive"),
-        (fields(a={"items": fields(b=TEXT)}), fields(a={"items": fields()}), "breaking", "breaking"),
-        (fields(a=TEXT), fields(a=TEXT | {"description": "New."}), "wording", "wording"),
-        (fields(a=fields(b=TEXT)), fields(a={"$ref": "#/$defs/A"}) | {"$defs": {"A": fields(b=TEXT)}}, None, None),
+        (object_schema(a=TEXT), object_schema(), "breaking", "breaking"),
+        (object_schema(), object_schema(a=TEXT), "additive", "additive"),
+        (object_schema(), object_schema(["a"], a=TEXT), "breaking", "additive"),
+        (object_schema(), object_schema(a=object_schema(["b"], b=TEXT)), "additive", "additive"),
+        (object_schema(["a"], a=TEXT), object_schema(a=TEXT), "additive", "breaking"),
+        (object_schema(a=TEXT), object_schema(a={"anyOf": [TEXT, {"type": "null"}]}), "additive", "breaking"),
+        (object_schema(a=NUMBER), object_schema(a={"type": "integer"}), "breaking", "additive"),
+        (object_schema(a={"enum": [1, 2]}), object_schema(a={"const": 1}), "breaking", "additive"),
+        (object_schema(a={"maxLength": 5}), object_schema(a={"maxLength": 9}), "additive", "breaking"),
+        (object_schema(a={"pattern": "a"}), object_schema(a={"pattern": "b"}), "breaking", "breaking"),
+        (object_schema(), object_schema() | {"additionalProperties": False}, "breaking", "additive"),
+        (
+            object_schema(a={"items": object_schema(b=TEXT)}),
+            object_schema(a={"items": object_schema()}),
+            "breaking",
+            "breaking",
+        ),
+        (object_schema(a=TEXT), object_schema(a=TEXT | {"description": "New."}), "wording", "wording"),
+        (
+            object_schema(a=object_schema(b=TEXT)),
+            object_schema(a={"$ref": "#/$defs/A"}) | {"$defs": {"A": object_schema(b=TEXT)}},
+            None,
+            None,
+        ),
     ],
 )
-def test_what_breaks_a_caller(old, new, as_input, as_output):
+def test_a_schema_change_is_breaking_if_a_caller_could_fail(old, new, as_input, as_output):
     for key, kind in (("inputSchema", as_input), ("outputSchema", as_output)):
-        assert kinds({key: old}, {key: new}) == ({kind} if kind else set())
+        assert difference_kinds({key: old}, {key: new}) == ({kind} if kind else set())
 
 
 def test_a_tool_that_stops_being_read_only_breaks():
-    assert kinds({"annotations": {"readOnlyHint": True}}, {}) == {"breaking"}
-    assert kinds({}, {"annotations": {"readOnlyHint": True}}) == {"additive"}
+    assert difference_kinds({"annotations": {"readOnlyHint": True}}, {}) == {"breaking"}
+    assert difference_kinds({}, {"annotations": {"readOnlyHint": True}}) == {"additive"}
 
 
 def test_requirements_follow_references_even_recursive_ones():
-    node = fields(name=TEXT, children={"type": "array", "items": {"$ref": "#/$defs/Node"}})
-    schema = fields(root={"anyOf": [{"$ref": "#/$defs/Node"}, {"type": "null"}]}) | {"$defs": {"Node": node}}
-    tool = {"name": "a.b", "inputSchema": schema, "outputSchema": fields(ok=TEXT)}
-    now = Snapshot(server_name=None, server_version=None, protocol="", tools=(tool,))
-    wanted = SchemaSettings(
+    node = object_schema(name=TEXT, children={"type": "array", "items": {"$ref": "#/$defs/Node"}})
+    schema = object_schema(root={"anyOf": [{"$ref": "#/$defs/Node"}, {"type": "null"}]}) | {"$defs": {"Node": node}}
+    tool = {"name": "a.b", "inputSchema": schema, "outputSchema": object_schema(ok=TEXT)}
+    snapshot = Snapshot(server_name=None, server_version=None, protocol="", tools=(tool,))
+    settings = SchemaSettings(
         require=("a.b", "a.b.root.name", "a.b->ok", "a.b.ok", "a"), annotations={"a.b": {"readOnlyHint": True}}
     )
-    assert schema_verdict.judge(now, wanted).details.missing == ("a.b.ok", "a", "a.b with readOnlyHint: true")
+    assert schema_verdict.judge(snapshot, settings).details.missing == ("a.b.ok", "a", "a.b with readOnlyHint: true")
 
 
-def test_schema_with_no_playbook(tmp_path):
-    on, off = (
-        shlex.join(
-            [ROLLPROOF, "serve", "--config", str(configure(tmp_path / str(each), tmp_path, agents={"enabled": each}))]
-        )
-        for each in (True, False)
-    )
-    required, saved = "agent_list, agent_start.executionContract.writePaths", tmp_path / "surface.json"
+def test_schema_checks_and_compares_a_server_without_a_playbook(tmp_path):
+    def serve_command(*, agents_enabled):
+        config = configure(tmp_path / str(agents_enabled), tmp_path, agents={"enabled": agents_enabled})
+        return shlex.join([ROLLPROOF, "serve", "--config", str(config)])
+
+    on = serve_command(agents_enabled=True)
+    off = serve_command(agents_enabled=False)
+    required = "agent_list, agent_start.executionContract.writePaths"
+    saved = tmp_path / "surface.json"
     assert rollproof("schema", "--command", on, "--require", required, "--save", saved).exit_code == 0
     assert len(rollproof("schema", "--command", off, "--require", required)["missing"]) == 2
     assert rollproof("schema", "--command", off, "--against", saved).outcome == (1, "SCHEMA_BREAKING")
@@ -75,7 +87,7 @@ def test_schema_with_no_playbook(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "named"),
+    ("flags", "expected_text"),
     [
         (["--url", f"http://127.0.0.1:{free_port()}/mcp"], "127.0.0.1"),
         (["--command", "no-such-program"], "no-such-program"),
@@ -84,10 +96,10 @@ def test_schema_with_no_playbook(tmp_path):
     ],
     ids=["closed port", "missing", "exits", "silent"],
 )
-def test_a_server_that_does_not_answer_is_unknown(flags, named):
+def test_a_server_that_does_not_answer_is_unknown(flags, expected_text):
     answer = rollproof("schema", *flags)
     assert answer.outcome == (3, "SERVER_UNREACHABLE")
-    assert named in answer.text
+    assert expected_text in answer.text
 
 
 def test_the_debug_log_shows_a_token_command_but_not_its_output():
