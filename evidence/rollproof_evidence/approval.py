@@ -2,18 +2,21 @@
 
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from rollproof_evidence import envelope, keys
-from rollproof_evidence.errors import RollproofError, UnobservableError, refuse_newer
+from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Sha256, Subject
 
-_TYPE = "application/vnd.rollproof.approval+json"
+_PAYLOAD_TYPE = "application/vnd.rollproof.approval+json"
 _VERSION = 1
-_LARGEST = 1 << 16
+_MAX_FILE_BYTES = 1 << 16
 
 
 class Approval(Model):
+    """A person's approval of one head, with the digests of the definition and the evidence that they reviewed."""
+
     version: int = _VERSION
     approver: str
     subject: Subject
@@ -22,22 +25,33 @@ class Approval(Model):
     approved_at: datetime
 
     def signed(self) -> bytes:
-        return envelope.sign(self.model_dump(mode="json"), _TYPE, keys.signer())
+        """Return the approval in an envelope, signed with this user's key."""
+        return envelope.sign(self.model_dump(mode="json"), _PAYLOAD_TYPE, keys.signer())
 
 
-def read(path: Path) -> tuple[Approval, str, bytes]:
-    """The approval, the id of the trusted key that signed it, and its envelope."""
+class VerifiedApproval(NamedTuple):
+    """An approval whose signature has been checked."""
+
+    approval: Approval
+    key_id: str
+    """The id of the trusted key that signed the approval."""
+    signed: bytes
+    """The envelope, exactly as its signer wrote it."""
+
+
+def read(path: Path) -> VerifiedApproval:
+    """Read an approval file, and check that a trusted key signed it."""
     with path.open("rb") as file:
-        signed = file.read(_LARGEST)
+        signed = file.read(_MAX_FILE_BYTES)
     try:
         signed = envelope.normalize(signed)
-        key_id = envelope.signer_of(signed)
-        if (key := keys.trusted(key_id)) is None:
-            advice = keys.HOW_TO_TRUST
-            raise UnobservableError("UNTRUSTED_KEY", f"{path} is signed by key {key_id[:16]}, not trusted. {advice}")
-        payload = envelope.verify_json(signed, _TYPE, key)
-        refuse_newer(str(path), payload["version"], _VERSION)
-        return Approval.model_validate(payload), key_id, signed
-    except (envelope.InvalidEnvelopeError, KeyError, TypeError, ValueError) as error:
-        why = error if isinstance(error, envelope.InvalidEnvelopeError) else "it is signed, but holds something else"
-        raise RollproofError("BAD_APPROVAL", f"{path} is not what `approve --out` wrote: {why}.") from error
+        key_id = envelope.read_key_id(signed)
+        key = keys.find_trusted_key(key_id)
+        if key is None:
+            message = f"{path} is signed by key {key_id[:16]}, which is not trusted. {keys.HOW_TO_TRUST}"
+            raise UnobservableError("UNTRUSTED_KEY", message)
+        approval = envelope.verify_document(signed, _PAYLOAD_TYPE, key, Approval, name=str(path), max_version=_VERSION)
+    except envelope.InvalidEnvelopeError as error:
+        message = f"{path} is not an approval that `approve --out` wrote: {error}."
+        raise RollproofError("BAD_APPROVAL", message) from error
+    return VerifiedApproval(approval, key_id, signed)

@@ -13,17 +13,17 @@ from rollproof_evidence import durable, home
 from rollproof_evidence.errors import RollproofError
 
 KEY_VARIABLE = "ROLLPROOF_KEY"
-HOW_TO_TRUST = "Get the public key from its owner, and pass it to evidence.trust."
-_LARGEST_KEY = 1 << 16
+HOW_TO_TRUST = "Get the public key from its owner, then run `rollproof evidence.trust --key FILE`."
+_MAX_KEY_BYTES = 1 << 16
 
 
 def signing_key_path() -> Path:
-    named = os.environ.get(KEY_VARIABLE)
-    return Path(named).expanduser() if named else home.config_dir() / "keys" / "signing.pem"
+    configured = os.environ.get(KEY_VARIABLE)
+    return Path(configured).expanduser() if configured else home.config_dir() / "keys" / "signing.pem"
 
 
 def signer() -> CryptoSigner:
-    """The key that ROLLPROOF_KEY names, or our own, which is made on first use."""
+    """Load the key that ROLLPROOF_KEY names, or else the default key, which is created on first use."""
     path = signing_key_path()
     try:
         if os.environ.get(KEY_VARIABLE):
@@ -31,12 +31,12 @@ def signer() -> CryptoSigner:
         else:
             pem = durable.read_or_create(path, lambda: CryptoSigner.generate_ecdsa().private_bytes)
         return CryptoSigner(serialization.load_pem_private_key(pem, password=None))
-    except (OSError, TypeError, ValueError, UnsupportedAlgorithm) as error:
+    except (OSError, TypeError, ValueError, UnsupportedAlgorithm) as error:  # An encrypted key raises TypeError.
         raise RollproofError("BAD_KEY", f"{path}: expected an unencrypted private key in PEM form: {error}") from error
 
 
-class _LoadedKey(SSlibKey):
-    """The library parses the PEM anew for each signature, which takes as long as checking it."""
+class _CachingKey(SSlibKey):
+    """A key that parses its PEM once. SSlibKey parses it for every signature, which doubles the time of a check."""
 
     @cached_property
     def _loaded(self) -> PublicKeyTypes:
@@ -46,45 +46,50 @@ class _LoadedKey(SSlibKey):
         return self._loaded
 
 
-def read_public(path: Path) -> SSlibKey:
+def read_public_key(path: Path) -> SSlibKey:
     try:
         with path.open("rb") as file:
-            return parse_public(file.read(_LARGEST_KEY), str(path))
+            return parse_public_key(file.read(_MAX_KEY_BYTES), str(path))
     except OSError as error:
         raise RollproofError("BAD_KEY", f"{path}: {error.strerror}.") from error
 
 
-def parse_public(pem: bytes, name: str) -> SSlibKey:
+def parse_public_key(pem: bytes, name: str) -> SSlibKey:
+    """Parse a public key in PEM form. `name` says where the key came from, for the error message."""
     try:
         key = SSlibKey.from_crypto(serialization.load_pem_public_key(pem))
     except (ValueError, UnsupportedAlgorithm) as error:
         raise RollproofError("BAD_KEY", f"{name}: expected a public key in PEM form.") from error
-    return _LoadedKey(key.keyid, key.keytype, key.scheme, key.keyval)
+    return _CachingKey(key.keyid, key.keytype, key.scheme, key.keyval)
 
 
 def public_pem(key: CryptoSigner) -> bytes:
+    """Return the public half of a signing key, in PEM form."""
     public = serialization.load_pem_private_key(key.private_bytes, password=None).public_key()
     return public.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
 
 
 def trust(path: Path) -> str:
-    """Trust the public key in a file from now on. Returns its id."""
-    key_id = read_public(path).keyid
-    target = _trusted_path(key_id)
+    """Add the public key in a file to this user's trusted keys, and return the key's id."""
+    key_id = read_public_key(path).keyid
+    target = _trusted_key_path(key_id)
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     durable.write(target, path.read_bytes())
     return key_id
 
 
 def is_trusted(key: SSlibKey) -> bool:
-    """Whether the key is this user's own, or one that they chose to trust."""
-    return trusted(key.keyid) == key or (signing_key_path().exists() and signer().public_key == key)
+    """Return whether the key is this user's own, or a key that they chose to trust."""
+    return find_trusted_key(key.keyid) == key or (signing_key_path().exists() and signer().public_key == key)
 
 
-def trusted(key_id: str) -> SSlibKey | None:
-    is_there = key_id.isalnum() and len(key_id) <= 64 and _trusted_path(key_id).exists()
-    return read_public(_trusted_path(key_id)) if is_there else None
+def find_trusted_key(key_id: str) -> SSlibKey | None:
+    """Return the trusted key with this id, or None. The id may come from an unverified file."""
+    if not key_id.isalnum() or len(key_id) > 64:
+        return None
+    path = _trusted_key_path(key_id)
+    return read_public_key(path) if path.exists() else None
 
 
-def _trusted_path(key_id: str) -> Path:
+def _trusted_key_path(key_id: str) -> Path:
     return home.config_dir() / "keys" / "trusted" / f"{key_id}.pub"

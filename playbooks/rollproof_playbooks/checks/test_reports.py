@@ -1,14 +1,18 @@
-"""Test reports: JUnit XML, or Vitest's JSON. Exit 0 alone does not show that any test ran."""
+"""Parse test reports, in JUnit XML or Vitest's JSON. Exit code 0 alone does not show that any test ran."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from xml.etree.ElementTree import ParseError, fromstring
+from xml.etree.ElementTree import Element, ParseError, fromstring
+
+from pydantic import BaseModel, StrictInt, ValidationError
+from pydantic.alias_generators import to_camel
 
 SIZE_LIMIT = 256 << 20
-_FAULTS = ["failure", "error"]
+_FAILURE_TAGS = ["failure", "error"]
+_NOT_A_REPORT = "not a JUnit or Vitest report"
 
 
 class CaseResult(StrEnum):
@@ -16,16 +20,19 @@ class CaseResult(StrEnum):
     FAILED = "failed"
     SKIPPED = "skipped"
     ERROR = "error"
-    """It could not be loaded or set up, or the run broke off."""
+    """The test could not be loaded or set up, or the run was aborted."""
 
 
 @dataclass(frozen=True)
 class ReportedCase:
+    """One test in a report."""
+
     group: str
+    """The JUnit class name, or the titles of the Vitest suites around the test."""
     name: str
     result: CaseResult
     file: str = ""
-    """Where the report says."""
+    """The test's file, if the report gives it."""
 
 
 @dataclass(frozen=True)
@@ -33,10 +40,11 @@ class TestReport:
     cases: tuple[ReportedCase, ...]
 
     def counts(self) -> dict[str, int]:
+        """Return the number of tests with each result."""
         return {str(result): count for result, count in Counter(case.result for case in self.cases).items()}
 
     def results_of(self, name: str) -> set[CaseResult]:
-        """A name may repeat. It is given alone, or after its class or file."""
+        """Return the results of every test with this name. The name may be prefixed with the test's class or file."""
         return {
             case.result
             for case in self.cases
@@ -44,52 +52,95 @@ class TestReport:
         }
 
     def failures(self) -> list[str]:
+        """Return the names of the tests that failed or had an error."""
         return [case.name or "(unnamed)" for case in self.cases if case.result in (CaseResult.FAILED, CaseResult.ERROR)]
 
 
+class _VitestModel(BaseModel, alias_generator=to_camel, defer_build=True):
+    """The base of the models for Vitest's JSON. They hold only the keys that Rollproof reads."""
+
+
+class _VitestTest(_VitestModel):
+    ancestor_titles: list[str]
+    title: str | None
+    status: str | None
+
+
+class _VitestFile(_VitestModel):
+    name: str | None = None
+    status: str | None
+    assertion_results: list[_VitestTest]
+
+
+class _VitestReport(_VitestModel):
+    num_total_tests: StrictInt
+    test_results: list[_VitestFile]
+
+
 def parse(content: bytes) -> TestReport:
-    """Raises ValueError for what is not a whole report."""
+    """Parse a report in either format. Raise ValueError if the content is not a complete report."""
+    is_json = content.lstrip().startswith(b"{")
+    return TestReport(tuple(_parse_vitest(content) if is_json else _parse_junit(content)))
+
+
+def _parse_junit(content: bytes) -> Iterator[ReportedCase]:
+    """Yield every <testcase> at any depth, because Node's runner puts cases outside any suite."""
     try:
-        return TestReport(tuple(_vitest(content) if content.lstrip()[:1] == b"{" else _junit(content)))
-    except (ParseError, KeyError, TypeError, RecursionError) as error:
-        raise ValueError(f"not a JUnit or Vitest report ({error})") from error
-
-
-def _junit(content: bytes) -> Iterator[ReportedCase]:
-    """By the elements, at any depth: Node's runner puts cases outside any suite."""
-    root = fromstring(content)
+        root = fromstring(content)
+    except (ParseError, LookupError) as error:  # An unknown encoding raises LookupError.
+        raise ValueError(f"{_NOT_A_REPORT} ({error})") from error
     if root.tag not in ("testsuite", "testsuites"):
         raise ValueError("not a JUnit report")
     for element in root.iter("testcase"):
-        name, kinds = element.get("name", ""), {child.tag for child in element}
-        if "error" in kinds or not name:  # pytest.exit() leaves a nameless case.
-            result = CaseResult.ERROR
-        else:
-            result = (
-                CaseResult.FAILED
-                if "failure" in kinds
-                else CaseResult.SKIPPED
-                if "skipped" in kinds
-                else CaseResult.PASSED
-            )
-        yield ReportedCase(element.get("classname", ""), name, result)
+        yield ReportedCase(element.get("classname", ""), element.get("name", ""), _read_junit_result(element))
     for suite in root.iter("testsuite"):
-        for count, tags in (("tests", ["testcase"]), ("failures", _FAULTS), ("errors", _FAULTS)):
-            if int(suite.get(count) or 0) and all(suite.find(f".//{tag}") is None for tag in tags):
-                raise ValueError(f"suite {suite.get('name')} counts {suite.get(count)} {count} and lists none")
+        for attribute, tags in (("tests", ["testcase"]), ("failures", _FAILURE_TAGS), ("errors", _FAILURE_TAGS)):
+            if int(suite.get(attribute) or 0) and all(suite.find(f".//{tag}") is None for tag in tags):
+                raise ValueError(f"suite {suite.get('name')} counts {suite.get(attribute)} {attribute} and lists none")
 
 
-def _vitest(content: bytes) -> Iterator[ReportedCase]:
-    report = json.loads(content)
-    results = {"passed": CaseResult.PASSED, "failed": CaseResult.FAILED}
-    listed = 0
-    for file in report["testResults"]:
-        tests = file["assertionResults"]
-        listed += len(tests)
-        for test in tests:
-            result = results.get(test["status"], CaseResult.SKIPPED)
-            yield ReportedCase(" ".join(test["ancestorTitles"]), test["title"], result, file.get("name", ""))
-        if file["status"] == "failed" and all(test["status"] != "failed" for test in tests):
-            yield ReportedCase("", file["name"], CaseResult.ERROR, file["name"])
-    if listed != report["numTotalTests"]:
-        raise ValueError(f"it counts {report['numTotalTests']} tests and lists {listed}")
+def _read_junit_result(case: Element) -> CaseResult:
+    tags = {child.tag for child in case}
+    if "error" in tags or not case.get("name"):  # pytest.exit() leaves a nameless case.
+        return CaseResult.ERROR
+    if "failure" in tags:
+        return CaseResult.FAILED
+    if "skipped" in tags:
+        return CaseResult.SKIPPED
+    return CaseResult.PASSED
+
+
+def _parse_vitest(content: bytes) -> Iterator[ReportedCase]:
+    report = _load_vitest_report(content)
+    listed = sum(len(file.assertion_results) for file in report.test_results)
+    if listed != report.num_total_tests:
+        raise ValueError(f"it counts {report.num_total_tests} tests and lists {listed}")
+    for file in report.test_results:
+        path = file.name or ""
+        for test in file.assertion_results:
+            yield ReportedCase(" ".join(test.ancestor_titles), test.title or "", _read_vitest_result(test), path)
+        # A file that could not be loaded fails without any failed test.
+        if file.status == "failed" and all(test.status != "failed" for test in file.assertion_results):
+            if "name" not in file.model_fields_set:
+                raise ValueError(f"{_NOT_A_REPORT} (a failed file has no name)")
+            yield ReportedCase("", path, CaseResult.ERROR, path)
+
+
+def _load_vitest_report(content: bytes) -> _VitestReport:
+    try:
+        # The json module accepts a lone surrogate in a title or a message, which pydantic's own parser refuses.
+        return _VitestReport.model_validate(json.loads(content))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        location = ".".join(map(str, problem["loc"]))
+        raise ValueError(f"{_NOT_A_REPORT} ({location}: {problem['msg']})") from error
+    except RecursionError as error:
+        raise ValueError(f"{_NOT_A_REPORT} ({error})") from error
+
+
+def _read_vitest_result(test: _VitestTest) -> CaseResult:
+    if test.status == "passed":
+        return CaseResult.PASSED
+    if test.status == "failed":
+        return CaseResult.FAILED
+    return CaseResult.SKIPPED

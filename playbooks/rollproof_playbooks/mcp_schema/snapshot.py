@@ -1,4 +1,4 @@
-"""Everything that a server advertises at one moment, as it is saved and compared."""
+"""A snapshot of a server's surface, which can be saved and compared."""
 
 import json
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any, Self
 
+from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.client import Session
@@ -14,18 +15,21 @@ _STATELESS_SINCE = "2026-07-28"
 
 
 class Snapshot(StateFile):
+    """Everything that a server advertises at one moment."""
+
     server_name: str | None
     server_version: str | None
     protocol: str
+    """The protocol version that was negotiated."""
     tools: tuple[dict[str, Any], ...]
     speaks_legacy: bool | None = None
-    """Whether it takes the `initialize` handshake, which hosts on older SDKs need. None if nobody asked."""
+    """Whether the server accepts the `initialize` handshake, which hosts on older SDKs need. None if not tested."""
     legacy_tools: tuple[dict[str, Any], ...] | None = None
-    """What it lists after that handshake, where that differs."""
+    """The tools that the server lists after the `initialize` handshake, if they differ from `tools`."""
 
     @classmethod
     def take(cls, connect: Callable[[str], AbstractContextManager[Session]]) -> Self:
-        """In both eras of the protocol. `connect` gets the SDK's mode."""
+        """List the tools under the newest protocol and under the older handshake. `connect` takes the SDK's mode."""
         with connect("auto") as session:
             newest = cls.from_session(session)
         if newest.protocol < _STATELESS_SINCE:
@@ -33,7 +37,8 @@ class Snapshot(StateFile):
         with ExitStack() as stack:
             try:
                 session = stack.enter_context(connect("legacy"))
-            except UnobservableError:
+            except UnobservableError as error:
+                debug(f"The server did not accept the initialize handshake: {error}")
                 return newest.model_copy(update={"speaks_legacy": False})
             tools = cls.from_session(session).tools
         return newest.model_copy(
@@ -42,6 +47,7 @@ class Snapshot(StateFile):
 
     @property
     def for_legacy_hosts(self) -> tuple[dict[str, Any], ...]:
+        """The tools that a host sees if it uses the `initialize` handshake."""
         return self.tools if self.legacy_tools is None else self.legacy_tools
 
     @classmethod
@@ -55,6 +61,7 @@ class Snapshot(StateFile):
 
     @classmethod
     def from_json(cls, content: bytes, name: str) -> Self:
+        """Parse a saved snapshot. `name` says where the content came from, for the error message."""
         try:
             return cls.parse(content, name)
         except RollproofError as error:
