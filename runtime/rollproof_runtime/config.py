@@ -14,10 +14,10 @@ from rollproof_runtime.documents import Arguments, Document, Text, Texts
 from rollproof_runtime.git import GitError
 from rollproof_runtime.workspace.repository import Repository
 
-_CODE = "BAD_CONFIG"
+_BAD_CONFIG = "BAD_CONFIG"
 
 
-class Agents(Document):
+class AgentSettings(Document):
     enabled: bool = True
     max_concurrent: int = Field(default=4, ge=1)
     watch: Literal["events", "scan"] = "events"
@@ -33,7 +33,7 @@ class ConfigFile(Document):
     version: Annotated[Literal[1], BeforeValidator(documents.whole_number)] = 1
     allowed_roots: Texts | None = None
     profile_dirs: Texts = ()
-    agents: Agents = Agents()
+    agents: AgentSettings = AgentSettings()
     protected_paths: Texts = (".env", ".env.*")
     toolchains: tuple[Toolchain, ...] = ()
 
@@ -71,9 +71,9 @@ def load(path: Path | None = None) -> Config:
     """With no path: runtime.yaml in the config folder if it is there, else the defaults."""
     default = home.config_dir() / "runtime.yaml"
     path = path.expanduser().absolute() if path else default if default.exists() else None
-    content = documents.read(path, _CODE) if path else b""
-    file = documents.parse(ConfigFile, content, path, _CODE, version=1) if path else ConfigFile()
-    roots = _started_in() if file.allowed_roots is None else file.allowed_roots
+    content = documents.read(path, _BAD_CONFIG) if path else b""
+    file = documents.parse(ConfigFile, content, path, _BAD_CONFIG, version=1) if path else ConfigFile()
+    roots = _default_roots() if file.allowed_roots is None else file.allowed_roots
     return Config(
         file=file,
         path=path,
@@ -87,7 +87,7 @@ def _resolve(path: str, config: Path | None) -> Path:
     return Path(os.path.realpath(os.path.join(config.parent if config else "", os.path.expanduser(path))))
 
 
-def _started_in() -> tuple[str, ...]:
+def _default_roots() -> tuple[str, ...]:
     try:
         return (Repository.around(os.getcwd()).top,)
     except GitError:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from rollproof_runtime import config
 from rollproof_runtime.server import transports
-from rollproof_runtime.server.tools import Tools
+from rollproof_runtime.server.tools import ToolDispatcher
 
 FAULT = sys.argv[2]
-honest_call, honest_init = Tools.call, Tools.__init__
+honest_call, honest_init = ToolDispatcher.call, ToolDispatcher.__init__
 roots = {}
 
 
@@ -72,6 +72,6 @@ def init(self, *arguments, **options):
             tool.annotations.read_only_hint = True
 
 
-Tools.call, Tools.__init__ = call, init
+ToolDispatcher.call, ToolDispatcher.__init__ = call, init
 loaded = config.load(Path(sys.argv[1]))
 transports.serve_http(loaded, 0) if sys.argv[3:] else transports.serve_stdio(loaded)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Candidate, TurnProgress
-from rollproof_runtime.agents.store import AgentStore, Writes
+from rollproof_runtime.agents.store import AgentStore, VerifierWrites
 from rollproof_runtime.git import GitError, readable
 from rollproof_runtime.workspace import patch, scope
 from rollproof_runtime.workspace.observation import ChangeKind, Observation
@@ -26,10 +26,10 @@ def patch_path(state: AgentStore, agent: Agent) -> str:
 
 def display_paths(paths: Iterable[str], workspace: str) -> tuple[str, ...]:
     """The first of these paths, as a host sees them: from the workspace, and valid as JSON text."""
-    return tuple(readable(_from(workspace, path)) for path in sorted(paths)[:LISTED_PATHS])
+    return tuple(readable(_relative_path(workspace, path)) for path in sorted(paths)[:LISTED_PATHS])
 
 
-def verifiers_work(state: AgentStore, agent: Agent, earlier: Candidate | None) -> dict[str, str]:
+def verifier_changes(state: AgentStore, agent: Agent, earlier: Candidate | None) -> dict[str, str]:
     """The paths that only verifiers had changed when this turn began, with their identities."""
     if earlier is None:
         return {}
@@ -39,25 +39,29 @@ def verifiers_work(state: AgentStore, agent: Agent, earlier: Candidate | None) -
     return foreign
 
 
-def workers_own(scanner: WorkspaceScanner, seen: Observation, foreign: Mapping[str, str]) -> dict[str, ChangeKind]:
+def worker_changes(scanner: WorkspaceScanner, seen: Observation, foreign: Mapping[str, str]) -> dict[str, ChangeKind]:
     """The changes, where a path that verifiers wrote is held against what they left."""
     own = {path: change for path, change in seen.changed.items() if path not in foreign}
     for path, left in foreign.items():
-        if path not in seen.unknown and not _same(scanner.identity_now(path), left):
+        if path not in seen.unknown and not _same_identity(scanner.identity_now(path), left):
             own[path] = seen.changed.get(path, ChangeKind.FILE)
     return own
 
 
-def conclude(scanner: WorkspaceScanner, bounds: Bounds, foreign: dict[str, str], proven: Judgment | None) -> Candidate:
+def build_candidate(
+    scanner: WorkspaceScanner, bounds: Bounds, foreign: dict[str, str], proven: Judgment | None
+) -> Candidate:
     """Scan everything. A violation that was `proven` during the turn stands, even if undone since."""
     seen = scanner.scan()
-    own = workers_own(scanner, seen, foreign)
+    own = worker_changes(scanner, seen, foreign)
     workspace = scanner.baseline.workspace
     final = scope.judge(own, bounds, workspace, unknown=bool(seen.unknown))
     unexpected = tuple(sorted({*final.unexpected, *(proven.unexpected if proven else ())}))
     changed = {path: scanner.identity_now(path) for path in sorted(own)}
-    identities = [(_from(workspace, path), scanner.identity_before(path), now) for path, now in changed.items()]
-    remarks = [f"{readable(_from(workspace, path))}: {why}" for path, why in sorted(seen.unknown.items())[:3]]
+    identities = [
+        (_relative_path(workspace, path), scanner.identity_before(path), now) for path, now in changed.items()
+    ]
+    remarks = [f"{readable(_relative_path(workspace, path))}: {why}" for path, why in sorted(seen.unknown.items())[:3]]
     if final.too_many or (proven and proven.too_many):
         remarks.insert(0, f"More paths changed than maxFiles, which is {bounds.max_files}.")
     if unexpected:
@@ -78,7 +82,7 @@ def conclude(scanner: WorkspaceScanner, bounds: Bounds, foreign: dict[str, str],
     )
 
 
-def with_patch(candidate: Candidate, scanner: WorkspaceScanner, scratch: str, target: str) -> Candidate:
+def write_patch(candidate: Candidate, scanner: WorkspaceScanner, scratch: str, target: str) -> Candidate:
     try:
         left_out = patch.write(scanner, candidate.changed, scratch, target)
     except (GitError, OSError):
@@ -86,11 +90,11 @@ def with_patch(candidate: Candidate, scanner: WorkspaceScanner, scratch: str, ta
     return replace(candidate, not_in_patch=tuple(left_out))
 
 
-def unobserved(why: str) -> Candidate:
+def unobserved_candidate(why: str) -> Candidate:
     return Candidate(scope=ScopeState.UNKNOWN, unknown={"": why}, detail=why)
 
 
-def with_candidate(progress: TurnProgress, candidate: Candidate) -> TurnProgress:
+def apply_candidate(progress: TurnProgress, candidate: Candidate) -> TurnProgress:
     return replace(
         progress,
         scope=candidate.scope,
@@ -100,26 +104,29 @@ def with_candidate(progress: TurnProgress, candidate: Candidate) -> TurnProgress
     )
 
 
-def drift(scanner: WorkspaceScanner, seen: Observation, candidate: Candidate, verifiers: list[Writes]) -> list[str]:
+def find_drift(
+    scanner: WorkspaceScanner, seen: Observation, candidate: Candidate, verifiers: list[VerifierWrites]
+) -> list[str]:
     """Paths that are neither as the last turn left them, nor as verifiers have made them since."""
     expected = candidate.foreign | candidate.changed
     for writes in verifiers:
         for path, (before, after) in writes.items():
-            if _same(expected.get(path) or scanner.identity_before(path), before):
+            if _same_identity(expected.get(path) or scanner.identity_before(path), before):
                 expected[path] = after
     return [
         path
         for path in expected | seen.changed
-        if path not in seen.unknown and not (path in expected and _same(scanner.identity_now(path), expected[path]))
+        if path not in seen.unknown
+        and not (path in expected and _same_identity(scanner.identity_now(path), expected[path]))
     ]
 
 
-def _same(one: str, other: str) -> bool:
+def _same_identity(one: str, other: str) -> bool:
     """Identities from two baselines are compared without their last part, which depends on HEAD."""
     return one.rsplit("|", 1)[0] == other.rsplit("|", 1)[0]
 
 
-def _from(workspace: str, path: str) -> str:
+def _relative_path(workspace: str, path: str) -> str:
     if path.startswith(workspace):
         return path[len(workspace) :] or "."
     return os.path.relpath(f"/{path}", f"/{workspace}") + "/" * path.endswith("/")

@@ -15,9 +15,9 @@ from rollproof_runtime.agents.records import Agent
 from rollproof_runtime.agents.store import AgentStore
 
 
-def create(state: AgentStore, agent: Agent) -> int:
+def create(store: AgentStore, agent: Agent) -> int:
     """Returns the holder's end."""
-    path = _path(state, agent)
+    path = _fifo_path(store, agent)
     os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
     with suppress(FileNotFoundError):
         os.unlink(path)
@@ -25,21 +25,21 @@ def create(state: AgentStore, agent: Agent) -> int:
     return os.open(path, os.O_RDWR)
 
 
-def is_held(state: AgentStore, agent: Agent) -> bool:
-    with _end(state, agent) as end:
+def is_held(store: AgentStore, agent: Agent) -> bool:
+    with _open_write_end(store, agent) as end:
         return end is not None
 
 
-def cancel(state: AgentStore, agent: Agent) -> None:
-    with _end(state, agent) as end, suppress(BlockingIOError, BrokenPipeError):
+def send_cancel(store: AgentStore, agent: Agent) -> None:
+    with _open_write_end(store, agent) as end, suppress(BlockingIOError, BrokenPipeError):
         if end is not None:
             os.write(end, b"!")
 
 
-def await_release(state: AgentStore, agent: Agent, seconds: float) -> None:
+def wait_for_release(store: AgentStore, agent: Agent, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
-        with _end(state, agent) as end:
+        with _open_write_end(store, agent) as end:
             if end is None:
                 return
             poller = select.poll()
@@ -47,14 +47,14 @@ def await_release(state: AgentStore, agent: Agent, seconds: float) -> None:
             poller.poll(min(left, 0.25) * 1000)
 
 
-def _path(state: AgentStore, agent: Agent) -> str:
-    return os.path.join(state.agent_folder(agent.id), f"turn-{agent.turn}.fifo")
+def _fifo_path(store: AgentStore, agent: Agent) -> str:
+    return os.path.join(store.agent_folder(agent.id), f"turn-{agent.turn}.fifo")
 
 
 @contextmanager
-def _end(state: AgentStore, agent: Agent) -> Iterator[int | None]:
+def _open_write_end(store: AgentStore, agent: Agent) -> Iterator[int | None]:
     try:
-        end = os.open(_path(state, agent), os.O_WRONLY | os.O_NONBLOCK)
+        end = os.open(_fifo_path(store, agent), os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:
         if error.errno not in (errno.ENXIO, errno.ENOENT):
             raise

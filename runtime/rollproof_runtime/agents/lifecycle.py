@@ -15,74 +15,78 @@ from rollproof_runtime.workspace import storage
 from rollproof_runtime.workspace.scanner import WorkspaceScanner
 from rollproof_runtime.workspace.scope import ScopeState
 
-_CANCEL_PATIENCE_SECONDS = 50
+_CANCEL_TIMEOUT_SECONDS = 50
 
 
-def find(state: AgentStore, agent_id: str, workspace_id: str | None = None) -> Agent:
-    agent = state.agent(agent_id)
+def find_agent(store: AgentStore, agent_id: str, workspace_id: str | None = None) -> Agent:
+    agent = store.agent(agent_id)
     if agent is None or workspace_id not in (None, agent.workspace_id):
         where = " in this workspace" if workspace_id else ""
         raise RollproofError("UNKNOWN_AGENT", f"No agent{where} has the id {agent_id!r}.")
-    return current(state, agent)
+    return current(store, agent)
 
 
-def current(state: AgentStore, agent: Agent) -> Agent:
-    if not agent.active or control_fifo.is_held(state, agent):
+def current(store: AgentStore, agent: Agent) -> Agent:
+    if not agent.active or control_fifo.is_held(store, agent):
         return agent
     # The supervisor records the end before it lets go, so only a second reading is sure.
-    latest = state.agent(agent.id) or agent
+    latest = store.agent(agent.id) or agent
     if latest.turn != agent.turn or not latest.active:
-        return current(state, latest)
-    return _end_lost_turn(state, latest)
+        return current(store, latest)
+    return _end_lost_turn(store, latest)
 
 
-def end_lost_turns(state: AgentStore) -> None:
+def end_lost_turns(store: AgentStore) -> None:
     """Raises if that cannot be recorded, or those turns would still seem to hold their checkouts."""
-    for agent in state.active():
-        if not current(state, agent).active and state.agent(agent.id) == agent:
-            raise RollproofError("RUNTIME_UNAVAILABLE", f"{state.folder} cannot be written to. Is the disk full?")
+    for agent in store.active():
+        if not current(store, agent).active and store.agent(agent.id) == agent:
+            raise RollproofError("RUNTIME_UNAVAILABLE", f"{store.folder} cannot be written to. Is the disk full?")
 
 
-def wait(state: AgentStore, agent: Agent, seconds: float) -> Agent:
+def wait(store: AgentStore, agent: Agent, seconds: float) -> Agent:
     if not agent.active or not seconds:
         return agent
-    control_fifo.await_release(state, agent, seconds)
-    return find(state, agent.id)
+    control_fifo.wait_for_release(store, agent, seconds)
+    return find_agent(store, agent.id)
 
 
-def cancel(state: AgentStore, agent: Agent) -> Agent:
+def cancel(store: AgentStore, agent: Agent) -> Agent:
     """Returns once every process is gone. An agent that is not in a turn stays as it is."""
     if agent.active:
-        control_fifo.cancel(state, agent)
-    return wait(state, agent, _CANCEL_PATIENCE_SECONDS)
+        control_fifo.send_cancel(store, agent)
+    return wait(store, agent, _CANCEL_TIMEOUT_SECONDS)
 
 
-def _end_lost_turn(state: AgentStore, agent: Agent) -> Agent:
+def _end_lost_turn(store: AgentStore, agent: Agent) -> Agent:
     gone = marks.sweep(supervisor.mark(agent))
     try:
-        candidate = _conclude(state, agent) if gone else attribution.unobserved("A process could not be killed.")
+        candidate = (
+            _rebuild_candidate(store, agent)
+            if gone
+            else attribution.unobserved_candidate("A process could not be killed.")
+        )
     except (RollproofError, OSError) as error:
-        candidate = attribution.unobserved(str(error))
+        candidate = attribution.unobserved_candidate(str(error))
     progress = replace(agent.progress, detail="The supervisor ended before it recorded the turn's end.")
     ended = replace(
         agent,
         status=Reason.SUPERVISOR_LOST.status,
         reason=Reason.SUPERVISOR_LOST,
         ended_at=time.time(),
-        progress=attribution.with_candidate(progress, candidate),
+        progress=attribution.apply_candidate(progress, candidate),
     )
     with suppress(sqlite3.Error):  # On a full disk the answer is still true, and is worked out again.
-        state.end_turn(ended, candidate)
-        return state.agent(agent.id) or ended
+        store.end_turn(ended, candidate)
+        return store.agent(agent.id) or ended
     return ended
 
 
-def _conclude(state: AgentStore, agent: Agent) -> Candidate:
+def _rebuild_candidate(store: AgentStore, agent: Agent) -> Candidate:
     """The scan that the supervisor would have made, but later: others may have written since."""
-    foreign = attribution.verifiers_work(state, agent, state.candidate(agent.id))
+    foreign = attribution.verifier_changes(store, agent, store.candidate(agent.id))
     with tempfile.TemporaryDirectory() as scratch:
-        scanner = WorkspaceScanner(storage.load(attribution.baseline_path(state, agent)), scratch)
-        candidate = attribution.conclude(scanner, agent.contract.bounds, foreign, None)
+        scanner = WorkspaceScanner(storage.load(attribution.baseline_path(store, agent)), scratch)
+        candidate = attribution.build_candidate(scanner, agent.contract.bounds, foreign, None)
         if agent.progress.scope is ScopeState.SCOPE_VIOLATION:
             candidate = replace(candidate, scope=agent.progress.scope)
-        return attribution.with_patch(candidate, scanner, scratch, attribution.patch_path(state, agent))
+        return attribution.write_patch(candidate, scanner, scratch, attribution.patch_path(store, agent))

@@ -10,18 +10,18 @@ from enum import StrEnum
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime import profiles
 from rollproof_runtime.agents import occupancy, verifiers, workspaces
-from rollproof_runtime.agents.records import Identity, ProviderHealth, Workspace
+from rollproof_runtime.agents.records import ProviderHealth, ProviderIdentity, Workspace
 from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
 from rollproof_runtime.process import environment
 from rollproof_runtime.profiles import Profile
 from rollproof_runtime.providers.programs import NETWORK_VARIABLES, PROGRAMS
 
-OBSERVATION_SECONDS = 600
+_PROVIDER_HEALTH_SECONDS = 600
 """How long a turn's success, or a rejection, speaks for the provider."""
 
 
-class Dispatch(StrEnum):
+class DispatchState(StrEnum):
     READY = "READY"
     BLOCKED = "BLOCKED"
     UNKNOWN = "UNKNOWN"
@@ -34,7 +34,7 @@ class Worker:
     profile: Profile
     command: tuple[str, ...]
     environment: dict[str, str]
-    identity: Identity
+    identity: ProviderIdentity
 
 
 @dataclass
@@ -54,8 +54,10 @@ class Readiness:
     unknowns: list[str] = field(default_factory=list)
 
     @property
-    def dispatch(self) -> Dispatch:
-        return Dispatch.BLOCKED if self.blockers else Dispatch.UNKNOWN if self.unknowns else Dispatch.READY
+    def dispatch(self) -> DispatchState:
+        return (
+            DispatchState.BLOCKED if self.blockers else DispatchState.UNKNOWN if self.unknowns else DispatchState.READY
+        )
 
 
 def find_profile(config: Config, workspace: Workspace, name: str) -> Profile:
@@ -80,38 +82,40 @@ def find_worker(profile: Profile, root: str) -> Worker:
     credentials = [(each, variables.get(each)) for each in sorted(("HOME", *own, *network, *settings.pass_env))]
     digest = hashlib.sha256(json.dumps([program, settings.model_dump(), profile.body, credentials]).encode())
     files = (program, *known.credential_files(variables))
-    return Worker(profile, (program, *arguments), variables, Identity(digest.hexdigest(), files))
+    return Worker(profile, (program, *arguments), variables, ProviderIdentity(digest.hexdigest(), files))
 
 
-def refuse_if_no_room(config: Config, state: AgentStore, workspace: Workspace) -> None:
-    occupancy.refuse_if_taken(state, workspace.checkout)
-    active = state.active()
+def refuse_if_no_room(config: Config, store: AgentStore, workspace: Workspace) -> None:
+    occupancy.refuse_if_busy(store, workspace.checkout)
+    active = store.active()
     if len(active) >= config.file.agents.max_concurrent:
         raise RollproofError("NO_EXECUTION_CAPACITY", f"{len(active)} agents are running, which is the limit.")
 
 
-def assess(config: Config, state: AgentStore, workspace: Workspace, name: str, toolchain_id: str | None) -> Readiness:
+def assess_readiness(
+    config: Config, store: AgentStore, workspace: Workspace, name: str, toolchain_id: str | None
+) -> Readiness:
     """Starts no provider."""
     found = Readiness()
     try:
         profile = find_profile(config, workspace, name)
         found.profile_resolved, found.provider_configured = True, False
-        _weigh_provider(found, state, find_worker(profile, workspace.root))
+        _assess_provider(found, store, find_worker(profile, workspace.root))
     except RollproofError as error:
         found.blockers.append(error)
     try:
-        workspaces.refuse_moved(workspace)
+        workspaces.refuse_if_moved(workspace)
     except RollproofError as error:
         found.runtime_ready = False
         found.blockers.append(error)
     try:
-        refuse_if_no_room(config, state, workspace)
+        refuse_if_no_room(config, store, workspace)
     except RollproofError as error:
         found.capacity_available = False
         found.blockers.append(error)
     if toolchain_id is not None:
         try:
-            verifiers.commands(config, toolchain_id, workspace.root)
+            verifiers.resolve_commands(config, toolchain_id, workspace.root)
             found.toolchain_available = True
         except RollproofError as error:
             found.toolchain_available = False
@@ -119,9 +123,12 @@ def assess(config: Config, state: AgentStore, workspace: Workspace, name: str, t
     return found
 
 
-def _weigh_provider(found: Readiness, state: AgentStore, worker: Worker) -> None:
+def _assess_provider(found: Readiness, store: AgentStore, worker: Worker) -> None:
     found.provider_configured = True
-    contact, found.observed_at = state.contact(worker.identity.key(), time.time() - OBSERVATION_SECONDS) or (None, None)
+    contact, found.observed_at = store.contact(worker.identity.key(), time.time() - _PROVIDER_HEALTH_SECONDS) or (
+        None,
+        None,
+    )
     if contact:
         found.basis = f"With the same program, profile and credentials, a turn {contact}."
     if contact is ProviderHealth.NOT_LAUNCHED:

@@ -17,7 +17,7 @@ from rollproof_runtime.workspace.scope import ScopeState
 
 
 @dataclass(frozen=True)
-class Reconciled:
+class Reconciliation:
     candidate: Candidate
     drifted: list[str] | None = None
     """None where that cannot be told."""
@@ -27,25 +27,25 @@ class Reconciled:
         return attribution.display_paths(paths, self.candidate.workspace)
 
 
-def reconcile(state: AgentStore, agent: Agent) -> Reconciled:
+def reconcile(store: AgentStore, agent: Agent) -> Reconciliation:
     """During a turn the Candidate is what is there so far, and is not fixed."""
-    fixed = state.candidate(agent.id)
+    fixed = store.candidate(agent.id)
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            scanner = WorkspaceScanner(storage.load(attribution.baseline_path(state, agent)), scratch)
+            scanner = WorkspaceScanner(storage.load(attribution.baseline_path(store, agent)), scratch)
             if agent.active or fixed is None:
-                return Reconciled(_so_far(state, agent, scanner, fixed), [], scanner.head)
+                return Reconciliation(_candidate_so_far(store, agent, scanner, fixed), [], scanner.head)
             seen = scanner.scan()
     except UnobservableError as error:
-        return Reconciled(attribution.unobserved(error.message) if agent.active or not fixed else fixed)
-    drifted = attribution.drift(scanner, seen, fixed, state.verifier_writes(agent.checkout, fixed.concluded_at))
+        return Reconciliation(attribution.unobserved_candidate(error.message) if agent.active or not fixed else fixed)
+    drifted = attribution.find_drift(scanner, seen, fixed, store.verifier_writes(agent.checkout, fixed.concluded_at))
     blind = seen.unknown.keys() - fixed.unknown.keys()
-    return Reconciled(fixed, None if blind else drifted, scanner.head)
+    return Reconciliation(fixed, None if blind else drifted, scanner.head)
 
 
-def read_patch(state: AgentStore, agent: Agent, limit: int) -> tuple[str | None, int] | None:
+def read_patch(store: AgentStore, agent: Agent, limit: int) -> tuple[str | None, int] | None:
     """The start of the Candidate's patch, unless JSON text cannot hold its bytes, and its whole size."""
-    path = attribution.patch_path(state, agent)
+    path = attribution.patch_path(store, agent)
     if agent.active or not os.path.exists(path):
         return None
     text = None
@@ -54,9 +54,11 @@ def read_patch(state: AgentStore, agent: Agent, limit: int) -> tuple[str | None,
     return text, os.path.getsize(path)
 
 
-def _so_far(state: AgentStore, agent: Agent, scanner: WorkspaceScanner, earlier: Candidate | None) -> Candidate:
-    foreign = attribution.verifiers_work(state, agent, earlier)
-    candidate = attribution.conclude(scanner, agent.contract.bounds, foreign, None)
+def _candidate_so_far(
+    store: AgentStore, agent: Agent, scanner: WorkspaceScanner, earlier: Candidate | None
+) -> Candidate:
+    foreign = attribution.verifier_changes(store, agent, earlier)
+    candidate = attribution.build_candidate(scanner, agent.contract.bounds, foreign, None)
     # What looks like a violation may be a temporary file. The supervisor has the say.
     if agent.active and candidate.scope is ScopeState.SCOPE_VIOLATION is not agent.progress.scope:
         return replace(candidate, scope=ScopeState.UNKNOWN)

@@ -131,7 +131,7 @@ class Agent:
 
 
 @dataclass(frozen=True)
-class Identity:
+class ProviderIdentity:
     """A program, a profile and credentials, together."""
 
     settings_digest: str
@@ -153,6 +153,6 @@ class TurnSpec:
     environment: dict[str, str]
     protected: tuple[str, ...]
     watch: bool
-    identity: Identity
+    identity: ProviderIdentity
     cancel_fd: int | None = None
     """A descriptor that the supervisor inherits. When it becomes readable, the turn is cancelled."""

@@ -81,7 +81,7 @@ class ScopeMonitor:
 
     def _judge(self, now: float) -> Judgment | None:
         seen = self._scanner.observation()
-        self.changed = attribution.workers_own(self._scanner, seen, self._foreign)
+        self.changed = attribution.worker_changes(self._scanner, seen, self._foreign)
         found_at = time.monotonic()
         self._since = {path: self._since.get(path, found_at) for path in self.changed}
         ripe_at = {path: self._since[path] + self._patience(path, change) for path, change in self.changed.items()}

@@ -39,7 +39,7 @@ _TABLES = (
     "CREATE TABLE contacts (key TEXT PRIMARY KEY, contact TEXT NOT NULL, at REAL NOT NULL)",
 )
 
-Writes = dict[str, tuple[str, str]]
+VerifierWrites = dict[str, tuple[str, str]]
 """Each path's identity before and after."""
 
 
@@ -59,57 +59,59 @@ class AgentStore:
         with database:
             yield
 
-    def keep_workspace(self, workspace: Workspace) -> None:
-        self._database.execute("REPLACE INTO workspaces VALUES (?, ?)", (workspace.id, _dump(workspace)))
+    def save_workspace(self, workspace: Workspace) -> None:
+        self._database.execute("REPLACE INTO workspaces VALUES (?, ?)", (workspace.id, _to_json(workspace)))
 
     def workspace(self, workspace_id: str) -> Workspace | None:
         row = self._one("SELECT body FROM workspaces WHERE id = ?", workspace_id)
-        return Workspace(**_load(row[0])) if row else None
+        return Workspace(**_from_json(row[0])) if row else None
 
     def workspaces(self) -> list[Workspace]:
-        return [Workspace(**_load(body)) for (body,) in self._database.execute("SELECT body FROM workspaces")]
+        return [Workspace(**_from_json(body)) for (body,) in self._database.execute("SELECT body FROM workspaces")]
 
-    def forget_workspace(self, workspace_id: str) -> None:
+    def delete_workspace(self, workspace_id: str) -> None:
         self._database.execute("DELETE FROM workspaces WHERE id = ?", (workspace_id,))
 
     def add(self, agent: Agent, attempt_key: str | None, request: str) -> None:
-        row = (agent.id, agent.workspace_id, attempt_key, request, agent.turn, agent.active, _dump(agent))
+        row = (agent.id, agent.workspace_id, attempt_key, request, agent.turn, agent.active, _to_json(agent))
         self._database.execute("INSERT INTO agents VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
     def attempt(self, workspace_id: str, attempt_key: str) -> tuple[Agent, str] | None:
         """The agent that this key started, and the digest of its request."""
         query = "SELECT body, request FROM agents WHERE workspace_id = ? AND attempt_key = ?"
         row = self._one(query, workspace_id, attempt_key)
-        return (_agent(row[0]), row[1]) if row else None
+        return (_parse_agent(row[0]), row[1]) if row else None
 
     def begin_turn(self, agent: Agent) -> None:
         query = "UPDATE agents SET turn = ?, active = 1, body = ? WHERE id = ?"
-        self._database.execute(query, (agent.turn, _dump(agent), agent.id))
+        self._database.execute(query, (agent.turn, _to_json(agent), agent.id))
 
     def update(self, agent: Agent) -> bool:
         """False if this turn has ended already."""
         query = "UPDATE agents SET active = ?, body = ? WHERE id = ? AND turn = ? AND active"
-        return self._database.execute(query, (agent.active, _dump(agent), agent.id, agent.turn)).rowcount > 0
+        return self._database.execute(query, (agent.active, _to_json(agent), agent.id, agent.turn)).rowcount > 0
 
     def end_turn(self, agent: Agent, candidate: Candidate) -> None:
         with self.exclusively():
             if self.update(agent):
-                self._database.execute("REPLACE INTO candidates VALUES (?, ?)", (agent.id, _dump(candidate)))
+                self._database.execute("REPLACE INTO candidates VALUES (?, ?)", (agent.id, _to_json(candidate)))
 
     def agent(self, agent_id: str) -> Agent | None:
         row = self._one("SELECT body FROM agents WHERE id = ?", agent_id)
-        return _agent(row[0]) if row else None
+        return _parse_agent(row[0]) if row else None
 
     def agents(self, workspace_id: str | None = None, limit: int = -1) -> tuple[list[Agent], int]:
         """The newest first, and how many there are in all."""
         where, arguments = ("WHERE workspace_id = ?", (workspace_id,)) if workspace_id else ("", ())
         rows = self._database.execute(f"SELECT body FROM agents {where} ORDER BY rowid DESC LIMIT {limit:d}", arguments)
-        return [_agent(body) for (body,) in rows], self._one(f"SELECT count(*) FROM agents {where}", *arguments)[0]
+        return [_parse_agent(body) for (body,) in rows], self._one(f"SELECT count(*) FROM agents {where}", *arguments)[
+            0
+        ]
 
     def active(self) -> list[Agent]:
-        return [_agent(body) for (body,) in self._database.execute("SELECT body FROM agents WHERE active")]
+        return [_parse_agent(body) for (body,) in self._database.execute("SELECT body FROM agents WHERE active")]
 
-    def forget_agent(self, agent_id: str) -> None:
+    def delete_agent(self, agent_id: str) -> None:
         self._database.execute("DELETE FROM agents WHERE id = ?", (agent_id,))
         self._database.execute("DELETE FROM candidates WHERE agent_id = ?", (agent_id,))
 
@@ -117,21 +119,21 @@ class AgentStore:
         row = self._one("SELECT body FROM candidates WHERE agent_id = ?", agent_id)
         if row is None:
             return None
-        fields = _load(row[0])
+        fields = _from_json(row[0])
         return Candidate(**fields | {"scope": ScopeState(fields["scope"])})
 
-    def add_verifier_writes(self, checkout: str, writes: Writes) -> None:
+    def add_verifier_writes(self, checkout: str, writes: VerifierWrites) -> None:
         row = (os.fsencode(checkout), time.time(), json.dumps(writes))
         self._database.execute("INSERT INTO verifier_writes VALUES (?, ?, ?)", row)
 
-    def verifier_writes(self, checkout: str, since: float) -> list[Writes]:
+    def verifier_writes(self, checkout: str, since: float) -> list[VerifierWrites]:
         query = "SELECT body FROM verifier_writes WHERE checkout = ? AND at >= ? ORDER BY rowid"
-        return [_load(body) for (body,) in self._database.execute(query, (os.fsencode(checkout), since))]
+        return [_from_json(body) for (body,) in self._database.execute(query, (os.fsencode(checkout), since))]
 
-    def forget_verifier_writes(self, before: float) -> None:
+    def delete_verifier_writes(self, before: float) -> None:
         self._database.execute("DELETE FROM verifier_writes WHERE at < ?", (before,))
 
-    def note_contact(self, key: str, contact: ProviderHealth) -> None:
+    def save_provider_health(self, key: str, contact: ProviderHealth) -> None:
         self._database.execute("REPLACE INTO contacts VALUES (?, ?, ?)", (key, contact, time.time()))
 
     def contact(self, key: str, since: float) -> tuple[ProviderHealth, float] | None:
@@ -154,7 +156,7 @@ class AgentStore:
 def _connect(folder: str) -> sqlite3.Connection:
     path = os.path.join(folder, "state.db")
     if not os.path.exists(path):
-        _create(folder, path)
+        _create_database(folder, path)
     database = sqlite3.connect(path, timeout=60, isolation_level=None)
     found = database.execute("PRAGMA user_version").fetchone()[0]
     refuse_newer(path, found, _FORMAT_VERSION)
@@ -164,7 +166,7 @@ def _connect(folder: str) -> sqlite3.Connection:
     return database
 
 
-def _create(folder: str, path: str) -> None:
+def _create_database(folder: str, path: str) -> None:
     """Made whole and then linked into place: SQLite does not wait for a lock to turn WAL on."""
     os.makedirs(folder, mode=0o700, exist_ok=True)
     draft = f"{path}.{os.urandom(6).hex()}"
@@ -186,16 +188,16 @@ def _create(folder: str, path: str) -> None:
         os.unlink(draft)
 
 
-def _dump(value: object) -> str:
+def _to_json(value: object) -> str:
     return json.dumps(value, default=vars)
 
 
-def _load(body: str) -> Any:
+def _from_json(body: str) -> Any:
     return json.loads(body, object_hook=lambda o: {k: tuple(v) if isinstance(v, list) else v for k, v in o.items()})
 
 
-def _agent(body: str) -> Agent:
-    fields = _load(body)
+def _parse_agent(body: str) -> Agent:
+    fields = _from_json(body)
     progress = fields["progress"]
     progress["scope"] = ScopeState(progress["scope"])
     progress["usage"] = progress["usage"] and Usage(**progress["usage"])

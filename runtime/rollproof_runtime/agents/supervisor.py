@@ -45,31 +45,31 @@ _REASONS = {
     Ending.STOPPED: Reason.CANCELLED,
     Ending.KILLED: Reason.SUPERVISOR_LOST,
     Ending.LAUNCH_FAILED: Reason.LAUNCH_FAILED,
-    Ending.KEEPER_LOST: Reason.SUPERVISOR_LOST,
+    Ending.REAPER_LOST: Reason.SUPERVISOR_LOST,
 }
 
 
 class _Turn:
-    def __init__(self, order: TurnSpec, boundary: Boundary) -> None:
-        self._order = order
+    def __init__(self, spec: TurnSpec, boundary: Boundary) -> None:
+        self._spec = spec
         self._boundary = boundary
-        self._agent = order.agent
-        self._state = AgentStore(order.state_dir)
-        self._scratch = os.path.join(self._state.agent_folder(order.agent.id), "scratch")
-        self._provider = programs.adapter_for(order.request)
-        self._watch = Watch(enabled=order.watch)
+        self._agent = spec.agent
+        self._state = AgentStore(spec.state_dir)
+        self._scratch = os.path.join(self._state.agent_folder(spec.agent.id), "scratch")
+        self._provider = programs.adapter_for(spec.request)
+        self._watch = Watch(enabled=spec.watch)
         self._scanner: WorkspaceScanner | None = None
         self._monitor: ScopeMonitor | None = None
         self._unobserved = ""
         self._foreign: dict[str, str] = {}
         self._violation: Judgment | None = None
         self._last_output: float | None = None
-        self._last_mutation = order.agent.progress.last_mutation
-        self._exit = Exit(Ending.KEEPER_LOST, None, "", False, 0)
+        self._last_mutation = spec.agent.progress.last_mutation
+        self._exit = Exit(Ending.REAPER_LOST, None, "", False, 0)
 
     def run(self) -> None:
-        if self._order.cancel_fd is not None:
-            threading.Thread(target=self._watch_cancel_fd, args=(self._order.cancel_fd,), daemon=True).start()
+        if self._spec.cancel_fd is not None:
+            threading.Thread(target=self._watch_cancel_fd, args=(self._spec.cancel_fd,), daemon=True).start()
         try:
             self._observe()
         except (RollproofError, OSError) as error:
@@ -85,21 +85,23 @@ class _Turn:
         began = time.monotonic()
         os.makedirs(self._scratch, exist_ok=True)
         if self._agent.turn == 1:
-            taken = baseline.take(self._order.root, self._order.protected, self._watch.add, self._state.folder)
+            taken = baseline.take(self._spec.root, self._spec.protected, self._watch.add, self._state.folder)
             scanner = WorkspaceScanner(taken, self._scratch, self._watch.add)
         else:
             taken = storage.load(attribution.baseline_path(self._state, self._agent))
             scanner = WorkspaceScanner(taken, self._scratch, self._watch.add)
             scanner.scan()
-            self._foreign = attribution.verifiers_work(self._state, self._agent, self._state.candidate(self._agent.id))
+            self._foreign = attribution.verifier_changes(
+                self._state, self._agent, self._state.candidate(self._agent.id)
+            )
         cost = time.monotonic() - began
         self._monitor = ScopeMonitor(scanner, self._watch, self._agent.contract.bounds, self._foreign, cost)
         self._scanner = scanner
 
     def _supervise(self) -> None:
         invocation, limit = self._provider.invocation(), self._agent.contract.max_wall_ms
-        environment = invocation.variables | self._order.environment
-        if self._boundary.launch(invocation.argv, self._order.root, environment, limit and limit / 1000):
+        environment = invocation.variables | self._spec.environment
+        if self._boundary.launch(invocation.argv, self._spec.root, environment, limit and limit / 1000):
             self._agent = replace(self._agent, status=TurnStatus.RUNNING, started_at=time.time())
         ended, ending = os.pipe()
         reporter = threading.Thread(target=self._keep_reporting, args=(ended,), daemon=True)
@@ -111,7 +113,7 @@ class _Turn:
             with suppress(OSError):  # Limits hold without it. Only a later turn, or drift, needs the file.
                 storage.save(self._scanner.baseline, attribution.baseline_path(self._state, self._agent))
         self._keep_watch(ended)
-        if self._exit.ending is Ending.KEEPER_LOST:
+        if self._exit.ending is Ending.REAPER_LOST:
             self._exit = replace(self._exit, all_gone=reaper.end_descendants())
         elif self._exit.ending is Ending.LAUNCH_FAILED:
             self._note(ProviderHealth.NOT_LAUNCHED)
@@ -152,7 +154,7 @@ class _Turn:
 
     def _watch_cancel_fd(self, cancel_fd: int) -> None:
         _readable([cancel_fd], None)
-        control_fifo.cancel(self._state, self._agent)
+        control_fifo.send_cancel(self._state, self._agent)
 
     def _check(self, monitor: ScopeMonitor) -> None:
         began, mutations = time.monotonic(), self._scanner and self._scanner.mutations
@@ -166,7 +168,7 @@ class _Turn:
     def _progress(self) -> TurnProgress:
         report = self._provider.report(self._exit.code)
         changed = self._monitor.changed if self._monitor else {}
-        activity = [at for at in (self._last_output, self._last_mutation) if at and at >= self._order.agent.started_at]
+        activity = [at for at in (self._last_output, self._last_mutation) if at and at >= self._spec.agent.started_at]
         return TurnProgress(
             scope=self._monitor.state if self._monitor else ScopeState.UNKNOWN,
             changed=attribution.display_paths(changed, self._scanner.baseline.workspace if self._scanner else ""),
@@ -208,26 +210,28 @@ class _Turn:
         progress = self._progress()
         if reason is Reason.SUPERVISOR_LOST:
             progress = replace(progress, detail="The worker's keeper process was signalled.")
-        progress = attribution.with_candidate(progress, candidate)
+        progress = attribution.apply_candidate(progress, candidate)
         ended = replace(self._agent, status=reason.status, reason=reason, ended_at=ended_at, progress=progress)
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._state.end_turn(ended, candidate)
 
     def _note(self, contact: ProviderHealth) -> None:
-        self._state.note_contact(self._order.identity.key(), contact)
+        self._state.save_provider_health(self._spec.identity.key(), contact)
 
     def _conclude(self) -> Candidate:
         if self._scanner is None:
-            return attribution.unobserved(self._unobserved)
+            return attribution.unobserved_candidate(self._unobserved)
         mutations = self._scanner.mutations
-        candidate = attribution.conclude(self._scanner, self._agent.contract.bounds, self._foreign, self._violation)
+        candidate = attribution.build_candidate(
+            self._scanner, self._agent.contract.bounds, self._foreign, self._violation
+        )
         if self._scanner.mutations != mutations:
             self._last_mutation = time.time()
         if not self._exit.all_gone and candidate.scope is ScopeState.WITHIN_SCOPE:
             why = "A process of the worker could not be killed, and may still write."
             candidate = replace(candidate, scope=ScopeState.UNKNOWN, unknown={candidate.workspace: why}, detail=why)
         target = attribution.patch_path(self._state, self._agent)
-        return attribution.with_patch(candidate, self._scanner, self._scratch, target)
+        return attribution.write_patch(candidate, self._scanner, self._scratch, target)
 
 
 def mark(agent: Agent) -> str:
@@ -247,12 +251,12 @@ def _release_server() -> None:
 
 def main() -> None:
     held = int(sys.argv[1])
-    order: TurnSpec = pickle.load(sys.stdin.buffer)
+    spec: TurnSpec = pickle.load(sys.stdin.buffer)
     if os.fork():  # A host that ends the server's whole process tree must not find us in it.
         os._exit(0)
     reaper.adopt_orphans()
-    with Boundary(stop=held, mark=mark(order.agent)) as boundary:
-        _Turn(order, boundary).run()
+    with Boundary(stop=held, mark=mark(spec.agent)) as boundary:
+        _Turn(spec, boundary).run()
     os._exit(0)  # The server waits for the tether to close, so not for the interpreter to wind down.
 
 

@@ -33,7 +33,7 @@ from rollproof_runtime.providers.programs import PROGRAMS
 from rollproof_runtime.workspace.repository import Repository
 from rollproof_runtime.workspace.scope import ScopeState
 
-_START_PATIENCE_MS = 30_000
+_START_TIMEOUT_MS = 30_000
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class Owner:
     """The reading end of a pipe. Once the other end is closed, for whatever reason, the turn is cancelled."""
 
 
-class _ReplayError(Exception):
+class _AlreadyStartedError(Exception):
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
 
 
 def start(
     config: Config,
-    state: AgentStore,
+    store: AgentStore,
     workspace: Workspace,
     profile: str,
     prompt: str,
@@ -75,34 +75,34 @@ def start(
     )
 
     def look_for_replay() -> None:
-        if attempt_key is not None and (earlier := state.attempt(workspace.id, attempt_key)):
+        if attempt_key is not None and (earlier := store.attempt(workspace.id, attempt_key)):
             if earlier[1] != request:
                 message = f"This attemptKey started agent {earlier[0].id} with another request."
                 raise RollproofError("ATTEMPT_REPLAY_CONFLICT", message)
-            raise _ReplayError(earlier[0])
+            raise _AlreadyStartedError(earlier[0])
 
     def reserve() -> None:
         look_for_replay()
-        readiness.refuse_if_no_room(config, state, workspace)
-        state.add(agent, attempt_key, request)
+        readiness.refuse_if_no_room(config, store, workspace)
+        store.add(agent, attempt_key, request)
 
     try:
         look_for_replay()
-        worker = _admit(config, workspace, agent, owner)
+        worker = _admit_worker(config, workspace, agent, owner)
         if contract.expected_head:
             _refuse_other_head(workspace, contract.expected_head)
-        return _launch(config, state, workspace, agent, worker, prompt, reserve, owner)
-    except _ReplayError as replay:
-        return lifecycle.current(state, replay.agent)
+        return _launch(config, store, workspace, agent, worker, prompt, reserve, owner)
+    except _AlreadyStartedError as replay:
+        return lifecycle.current(store, replay.agent)
 
 
 def resume(
-    config: Config, state: AgentStore, workspace: Workspace, earlier: Agent, prompt: str, owner: Owner | None = None
+    config: Config, store: AgentStore, workspace: Workspace, earlier: Agent, prompt: str, owner: Owner | None = None
 ) -> Agent:
     running = RollproofError("AGENT_ALREADY_RUNNING", f"Agent {earlier.id} is in a turn. Wait for it, or cancel it.")
     if earlier.active:
         raise running
-    worker = _admit(config, workspace, earlier, owner)
+    worker = _admit_worker(config, workspace, earlier, owner)
     agent = replace(
         earlier,
         turn=earlier.turn + 1,
@@ -114,29 +114,29 @@ def resume(
     )
 
     def refuse_if_overtaken() -> None:
-        if state.agent(earlier.id) != earlier:
+        if store.agent(earlier.id) != earlier:
             raise running
-        readiness.refuse_if_no_room(config, state, workspace)
+        readiness.refuse_if_no_room(config, store, workspace)
 
     def reserve() -> None:
         refuse_if_overtaken()
-        state.begin_turn(agent)
+        store.begin_turn(agent)
 
-    if obstacle := _obstacle(state, earlier):
-        lifecycle.end_lost_turns(state)
+    if obstacle := _find_continuation_blocker(store, earlier):
+        lifecycle.end_lost_turns(store)
         refuse_if_overtaken()  # What looked like drift may be a turn that has just begun.
         raise RollproofError("CONTINUATION_ADMISSION_FAILED", f"{obstacle} Start a new agent.")
-    return _launch(config, state, workspace, agent, worker, prompt, reserve, owner)
+    return _launch(config, store, workspace, agent, worker, prompt, reserve, owner)
 
 
-def _admit(config: Config, workspace: Workspace, agent: Agent, owner: Owner | None) -> Worker:
-    workspaces.refuse_moved(workspace)
+def _admit_worker(config: Config, workspace: Workspace, agent: Agent, owner: Owner | None) -> Worker:
+    workspaces.refuse_if_moved(workspace)
     if owner:
         worker = owner.worker
     else:
         worker = readiness.find_worker(readiness.find_profile(config, workspace, agent.profile), workspace.root)
     if agent.contract.toolchain_id is not None:
-        verifiers.commands(config, agent.contract.toolchain_id, workspace.root)
+        verifiers.resolve_commands(config, agent.contract.toolchain_id, workspace.root)
     return worker
 
 
@@ -149,10 +149,10 @@ def _refuse_other_head(workspace: Workspace, expected: str) -> None:
         raise RollproofError("STALE_WORKSPACE", f"Expected HEAD {expected}, found {head or 'no commit'}.")
 
 
-def _obstacle(state: AgentStore, agent: Agent) -> str | None:
+def _find_continuation_blocker(store: AgentStore, agent: Agent) -> str | None:
     if agent.progress.scope is ScopeState.SCOPE_VIOLATION:
         return "The agent violated its scope."
-    found = reconciliation.reconcile(state, agent)
+    found = reconciliation.reconcile(store, agent)
     if agent.progress.scope is ScopeState.UNKNOWN or found.drifted is None:
         return "What changed in the workspace cannot be attributed."
     if found.drifted:
@@ -164,7 +164,7 @@ def _obstacle(state: AgentStore, agent: Agent) -> str | None:
 
 def _launch(
     config: Config,
-    state: AgentStore,
+    store: AgentStore,
     workspace: Workspace,
     agent: Agent,
     worker: Worker,
@@ -187,8 +187,8 @@ def _launch(
         usage=agent.progress.usage,
         transcripts=PROGRAMS[settings.provider].transcript_folder(worker.environment),
     )
-    order = TurnSpec(
-        state_dir=state.folder,
+    spec = TurnSpec(
+        state_dir=store.folder,
         agent=agent,
         root=workspace.root,
         request=request,
@@ -198,20 +198,20 @@ def _launch(
         identity=worker.identity,
         cancel_fd=owner.cancel_fd if owner else None,
     )
-    lifecycle.end_lost_turns(state)
+    lifecycle.end_lost_turns(store)
     with ExitStack() as ours:
         # The tether is held from before the turn is visible, so nobody takes it for a lost one.
-        with state.exclusively():
+        with store.exclusively():
             reserve()
-            held = control_fifo.create(state, agent)
+            held = control_fifo.create(store, agent)
             ours.callback(os.close, held)
-        with open(os.path.join(state.agent_folder(agent.id), "supervisor.log"), "ab") as log:
+        with open(os.path.join(store.agent_folder(agent.id), "supervisor.log"), "ab") as log:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-X", "utf8", "-m", supervisor.__name__, str(held)],
                 pass_fds=[held, owner.cancel_fd] if owner else [held],
                 start_new_session=True,
                 cwd="/",
-                env=environment.for_our_own(),
+                env=environment.for_runtime_process(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -220,8 +220,8 @@ def _launch(
         assert process.stdin
         assert process.stdout
         with process.stdin:
-            pickle.dump(order, process.stdin)
+            pickle.dump(spec, process.stdin)
         poller = select.poll()
         poller.register(process.stdout, select.POLLIN)
-        poller.poll(_START_PATIENCE_MS)
-    return lifecycle.current(state, state.agent(agent.id) or agent)
+        poller.poll(_START_TIMEOUT_MS)
+    return lifecycle.current(store, store.agent(agent.id) or agent)

@@ -19,12 +19,12 @@ from rollproof_runtime.workspace import baseline
 from rollproof_runtime.workspace.baseline import Baseline
 from rollproof_runtime.workspace.scanner import WorkspaceScanner
 
-_OUTPUT_LIMIT = 16_000
-_UNAVAILABLE = "TOOLCHAIN_UNAVAILABLE"
+_MAX_OUTPUT_BYTES = 16_000
+_TOOLCHAIN_UNAVAILABLE = "TOOLCHAIN_UNAVAILABLE"
 
 
 @dataclass(frozen=True)
-class Verified:
+class VerifierRun:
     exit: Exit
     stdout: Tail
     stderr: Tail
@@ -35,52 +35,60 @@ class Verified:
     """None where that could not be observed."""
 
 
-def commands(config: Config, toolchain_id: str, root: str, only: str | None = None) -> dict[str, tuple[str, ...]]:
+def resolve_commands(
+    config: Config, toolchain_id: str, root: str, only: str | None = None
+) -> dict[str, tuple[str, ...]]:
     """Each verifier's command line. Refuses unless every one, or the `only` one, is there to run."""
     toolchain = config.toolchain(toolchain_id)
     if toolchain is None:
         known = ", ".join(each.id for each in config.file.toolchains) or "none"
-        raise RollproofError(_UNAVAILABLE, f"No toolchain {toolchain_id!r} is configured. There are: {known}.")
+        raise RollproofError(
+            _TOOLCHAIN_UNAVAILABLE, f"No toolchain {toolchain_id!r} is configured. There are: {known}."
+        )
     if only is not None and only not in toolchain.verifiers:
         known = ", ".join(toolchain.verifiers) or "none"
-        raise RollproofError(_UNAVAILABLE, f"Toolchain {toolchain_id} has no verifier {only!r}. It has: {known}.")
+        raise RollproofError(
+            _TOOLCHAIN_UNAVAILABLE, f"Toolchain {toolchain_id} has no verifier {only!r}. It has: {known}."
+        )
     folder = str(config.resolve(toolchain.root)) if toolchain.root else root
     found = {}
     for name, (program, *fixed) in toolchain.verifiers.items():
         if only in (None, name):
             if not (path := environment.find_program(program, folder, os.environ.get("PATH"))):
-                raise RollproofError(_UNAVAILABLE, f"Verifier {name} needs {program}, which is not installed.")
+                raise RollproofError(
+                    _TOOLCHAIN_UNAVAILABLE, f"Verifier {name} needs {program}, which is not installed."
+                )
             found[name] = (path, *fixed)
     return found
 
 
-def run(
-    config: Config, state: AgentStore, workspace: Workspace, argv: Sequence[str], timeout: float, stop: int | None
-) -> Verified:
-    with occupancy.alone(state, workspace.checkout, timeout), Boundary(stop=stop) as boundary:
+def run_verifier(
+    config: Config, store: AgentStore, workspace: Workspace, argv: Sequence[str], timeout: float, stop: int | None
+) -> VerifierRun:
+    with occupancy.hold_checkout(store, workspace.checkout, timeout), Boundary(stop=stop) as boundary:
         try:
-            before = baseline.take(workspace.root, config.file.protected_paths, own_folder=state.folder)
+            before = baseline.take(workspace.root, config.file.protected_paths, own_folder=store.folder)
         except GitError:
             before = None
-        stdout, stderr = Tail(_OUTPUT_LIMIT), Tail(_OUTPUT_LIMIT)
+        stdout, stderr = Tail(_MAX_OUTPUT_BYTES), Tail(_MAX_OUTPUT_BYTES)
         boundary.launch(argv, workspace.root, environment.minimal(), timeout)
         ended = boundary.wait(stdout.write, stderr.write)
         if ended.ending is Ending.LAUNCH_FAILED:
-            raise RollproofError(_UNAVAILABLE, f"The verifier could not start: {ended.failure}.")
+            raise RollproofError(_TOOLCHAIN_UNAVAILABLE, f"The verifier could not start: {ended.failure}.")
         if before is None:
-            return Verified(ended, stdout, stderr)
+            return VerifierRun(ended, stdout, stderr)
         with tempfile.TemporaryDirectory() as scratch:
             scanner = WorkspaceScanner(before, scratch)
             seen = scanner.scan()
         if writes := {path: (scanner.identity_before(path), scanner.identity_now(path)) for path in seen.changed}:
-            state.add_verifier_writes(workspace.checkout, writes)
+            store.add_verifier_writes(workspace.checkout, writes)
         changed = None if seen.unknown else tuple(seen.changed)
-        return Verified(
-            ended, stdout, stderr, before.origins[0].head, _digest(scanner, before), before.workspace, changed
+        return VerifierRun(
+            ended, stdout, stderr, before.origins[0].head, _workspace_digest(scanner, before), before.workspace, changed
         )
 
 
-def _digest(scanner: WorkspaceScanner, before: Baseline) -> str:
+def _workspace_digest(scanner: WorkspaceScanner, before: Baseline) -> str:
     """Names what the verifier ran on: each HEAD and index, and the files that differ from the index."""
     digest = hashlib.sha256()
     for origin in sorted(before.origins, key=lambda origin: origin.prefix):

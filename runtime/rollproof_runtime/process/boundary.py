@@ -15,11 +15,11 @@ from enum import StrEnum
 from typing import IO, Self, cast
 
 from rollproof_runtime.process import marks
-from rollproof_runtime.process.environment import for_our_own
+from rollproof_runtime.process.environment import for_runtime_process
 
 MECHANISM = "subreaper" if sys.platform == "linux" else "process group and mark"
-_KEEPER = os.path.join(os.path.dirname(__file__), "reaper.py")
-_CHUNK = 1 << 16
+_REAPER_SCRIPT = os.path.join(os.path.dirname(__file__), "reaper.py")
+_CHUNK_BYTES = 1 << 16
 
 Sink = Callable[[bytes], object]
 
@@ -30,7 +30,7 @@ class Ending(StrEnum):
     STOPPED = "stopped"
     KILLED = "killed"
     LAUNCH_FAILED = "launch_failed"
-    KEEPER_LOST = "keeper_lost"
+    REAPER_LOST = "keeper_lost"
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,12 @@ class Boundary:
         self._heard = b""
         passed = [lifeline, report] if stop is None else [lifeline, report, stop]
         try:
-            self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-X", "utf8", _KEEPER, *map(str, passed)],
+            self._reaper = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-X", "utf8", _REAPER_SCRIPT, *map(str, passed)],
                 pass_fds=passed,
                 start_new_session=True,
                 cwd="/",
-                env=for_our_own(),
+                env=for_runtime_process(),
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -101,8 +101,8 @@ class Boundary:
 
     def __exit__(self, *_: object) -> None:
         self.kill()
-        with self._keeper, self._report:
-            self._keeper.wait()
+        with self._reaper, self._report:
+            self._reaper.wait()
 
     def launch(
         self, argv: Sequence[str], folder: str, environment: Mapping[str, str], timeout: float | None = None
@@ -113,7 +113,7 @@ class Boundary:
         with suppress(BrokenPipeError):
             self._lifeline.write(marshal.dumps((list(argv), folder, environment, timeout or math.inf)))
             self._lifeline.flush()
-        self._heard = self._report.read(_CHUNK)
+        self._heard = self._report.read(_CHUNK_BYTES)
         pid = self._heard.partition(b"\0")[0]
         return int(pid) if pid else None
 
@@ -126,14 +126,14 @@ class Boundary:
         """Feed the command and pass on its output, until all of it has ended. With `hold`, its stdin stays open."""
         outputs = {
             pipe.fileno(): sink
-            for pipe, sink in ((self._keeper.stdout, stdout), (self._keeper.stderr, stderr or stdout))
+            for pipe, sink in ((self._reaper.stdout, stdout), (self._reaper.stderr, stderr or stdout))
             if pipe
         }
         self._pump(outputs, memoryview(stdin), hold)
-        self._keeper.wait()
+        self._reaper.wait()
         duration_ms = round((time.monotonic() - self._started) * 1000)
         report = self._heard.partition(b"\0")[2]
-        ending, code, failure, gone = marshal.loads(report) if report else (Ending.KEEPER_LOST, None, "", False)
+        ending, code, failure, gone = marshal.loads(report) if report else (Ending.REAPER_LOST, None, "", False)
         gone = gone or marks.sweep(self._mark)
         for descriptor, sink in outputs.items():
             _drain(descriptor, sink)
@@ -141,7 +141,7 @@ class Boundary:
 
     def _pump(self, outputs: dict[int, Sink], unsent: memoryview, hold: bool) -> None:
         """Until the keeper exits. The output pipes closing would say nothing: a stray can hold them."""
-        feed = cast(IO[bytes], self._keeper.stdin)
+        feed = cast(IO[bytes], self._reaper.stdin)
         os.set_blocking(feed.fileno(), False)
         with selectors.DefaultSelector() as selector:
             selector.register(feed, selectors.EVENT_WRITE)
@@ -155,7 +155,7 @@ class Boundary:
                             selector.unregister(feed)
                             if not hold:
                                 feed.close()
-                    elif data := os.read(key.fd, _CHUNK):
+                    elif data := os.read(key.fd, _CHUNK_BYTES):
                         outputs.get(key.fd, self._hear)(data)
                     elif key.fd in outputs:
                         selector.unregister(key.fd)
@@ -168,7 +168,7 @@ class Boundary:
 
 def _send(descriptor: int, data: memoryview) -> int:
     try:
-        return os.write(descriptor, data[:_CHUNK])
+        return os.write(descriptor, data[:_CHUNK_BYTES])
     except BlockingIOError:
         return 0
     except BrokenPipeError:
@@ -180,6 +180,6 @@ def _drain(descriptor: int, sink: Sink) -> None:
     os.set_blocking(descriptor, False)
     with suppress(BlockingIOError):
         for _ in range(32):
-            if not (data := os.read(descriptor, _CHUNK)):
+            if not (data := os.read(descriptor, _CHUNK_BYTES)):
                 return
             sink(data)

@@ -3,15 +3,15 @@
 import os
 from collections.abc import Iterable
 
-_HARMLESS = {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
+_SAFE_VARIABLES = {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
 
 
 def minimal(also: Iterable[str] = ()) -> dict[str, str]:
-    names = _HARMLESS.union(also)
+    names = _SAFE_VARIABLES.union(also)
     return {name: value for name, value in os.environ.items() if name in names or name.startswith("LC_")}
 
 
-def for_our_own() -> dict[str, str]:
+def for_runtime_process() -> dict[str, str]:
     """For a keeper or a supervisor, whose environment its worker could read."""
     needed = ("PYTHON", "LD_", "DYLD_", "XDG_CONFIG_HOME", "GIT_EXEC_PATH", "ROLLPROOF_MARK")
     settings = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Mapping
 
-VARIABLE = "ROLLPROOF_MARK"
+MARK_VARIABLE = "ROLLPROOF_MARK"
 
 
 def new() -> str:
@@ -17,11 +17,11 @@ def new() -> str:
 
 def marked(environment: Mapping[str, str], mark: str) -> dict[str, str]:
     """Marks add up, so that an outer owner still finds what an inner one started."""
-    return {**environment, VARIABLE: ":".join(filter(None, (os.environ.get(VARIABLE), mark)))}
+    return {**environment, MARK_VARIABLE: ":".join(filter(None, (os.environ.get(MARK_VARIABLE), mark)))}
 
 
 def caller_is_marked() -> bool:
-    return bool(os.environ.get(VARIABLE))
+    return bool(os.environ.get(MARK_VARIABLE))
 
 
 def sweep(mark: str) -> bool:
@@ -32,7 +32,7 @@ def sweep(mark: str) -> bool:
         carriers = [
             process
             for process in psutil.process_iter(["environ"])
-            if mark in (process.info["environ"] or {}).get(VARIABLE, "").split(":")
+            if mark in (process.info["environ"] or {}).get(MARK_VARIABLE, "").split(":")
         ]
         if not carriers:
             return True

@@ -32,8 +32,8 @@ def end_descendants() -> bool:
                 pass
         except ChildProcessError:
             return True
-        for child in _children():
-            _signal(child, signal.SIGKILL)
+        for child in _list_children():
+            _send_signal(child, signal.SIGKILL)
         time.sleep(0.0005)
     return False
 
@@ -42,7 +42,7 @@ def _prctl(option: int, value: int) -> bool:
     return sys.platform == "linux" and not ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
 
 
-def _children() -> list[int]:
+def _list_children() -> list[int]:
     try:
         with open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:
             return [int(pid) for pid in file.read().split()]
@@ -55,7 +55,7 @@ def _children() -> list[int]:
         return [child.pid for child in psutil.Process().children()]
 
 
-def _signal(pid: int, number: int) -> None:
+def _send_signal(pid: int, number: int) -> None:
     try:
         os.kill(pid, number)
     except (ProcessLookupError, PermissionError):
@@ -91,7 +91,7 @@ def _reap(pid: int) -> int | None:
     return None
 
 
-def _await(pid: int, wakeup: int, lifeline: int, stops: list[int], seconds: float) -> tuple[str, int | None]:
+def _wait_for_command(pid: int, wakeup: int, lifeline: int, stops: list[int], seconds: float) -> tuple[str, int | None]:
     poller = select.poll()
     for descriptor in (wakeup, lifeline, *stops):
         poller.register(descriptor, select.POLLIN)
@@ -114,7 +114,7 @@ def _is_readable(descriptors: list[int]) -> bool:
     return bool(poller.poll(0))
 
 
-def _keep(lifeline: int, report: int, stops: list[int]) -> tuple[str, int | None, str, bool]:
+def _run_command(lifeline: int, report: int, stops: list[int]) -> tuple[str, int | None, str, bool]:
     wakeup, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -131,13 +131,13 @@ def _keep(lifeline: int, report: int, stops: list[int]) -> tuple[str, int | None
         return "launch_failed", None, failure, end_descendants()
     try:
         os.write(report, b"%d\n" % pid)
-        ending, code = _await(pid, wakeup, lifeline, stops, seconds)
+        ending, code = _wait_for_command(pid, wakeup, lifeline, stops, seconds)
         if ending in ("timeout", "stopped"):
-            _signal(-pid, signal.SIGTERM)
-            code = _await(pid, wakeup, lifeline, [], GRACE_SECONDS)[1]
+            _send_signal(-pid, signal.SIGTERM)
+            code = _wait_for_command(pid, wakeup, lifeline, [], GRACE_SECONDS)[1]
         # Once the leader is reaped its group's id may be reused, so a subreaper goes by children alone.
         if code is None or not adopting:
-            _signal(-pid, signal.SIGKILL)
+            _send_signal(-pid, signal.SIGKILL)
     finally:
         gone = end_descendants()
     return ending, code if ending == "exited" else None, "", gone and adopting
@@ -148,7 +148,7 @@ def _main() -> None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     try:
-        os.write(report, b"\0" + marshal.dumps(_keep(lifeline, report, stops)))
+        os.write(report, b"\0" + marshal.dumps(_run_command(lifeline, report, stops)))
     except (EOFError, BrokenPipeError):
         os._exit(1)  # The owner has gone.
     os._exit(0)

@@ -12,28 +12,28 @@ MAX_PROMPT_CHARACTERS = 1_000_000
 _DAY_MS = 86_400_000
 
 
-def _without_nul(text: str) -> str:
+def _refuse_nul(text: str) -> str:
     if "\0" in text:
         raise ValueError("must not hold a NUL character")
     return text
 
 
-def _write_path(path: str) -> str:
+def _normalize_write_path(path: str) -> str:
     normal = posixpath.normpath(path)
     if posixpath.isabs(normal) or ".." in path.split("/"):
         raise ValueError("must be relative to the workspace, with no '..' in it")
     return normal
 
 
-Name = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_without_nul)]
+Name = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_refuse_nul)]
 Prompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS, description="The task for the worker.")]
 
 
-class Request(Model):
+class ToolRequest(Model):
     model_config = ConfigDict(strict=True, validate_by_name=False)
 
 
-class OpenWorkspace(Request):
+class OpenWorkspaceRequest(ToolRequest):
     path: Name = Field(description="An absolute path to a folder under the allowed roots.")
     mode: Literal["checkout", "worktree"] = Field(
         default="checkout", description="checkout works in place. worktree makes a new git worktree."
@@ -41,22 +41,22 @@ class OpenWorkspace(Request):
     base_ref: Name | None = Field(default=None, description="The commit for a worktree. Default: HEAD.")
 
 
-class InWorkspace(Request):
+class WorkspaceRequest(ToolRequest):
     workspace_id: Name = Field(description="From open_workspace.")
 
 
-class Preflight(InWorkspace):
+class AgentPreflightRequest(WorkspaceRequest):
     profile: Name = Field(description="A name from open_workspace's agents.")
     toolchain_id: Name | None = None
 
 
-class ExecutionContract(Request):
+class ExecutionContract(ToolRequest):
     expected_head: str | None = Field(
         default=None,
         pattern="^([0-9a-fA-F]{40}|[0-9a-fA-F]{64})$",
         description="A full commit id, 40 or 64 hex digits. With any other HEAD, no worker starts.",
     )
-    write_paths: list[Annotated[Name, AfterValidator(_write_path)]] | None = Field(
+    write_paths: list[Annotated[Name, AfterValidator(_normalize_write_path)]] | None = Field(
         default=None,
         max_length=10_000,
         description="Literal files or folders, relative to the workspace; no globs. [] allows no writes. "
@@ -86,7 +86,7 @@ class ExecutionContract(Request):
         )
 
 
-class Start(InWorkspace):
+class AgentStartRequest(WorkspaceRequest):
     profile: Name = Field(description="A name from open_workspace's agents.")
     prompt: Prompt
     execution_contract: ExecutionContract | None = None
@@ -95,30 +95,30 @@ class Start(InWorkspace):
     )
 
 
-class OfAgent(InWorkspace):
+class AgentRequest(WorkspaceRequest):
     agent_id: Name = Field(description="From agent_start.")
 
 
-class Continue(OfAgent):
+class AgentContinueRequest(AgentRequest):
     prompt: Prompt
 
 
-class AskStatus(OfAgent):
+class AgentStatusRequest(AgentRequest):
     wait_ms: int = Field(default=0, ge=0, le=50_000, description="Wait for the turn to end; 0 to 50000.")
 
 
-class ListAgents(InWorkspace):
+class AgentListRequest(WorkspaceRequest):
     limit: int = Field(default=20, ge=1, le=500, description="1 to 500.")
 
 
-class Reconcile(OfAgent):
+class AgentReconcileRequest(AgentRequest):
     include_patch: bool = False
 
 
-class Verify(InWorkspace):
+class WorkspaceVerifyRequest(WorkspaceRequest):
     toolchain_id: Name
     verifier: Name
-    args: list[Annotated[str, AfterValidator(_without_nul)]] = Field(
+    args: list[Annotated[str, AfterValidator(_refuse_nul)]] = Field(
         default=[], description="Passed as they are, with no shell."
     )
     timeout_ms: int = Field(default=600_000, ge=1, le=_DAY_MS, description="1 to 86400000.")

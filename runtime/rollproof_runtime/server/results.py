@@ -7,26 +7,26 @@ from typing import Literal, Self
 from pydantic import Field
 
 from rollproof_evidence.model import Model
-from rollproof_runtime.agents.readiness import Dispatch
-from rollproof_runtime.agents.reconciliation import Reconciled
+from rollproof_runtime.agents.readiness import DispatchState
+from rollproof_runtime.agents.reconciliation import Reconciliation
 from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Reason, TurnStatus
 from rollproof_runtime.process import boundary
 from rollproof_runtime.providers.interface import RESPONSE_LIMIT, Failure
 from rollproof_runtime.workspace.scope import ScopeState
 
-Known = bool | Literal["unknown"]
-_QUIET_MS = 60_000
+BoolOrUnknown = bool | Literal["unknown"]
+_DEFAULT_ACTIVE_MS = 60_000
 
 
-def known(value: bool | None) -> Known:
+def bool_or_unknown(value: bool | None) -> BoolOrUnknown:
     return "unknown" if value is None else value
 
 
-def timestamp(seconds: float | None) -> str | None:
+def format_timestamp(seconds: float | None) -> str | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
-class Problem(Model):
+class ToolErrorBody(Model):
     code: str
     message: str
 
@@ -48,7 +48,7 @@ class ToolchainSummary(Model):
     verifiers: tuple[str, ...]
 
 
-class Opened(Model):
+class OpenedWorkspace(Model):
     workspace_id: str
     root: str
     mode: Literal["checkout", "worktree"]
@@ -62,12 +62,12 @@ class Opened(Model):
 
 
 class ReadinessParts(Model):
-    dispatch_state: Dispatch
+    dispatch_state: DispatchState
     profile_resolved: bool
-    provider_configured: Known
-    auth_ready: Known
-    provider_reachable: Known
-    runtime_ready: Known
+    provider_configured: BoolOrUnknown
+    auth_ready: BoolOrUnknown
+    provider_reachable: BoolOrUnknown
+    runtime_ready: BoolOrUnknown
     capacity_available: bool
     basis: str | None
     observed_at: str | None
@@ -83,7 +83,7 @@ class ToolchainState(Model):
     available: bool
 
 
-class Preflighted(Model):
+class PreflightResult(Model):
     readiness: ReadinessParts
     blockers: tuple[Blocker, ...]
     unknowns: tuple[str, ...]
@@ -149,14 +149,14 @@ class AgentStatus(AgentSummary):
     supervision: str
 
 
-def status_of(agent: Agent) -> AgentStatus:
+def build_status(agent: Agent) -> AgentStatus:
     progress, limit = agent.progress, agent.contract.idle_timeout_ms
     now = agent.ended_at or time.time()
     idle_ms = max(0, round((now - max(progress.last_activity or 0, agent.started_at)) * 1000))
     activity = "unknown"
     if agent.status is TurnStatus.RUNNING and limit is not None and idle_ms > limit:
         activity = "stalled"
-    elif agent.status is TurnStatus.RUNNING and progress.last_activity and idle_ms <= (limit or _QUIET_MS):
+    elif agent.status is TurnStatus.RUNNING and progress.last_activity and idle_ms <= (limit or _DEFAULT_ACTIVE_MS):
         activity = "active"
     return AgentStatus.of(
         agent,
@@ -172,8 +172,8 @@ def status_of(agent: Agent) -> AgentStatus:
         usage=progress.usage and TokenUsage(**vars(progress.usage)),
         wall_ms=max(0, round((now - agent.started_at) * 1000)),
         idle_ms=idle_ms,
-        last_activity_at=timestamp(progress.last_activity),
-        last_file_mutation_at=timestamp(progress.last_mutation),
+        last_activity_at=format_timestamp(progress.last_activity),
+        last_file_mutation_at=format_timestamp(progress.last_mutation),
         supervision=f"{boundary.MECHANISM}, {progress.watch or 'no watch'}",
     )
 
@@ -203,7 +203,7 @@ class CandidateView(Model):
     patch_omits: tuple[str, ...]
 
     @classmethod
-    def of(cls, found: Reconciled, patch: tuple[str | None, int] | None, patch_file: str, patch_limit: int) -> Self:
+    def of(cls, found: Reconciliation, patch: tuple[str | None, int] | None, patch_file: str, patch_limit: int) -> Self:
         candidate = found.candidate
         lists = {
             "changedPaths": list(candidate.changed),

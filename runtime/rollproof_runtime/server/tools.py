@@ -12,8 +12,8 @@ from pydantic.json_schema import JsonSchemaMode
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
 from rollproof_runtime.git import readable
-from rollproof_runtime.server.handlers import Handlers
-from rollproof_runtime.server.results import Problem
+from rollproof_runtime.server.handlers import ToolHandlers
+from rollproof_runtime.server.results import ToolErrorBody
 
 INSTRUCTIONS = (
     "Runs local coding agents under an execution contract. The flow: open_workspace, agent_preflight, "
@@ -77,32 +77,32 @@ _TOOLS = {
 }
 
 
-class Tools:
-    def __init__(self, handlers: Handlers, *, agents_enabled: bool) -> None:
+class ToolDispatcher:
+    def __init__(self, handlers: ToolHandlers, *, agents_enabled: bool) -> None:
         self._handlers = handlers
         self._requests: dict[str, type[Model]] = {}
         self.advertised: list[types.Tool] = []
         for name in _TOOLS if agents_enabled else ["open_workspace"]:
             hints = get_type_hints(getattr(handlers, name))
             self._requests[name] = hints["request"]
-            self.advertised.append(_advertise(name, hints["request"], hints["return"]))
+            self.advertised.append(_describe_tool(name, hints["request"], hints["return"]))
 
     def has(self, name: str) -> bool:
         return name in self._requests
 
     def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         try:
-            result: Model = getattr(self._handlers, name)(_parse(self._requests[name], arguments))
+            result: Model = getattr(self._handlers, name)(_parse_arguments(self._requests[name], arguments))
         except RollproofError as error:
-            return _refusal(error.code, error.message)
+            return _error_result(error.code, error.message)
         except (OSError, sqlite3.Error) as error:
-            return _refusal("RUNTIME_UNAVAILABLE", f"The runtime could not do this: {error}")
+            return _error_result("RUNTIME_UNAVAILABLE", f"The runtime could not do this: {error}")
         content = result.model_dump(mode="json")
         text = types.TextContent(type="text", text=json.dumps(content, ensure_ascii=False))
         return types.CallToolResult(content=[text], structured_content=content)
 
 
-def _parse(model: type[Model], arguments: dict[str, Any]) -> Model:
+def _parse_arguments(model: type[Model], arguments: dict[str, Any]) -> Model:
     try:
         return model.model_validate(arguments)
     except ValidationError as error:
@@ -116,22 +116,22 @@ def _parse(model: type[Model], arguments: dict[str, Any]) -> Model:
     raise RollproofError("INVALID_EXECUTION_CONTRACT" if in_contract else "INVALID_ARGUMENTS", "; ".join(problems))
 
 
-def _refusal(code: str, message: str) -> types.CallToolResult:
-    problem = Problem(code=code, message=readable(message))
+def _error_result(code: str, message: str) -> types.CallToolResult:
+    problem = ToolErrorBody(code=code, message=readable(message))
     text = types.TextContent(type="text", text=f"{code}: {problem.message}")
     return types.CallToolResult(content=[text], structured_content={"error": problem.model_dump()}, is_error=True)
 
 
-def _advertise(name: str, request: type[Model], result: type[Model]) -> types.Tool:
+def _describe_tool(name: str, request: type[Model], result: type[Model]) -> types.Tool:
     effects, description = _TOOLS[name]
     # A refusal must fit the output schema too, and has none of the other fields.
-    output = _schema(result, "serialization")
-    output["properties"]["error"] = _schema(Problem, "serialization")
+    output = _build_schema(result, "serialization")
+    output["properties"]["error"] = _build_schema(ToolErrorBody, "serialization")
     del output["required"]
     return types.Tool(
         name=name,
         description=description,
-        input_schema=_schema(request, "validation"),
+        input_schema=_build_schema(request, "validation"),
         output_schema=output,
         annotations=types.ToolAnnotations(
             read_only_hint=effects.read_only,
@@ -142,7 +142,7 @@ def _advertise(name: str, request: type[Model], result: type[Model]) -> types.To
     )
 
 
-def _schema(model: type[Model], mode: JsonSchemaMode) -> dict[str, Any]:
+def _build_schema(model: type[Model], mode: JsonSchemaMode) -> dict[str, Any]:
     """With references written out, as some hosts do not follow them, and without titles."""
     schema = model.model_json_schema(mode=mode)
     definitions = schema.pop("$defs", {})

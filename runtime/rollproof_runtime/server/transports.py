@@ -21,11 +21,11 @@ from rollproof_runtime import config as configuration
 from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
 from rollproof_runtime.server import version
-from rollproof_runtime.server.handlers import ABANDONED, Handlers
-from rollproof_runtime.server.tools import INSTRUCTIONS, Tools
+from rollproof_runtime.server.handlers import CALL_ABANDONED, ToolHandlers
+from rollproof_runtime.server.tools import INSTRUCTIONS, ToolDispatcher
 
 TOKEN_VARIABLE = "ROLLPROOF_TOKEN"
-_CALLS_AT_ONCE = 512
+_MAX_CONCURRENT_CALLS = 512
 
 
 def token_path() -> Path:
@@ -34,7 +34,7 @@ def token_path() -> Path:
 
 def serve_stdio(config: Config) -> None:
     async def serve() -> None:
-        server = _server(config)
+        server = _build_server(config)
         async with stdio_server() as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 
@@ -57,12 +57,12 @@ def serve_http(config: Config, port: int) -> None:
             "PORT_UNAVAILABLE", f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}."
         ) from error
     address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    app = _server(config).streamable_http_app(
+    app = _build_server(config).streamable_http_app(
         json_response=True,
         stateless_http=True,
         max_request_body_size=16 << 20,
         auth=AuthSettings.model_validate({"issuer_url": address, "resource_server_url": None}),
-        token_verifier=_OneToken(token),
+        token_verifier=_SingleTokenVerifier(token),
     )
     print(
         f"Serving {address}/mcp. The token is in {TOKEN_VARIABLE if named else token_path()}.",
@@ -71,7 +71,7 @@ def serve_http(config: Config, port: int) -> None:
     uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)).run([listener])
 
 
-class _OneToken:
+class _SingleTokenVerifier:
     def __init__(self, token: str) -> None:
         self._token = token.encode()
 
@@ -80,11 +80,11 @@ class _OneToken:
         return AccessToken(token=token, client_id="host", scopes=[]) if matches else None
 
 
-def _server(config: Config) -> Server[Any]:
-    state = AgentStore(configuration.state_dir())
-    tools = Tools(Handlers(config, state), agents_enabled=config.file.agents.enabled)
+def _build_server(config: Config) -> Server[Any]:
+    store = AgentStore(configuration.state_dir())
+    tools = ToolDispatcher(ToolHandlers(config, store), agents_enabled=config.file.agents.enabled)
     # Long waits must not use up the threads that the stdio transport itself reads and writes with.
-    threads = anyio.CapacityLimiter(_CALLS_AT_ONCE)
+    threads = anyio.CapacityLimiter(_MAX_CONCURRENT_CALLS)
 
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=tools.advertised)
@@ -93,7 +93,7 @@ def _server(config: Config) -> Server[Any]:
         if not tools.has(call.name):
             raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {call.name}")
         abandoned, waiting = os.pipe()
-        ABANDONED.set(os.fdopen(abandoned, "rb", buffering=0))  # It closes with the thread's context.
+        CALL_ABANDONED.set(os.fdopen(abandoned, "rb", buffering=0))  # It closes with the thread's context.
         try:
             return await anyio.to_thread.run_sync(
                 tools.call, call.name, call.arguments or {}, limiter=threads, abandon_on_cancel=True
@@ -103,7 +103,7 @@ def _server(config: Config) -> Server[Any]:
 
     return Server(
         "rollproof",
-        version=version.describe(config),
+        version=version.describe_version(config),
         instructions=INSTRUCTIONS,
         on_list_tools=list_tools,
         on_call_tool=call_tool,

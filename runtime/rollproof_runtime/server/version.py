@@ -10,20 +10,20 @@ from rollproof_runtime.git import GitError
 from rollproof_runtime.workspace.repository import Repository
 
 
-def describe(config: Config) -> str:
+def describe_version(config: Config) -> str:
     """Each digest is followed by a commit where its files are tracked, and are what that commit holds."""
     packages = [Path(package.__path__[0]) for package in (rollproof_evidence, rollproof_runtime)]
     code = hashlib.sha256()
     for package in packages:
         for path in sorted(package.rglob("*.py")):
             code.update(f"{path.relative_to(package)}\0".encode() + path.read_bytes())
-    parts = ["code", code.hexdigest()[:12], *_commit(packages[0], packages), "config", config.digest[:12]]
+    parts = ["code", code.hexdigest()[:12], *_commit_suffix(packages[0], packages), "config", config.digest[:12]]
     if config.path:
-        parts += _commit(config.path.resolve().parent, [config.path.resolve()])
+        parts += _commit_suffix(config.path.resolve().parent, [config.path.resolve()])
     return f"{rollproof_evidence.__version__}+{'.'.join(parts)}"
 
 
-def _commit(folder: Path, paths: list[Path]) -> list[str]:
+def _commit_suffix(folder: Path, paths: list[Path]) -> list[str]:
     try:
         repository = Repository.around(str(folder))
         names = [f":(literal){path}" for path in paths]

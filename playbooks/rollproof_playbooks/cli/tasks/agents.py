@@ -17,7 +17,7 @@ def list_agents(screen: Screen, limit: int = 50) -> Answer:
     """List agents in all workspaces."""
     from rollproof_runtime.server import handlers
 
-    found = handlers.list_agents(_state(), None, limit)
+    found = handlers.list_agents(_store(), None, limit)
     for agent in found.agents:
         screen.say(
             f"{agent.agent_id}  {agent.terminal_reason or agent.status:15} {agent.scope_state:15} {agent.profile}"
@@ -32,12 +32,12 @@ def show(screen: Screen, id: str | None = None, patch: bool = False) -> Answer:
     from rollproof_runtime.agents import lifecycle
     from rollproof_runtime.server import handlers, results
 
-    state = _state()
-    agent = lifecycle.find(state, required("id", id))
-    workspace = state.workspace(agent.workspace_id)
+    store = _store()
+    agent = lifecycle.find_agent(store, required("id", id))
+    workspace = store.workspace(agent.workspace_id)
     assert workspace
-    status = results.status_of(agent)
-    candidate = handlers.reconcile(state, workspace, agent, include_patch=patch).candidate
+    status = results.build_status(agent)
+    candidate = handlers.reconcile(store, workspace, agent, include_patch=patch).candidate
     for label, value in (
         ("Agent", f"{agent.id}, profile {agent.profile}, turn {agent.turn}"),
         ("Workspace", workspace.root),
@@ -61,27 +61,27 @@ def cancel(screen: Screen, id: str | None = None) -> Answer:
     from rollproof_runtime.agents import lifecycle
     from rollproof_runtime.server import results
 
-    state = _state()
-    agent = lifecycle.cancel(state, lifecycle.find(state, required("id", id)))
+    store = _store()
+    agent = lifecycle.cancel(store, lifecycle.find_agent(store, required("id", id)))
     verdict = Verdict.UNKNOWN if agent.active else Verdict.PASS
     screen.row(verdict, "cancel", f"{agent.id} is {agent.status} ({agent.reason or 'not ended yet'}).")
-    return {"verdict": verdict, **results.status_of(agent).model_dump(mode="json")}
+    return {"verdict": verdict, **results.build_status(agent).model_dump(mode="json")}
 
 
 @command(older_than="Only what ended longer ago than this.")
 def clean(screen: Screen, older_than: str = "168h") -> Answer:
     """Remove old agents, and worktrees that hold no unsaved work."""
-    from rollproof_runtime.agents import cleaning
+    from rollproof_runtime.agents import cleanup
 
     age = 0 if older_than.strip() in ("0", "0s") else seconds("older-than", older_than)
-    cleaned = cleaning.clean(_state(), age)
+    cleaned = cleanup.remove_old_agents(_store(), age)
     for path, reason in cleaned.kept.items():
         screen.say(f"Kept {path}: {reason}.")
     screen.row(Verdict.PASS, "clean", f"Removed {cleaned.agents} agents and {len(cleaned.worktrees)} worktrees.")
     return {"verdict": Verdict.PASS, **vars(cleaned)}
 
 
-def _state() -> "AgentStore":
+def _store() -> "AgentStore":
     from rollproof_runtime import config
     from rollproof_runtime.agents.store import AgentStore
 
