@@ -9,6 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from rollproof_evidence import home
+from rollproof_evidence.diagnostics import debug
 from rollproof_runtime import documents
 from rollproof_runtime.documents import Arguments, Document, Text, Texts
 from rollproof_runtime.git import GitError
@@ -38,17 +39,18 @@ class ConfigFile(Document):
     toolchains: tuple[Toolchain, ...] = ()
 
     @model_validator(mode="after")
-    def _toolchain_ids_differ(self) -> Self:
+    def _refuse_duplicate_toolchain_ids(self) -> Self:
         ids = [toolchain.id for toolchain in self.toolchains]
-        for index, name in enumerate(ids):
-            if name in ids[:index]:
-                raise documents.invalid_at(("toolchains", index, "id"), f"there is a toolchain {name} already")
+        for index, toolchain_id in enumerate(ids):
+            if toolchain_id in ids[:index]:
+                problem = f"another toolchain already has the id {toolchain_id}"
+                raise documents.invalid_at(("toolchains", index, "id"), problem)
         return self
 
 
 @dataclass(frozen=True)
 class Config:
-    """The file, with its paths made absolute."""
+    """The loaded configuration, with its paths made absolute. `path` is None if there is no file."""
 
     file: ConfigFile
     path: Path | None
@@ -57,20 +59,28 @@ class Config:
     profile_dirs: tuple[Path, ...]
 
     def resolve(self, path: str) -> Path:
+        """Return a configured path as an absolute path with no links. A relative path starts at the file's folder."""
         return _resolve(path, self.path)
 
-    def toolchain(self, toolchain_id: str) -> Toolchain | None:
-        return next((each for each in self.file.toolchains if each.id == toolchain_id), None)
+    def find_toolchain(self, toolchain_id: str) -> Toolchain | None:
+        for toolchain in self.file.toolchains:
+            if toolchain.id == toolchain_id:
+                return toolchain
+        return None
 
 
 def state_dir() -> str:
+    """Return the folder that holds the agent store, the agents' files and the worktrees."""
     return str(home.data_dir() / "runtime")
 
 
 def load(path: Path | None = None) -> Config:
-    """With no path: runtime.yaml in the config folder if it is there, else the defaults."""
-    default = home.config_dir() / "runtime.yaml"
-    path = path.expanduser().absolute() if path else default if default.exists() else None
+    """Load a configuration file. With no path, load runtime.yaml from the config folder, or else use the defaults."""
+    default_path = home.config_dir() / "runtime.yaml"
+    if path:
+        path = path.expanduser().absolute()
+    elif default_path.exists():
+        path = default_path
     content = documents.read(path, _BAD_CONFIG) if path else b""
     file = documents.parse(ConfigFile, content, path, _BAD_CONFIG, version=1) if path else ConfigFile()
     roots = _default_roots() if file.allowed_roots is None else file.allowed_roots
@@ -83,12 +93,15 @@ def load(path: Path | None = None) -> Config:
     )
 
 
-def _resolve(path: str, config: Path | None) -> Path:
-    return Path(os.path.realpath(os.path.join(config.parent if config else "", os.path.expanduser(path))))
+def _resolve(path: str, config_path: Path | None) -> Path:
+    folder = config_path.parent if config_path else ""
+    return Path(os.path.realpath(os.path.join(folder, os.path.expanduser(path))))
 
 
 def _default_roots() -> tuple[str, ...]:
+    """Return the repository around the working directory, or no root if there is no repository."""
     try:
         return (Repository.around(os.getcwd()).top,)
-    except GitError:
+    except GitError as error:
+        debug(f"There is no default allowed root: {error.message}")
         return ()

@@ -15,13 +15,16 @@ from rollproof_runtime.documents import Arguments, Document, Text, Texts, Variab
 from rollproof_runtime.providers.programs import PROGRAMS
 
 _BAD_PROFILE = "BAD_PROFILE"
-_FRONT_MATTER = re.compile(r"(\s*)---[ \t]*\n(.*?)^[ \t]*---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
+_FRONT_MATTER = re.compile(
+    r"(?P<leading>\s*)---[ \t]*\n(?P<yaml>.*?)^[ \t]*---[ \t]*$(?P<body>.*)", re.DOTALL | re.MULTILINE
+)
 _USER_ONLY_KEYS = {"command": "command", "auth": "auth", "env": "env", "pass_env": "passEnv"}
+"""The fields that a profile inside a workspace may not set, each with its key in the file."""
 
 
 def _refuse_leading_dash(text: str) -> str:
     if text.startswith("-"):
-        raise ValueError("it goes on a command line, so it may not start with a dash")
+        raise ValueError("must not start with a dash, because the value goes on a command line")
     return text
 
 
@@ -49,7 +52,7 @@ class FrontMatter(Document):
     pass_env: Texts = ()
 
     @model_validator(mode="after")
-    def _command_is_given(self) -> Self:
+    def _require_command(self) -> Self:
         if not (self.command or PROGRAMS[self.provider].command):
             raise documents.invalid_at(("command",), f"provider {self.provider} needs a command")
         return self
@@ -66,46 +69,57 @@ class Profile:
 class ProfileCatalogue:
     profiles: dict[str, Profile]
     problems: list[str]
+    """A message for each profile or folder that could not be used."""
 
 
 def catalogue(config: Config, workspace: str | None) -> ProfileCatalogue:
-    """The first profile of a name wins: the configured folders, the user's, the workspace's, then the built-in ones."""
-    users = [*config.profile_dirs, (Path.home() / ".devspace" / "agents").resolve()]
-    folders = dict.fromkeys(users, True)
-    if workspace:
-        folders.setdefault(Path(workspace, ".devspace", "agents"), False)
-    found: dict[str, Profile] = {}
-    taken: dict[str, Path] = {}
+    """Load every profile.
+
+    The first profile with a name wins. The order is the configured folders, the user's folder, the workspace's folder
+    and then the built-in profiles, which exist only if there is no configuration file.
+    """
+    profiles: dict[str, Profile] = {}
+    path_by_name: dict[str, Path] = {}
     problems = [f"{folder}: no such folder." for folder in config.profile_dirs if not folder.is_dir()]
-    for folder, trusted in folders.items():
+    user_folders = [*config.profile_dirs, (Path.home() / ".devspace" / "agents").resolve()]
+    folders = list(user_folders)
+    if workspace:
+        folders.append(Path(workspace, ".devspace", "agents"))
+    for folder in dict.fromkeys(folders):  # A folder that is listed twice is read once.
         for path in sorted(folder.glob("*.md")):
             name = path.stem
             try:
-                profile = _read_profile(path, within=None if trusted else workspace)
+                profile = _read_profile(path, workspace=None if folder in user_folders else workspace)
                 name = profile.name
-                if name in taken:
-                    raise RollproofError(_BAD_PROFILE, f"{path}: the name {name} is taken by {taken[name]}.")
+                if name in path_by_name:
+                    raise RollproofError(_BAD_PROFILE, f"{path}: the name {name} is taken by {path_by_name[name]}.")
                 if not profile.settings.disabled:
-                    found[name] = profile
+                    profiles[name] = profile
             except RollproofError as error:
                 problems.append(error.message)
-            taken.setdefault(name, path)
-    for name, program in PROGRAMS.items() if config.path is None else ():
-        if name not in taken and program.command and shutil.which(program.command[0]):
-            found[name] = Profile(name, FrontMatter(provider=name, description=f"{name}, with its own defaults."), "")
-    return ProfileCatalogue(found, problems)
+            path_by_name.setdefault(name, path)
+    if config.path is None:
+        for name, program in PROGRAMS.items():
+            if name not in path_by_name and program.command and shutil.which(program.command[0]):
+                settings = FrontMatter(provider=name, description=f"{name}, with its own defaults.")
+                profiles[name] = Profile(name, settings, body="")
+    return ProfileCatalogue(profiles, problems)
 
 
-def _read_profile(path: Path, within: str | None) -> Profile:
-    if within and not path.resolve().is_relative_to(within):
-        raise RollproofError(_BAD_PROFILE, f"{path}: a link that leads out of the workspace.")
+def _read_profile(path: Path, workspace: str | None) -> Profile:
+    """Parse a profile. `workspace` is given for a profile that comes from a workspace, which is not trusted."""
+    if workspace and not path.resolve().is_relative_to(workspace):
+        raise RollproofError(_BAD_PROFILE, f"{path}: this is a link that leads out of the workspace.")
     try:
         text = documents.read(path, _BAD_PROFILE).decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         raise RollproofError(_BAD_PROFILE, f"{path}: not UTF-8 text. Save it as UTF-8.") from error
-    if not (parts := _FRONT_MATTER.match(text)):
+    parts = _FRONT_MATTER.match(text)
+    if not parts:
         raise RollproofError(_BAD_PROFILE, f"{path}:1: expected YAML front matter between two --- lines.")
-    settings = documents.parse(FrontMatter, "\n" * (parts[1].count("\n") + 1) + parts[2], path, _BAD_PROFILE)
-    if within and (used := [key for field, key in _USER_ONLY_KEYS.items() if field in settings.model_fields_set]):
-        raise RollproofError(_BAD_PROFILE, f"{path}: a workspace's profile may not use {', '.join(used)}.")
-    return Profile(settings.name or path.stem, settings, parts[3].strip())
+    padding = "\n" * (parts["leading"].count("\n") + 1)  # So that an error gives the line number in the whole file.
+    settings = documents.parse(FrontMatter, padding + parts["yaml"], path, _BAD_PROFILE)
+    user_only_keys = [key for field, key in _USER_ONLY_KEYS.items() if field in settings.model_fields_set]
+    if workspace and user_only_keys:
+        raise RollproofError(_BAD_PROFILE, f"{path}: a workspace's profile may not use {', '.join(user_only_keys)}.")
+    return Profile(settings.name or path.stem, settings, parts["body"].strip())

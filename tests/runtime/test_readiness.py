@@ -35,7 +35,7 @@ def test_a_provider_is_known_only_by_its_recent_turns_with_the_same_credentials(
     for key, later, expected in (("one", 0, "READY"), ("two", 0, "UNKNOWN"), ("one", 601, "UNKNOWN")):
         monkeypatch.setenv("MODEL_KEY", key)
         monkeypatch.setattr(time, "time", lambda later=later: now + later)
-        assert readiness.assess_readiness(loaded, state, opened, "keyed", None).dispatch == expected
+        assert readiness.assess_readiness(loaded, state, opened, "keyed", None).dispatch_state == expected
 
 
 def test_a_workspaces_profiles_get_no_say_over_commands_and_a_broken_one_is_reported(workspace, repo):

@@ -1,4 +1,4 @@
-"""From what differs in the workspace to what the worker did: the Candidate, and drift."""
+"""Attribute the changes in a workspace to the worker (the Candidate) or to others (drift)."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from rollproof_evidence.diagnostics import debug
 from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Candidate, TurnProgress
 from rollproof_runtime.agents.store import AgentStore, VerifierWrites
 from rollproof_runtime.git import GitError, readable
@@ -16,117 +17,148 @@ from rollproof_runtime.workspace.scanner import WorkspaceScanner
 from rollproof_runtime.workspace.scope import Bounds, Judgment, ScopeState
 
 
-def baseline_path(state: AgentStore, agent: Agent) -> str:
-    return os.path.join(state.agent_folder(agent.id), "baseline")
+def baseline_path(store: AgentStore, agent: Agent) -> str:
+    return os.path.join(store.agent_folder(agent.id), "baseline")
 
 
-def patch_path(state: AgentStore, agent: Agent) -> str:
-    return os.path.join(state.agent_folder(agent.id), "candidate.patch")
+def patch_path(store: AgentStore, agent: Agent) -> str:
+    return os.path.join(store.agent_folder(agent.id), "candidate.patch")
 
 
 def display_paths(paths: Iterable[str], workspace: str) -> tuple[str, ...]:
-    """The first of these paths, as a host sees them: from the workspace, and valid as JSON text."""
+    """Return the first paths in sorted order, as a host sees them: relative to the workspace, and valid in JSON."""
     return tuple(readable(_relative_path(workspace, path)) for path in sorted(paths)[:LISTED_PATHS])
 
 
-def verifier_changes(state: AgentStore, agent: Agent, earlier: Candidate | None) -> dict[str, str]:
-    """The paths that only verifiers had changed when this turn began, with their identities."""
-    if earlier is None:
+def verifier_changes(store: AgentStore, agent: Agent, previous: Candidate | None) -> dict[str, str]:
+    """Return the paths that only verifiers had changed when this turn began, with their identities."""
+    if previous is None:
         return {}
-    foreign = dict(earlier.foreign)
-    for writes in state.verifier_writes(agent.checkout, earlier.concluded_at):
-        foreign |= {path: after for path, (_, after) in writes.items() if path not in earlier.changed}
+    foreign = dict(previous.foreign)
+    for writes in store.verifier_writes(agent.checkout, previous.concluded_at):
+        foreign |= {path: after for path, (_, after) in writes.items() if path not in previous.changed}
     return foreign
 
 
-def worker_changes(scanner: WorkspaceScanner, seen: Observation, foreign: Mapping[str, str]) -> dict[str, ChangeKind]:
-    """The changes, where a path that verifiers wrote is held against what they left."""
-    own = {path: change for path, change in seen.changed.items() if path not in foreign}
-    for path, left in foreign.items():
-        if path not in seen.unknown and not _same_identity(scanner.identity_now(path), left):
-            own[path] = seen.changed.get(path, ChangeKind.FILE)
-    return own
+def worker_changes(
+    scanner: WorkspaceScanner, observation: Observation, foreign: Mapping[str, str]
+) -> dict[str, ChangeKind]:
+    """Return the changes that the worker made. A `foreign` path counts if it differs from what the verifiers left."""
+    changes = {path: change for path, change in observation.changed.items() if path not in foreign}
+    for path, left_by_verifier in foreign.items():
+        if path not in observation.unknown and not _same_identity(scanner.identity_now(path), left_by_verifier):
+            changes[path] = observation.changed.get(path, ChangeKind.FILE)
+    return changes
 
 
 def build_candidate(
-    scanner: WorkspaceScanner, bounds: Bounds, foreign: dict[str, str], proven: Judgment | None
+    scanner: WorkspaceScanner, bounds: Bounds, foreign: dict[str, str], violation: Judgment | None
 ) -> Candidate:
-    """Scan everything. A violation that was `proven` during the turn stands, even if undone since."""
-    seen = scanner.scan()
-    own = worker_changes(scanner, seen, foreign)
+    """Scan the whole workspace and return the Candidate.
+
+    A `violation` that was proven during the turn stands, even if the change has been undone since.
+    """
+    observation = scanner.scan()
+    changes = worker_changes(scanner, observation, foreign)
     workspace = scanner.baseline.workspace
-    final = scope.judge(own, bounds, workspace, unknown=bool(seen.unknown))
-    unexpected = tuple(sorted({*final.unexpected, *(proven.unexpected if proven else ())}))
-    changed = {path: scanner.identity_now(path) for path in sorted(own)}
-    identities = [
-        (_relative_path(workspace, path), scanner.identity_before(path), now) for path, now in changed.items()
-    ]
-    remarks = [f"{readable(_relative_path(workspace, path))}: {why}" for path, why in sorted(seen.unknown.items())[:3]]
-    if final.too_many or (proven and proven.too_many):
-        remarks.insert(0, f"More paths changed than maxFiles, which is {bounds.max_files}.")
-    if unexpected:
-        remarks.insert(0, f"Changed outside the contract: {', '.join(display_paths(unexpected, workspace)[:5])}.")
-    remarks += [remark for side in scanner.sides.values() for remark in side.remarks()]
+    judgment = scope.judge(changes, bounds, workspace, unknown=bool(observation.unknown))
+    if violation:
+        unexpected = tuple(sorted({*judgment.unexpected, *violation.unexpected}))
+        judgment = Judgment(violation.state, unexpected, judgment.too_many or violation.too_many)
+    changed = {path: scanner.identity_now(path) for path in sorted(changes)}
     return Candidate(
-        scope=proven.state if proven else final.state,
+        scope=judgment.state,
         workspace=workspace,
         head=scanner.head,
         changed=changed,
-        foreign={path: foreign[path] for path in seen.changed if path not in own},
-        unexpected=unexpected,
-        unknown=seen.unknown,
-        ignored=tuple(sorted(seen.ignored)),
-        diff_hash=hashlib.sha256(json.dumps(identities).encode()).hexdigest() if identities else None,
+        foreign={path: foreign[path] for path in observation.changed if path not in changes},
+        unexpected=judgment.unexpected,
+        unknown=observation.unknown,
+        ignored=tuple(sorted(observation.ignored)),
+        diff_hash=_hash_changes(scanner, changed),
         concluded_at=time.time(),
-        detail=readable(" ".join(remarks)),
+        detail=_describe_findings(scanner, judgment, bounds, observation.unknown),
     )
 
 
 def write_patch(candidate: Candidate, scanner: WorkspaceScanner, scratch: str, target: str) -> Candidate:
+    """Write the Candidate's patch to `target`, and return the Candidate with the paths that the patch omits."""
     try:
-        left_out = patch.write(scanner, candidate.changed, scratch, target)
-    except (GitError, OSError):
-        left_out = list(candidate.changed)
-    return replace(candidate, not_in_patch=tuple(left_out))
+        omitted = patch.write(scanner, candidate.changed, scratch, target)
+    except (GitError, OSError) as error:
+        debug(f"Could not write {target}: {error}")
+        omitted = list(candidate.changed)
+    return replace(candidate, not_in_patch=tuple(omitted))
 
 
-def unobserved_candidate(why: str) -> Candidate:
-    return Candidate(scope=ScopeState.UNKNOWN, unknown={"": why}, detail=why)
+def unobserved_candidate(reason: str) -> Candidate:
+    """Return the Candidate of a workspace that could not be observed at all."""
+    return Candidate(scope=ScopeState.UNKNOWN, unknown={"": reason}, detail=reason)
 
 
 def apply_candidate(progress: TurnProgress, candidate: Candidate) -> TurnProgress:
+    """Return the progress with the Candidate's scope, changed paths and detail."""
     return replace(
         progress,
         scope=candidate.scope,
         changed=display_paths(candidate.changed, candidate.workspace),
         changed_count=len(candidate.changed),
-        detail=readable(" ".join(filter(None, (progress.detail, candidate.detail)))),
+        detail=readable(" ".join(detail for detail in (progress.detail, candidate.detail) if detail)),
     )
 
 
 def find_drift(
-    scanner: WorkspaceScanner, seen: Observation, candidate: Candidate, verifiers: list[VerifierWrites]
+    scanner: WorkspaceScanner, observation: Observation, candidate: Candidate, later_writes: list[VerifierWrites]
 ) -> list[str]:
-    """Paths that are neither as the last turn left them, nor as verifiers have made them since."""
+    """Return the paths that are neither as the last turn left them, nor as verifiers have made them since."""
     expected = candidate.foreign | candidate.changed
-    for writes in verifiers:
+    for writes in later_writes:
         for path, (before, after) in writes.items():
             if _same_identity(expected.get(path) or scanner.identity_before(path), before):
                 expected[path] = after
-    return [
-        path
-        for path in expected | seen.changed
-        if path not in seen.unknown
-        and not (path in expected and _same_identity(scanner.identity_now(path), expected[path]))
+
+    def is_as_expected(path: str) -> bool:
+        return path in expected and _same_identity(scanner.identity_now(path), expected[path])
+
+    known_paths = [path for path in expected | observation.changed if path not in observation.unknown]
+    return [path for path in known_paths if not is_as_expected(path)]
+
+
+def _hash_changes(scanner: WorkspaceScanner, changed: Mapping[str, str]) -> str | None:
+    if not changed:
+        return None
+    workspace = scanner.baseline.workspace
+    identities = [
+        (_relative_path(workspace, path), scanner.identity_before(path), after) for path, after in changed.items()
     ]
+    return hashlib.sha256(json.dumps(identities).encode()).hexdigest()
 
 
-def _same_identity(one: str, other: str) -> bool:
-    """Identities from two baselines are compared without their last part, which depends on HEAD."""
-    return one.rsplit("|", 1)[0] == other.rsplit("|", 1)[0]
+def _describe_findings(
+    scanner: WorkspaceScanner, judgment: Judgment, bounds: Bounds, unknown: Mapping[str, str]
+) -> str:
+    workspace = scanner.baseline.workspace
+    remarks = []
+    if judgment.unexpected:
+        paths = ", ".join(display_paths(judgment.unexpected, workspace)[:5])
+        remarks.append(f"Changed outside the contract: {paths}.")
+    if judgment.too_many:
+        remarks.append(f"More paths changed than maxFiles, which is {bounds.max_files}.")
+    for path, reason in sorted(unknown.items())[:3]:
+        remarks.append(f"{readable(_relative_path(workspace, path))}: {reason}")
+    for side in scanner.sides.values():
+        remarks.extend(side.remarks())
+    return readable(" ".join(remarks))
+
+
+def _same_identity(first: str, second: str) -> bool:
+    """Compare identities from two baselines. Their last part depends on HEAD, so it is left out."""
+    return first.rsplit("|", 1)[0] == second.rsplit("|", 1)[0]
 
 
 def _relative_path(workspace: str, path: str) -> str:
+    """Return a path relative to the workspace. Both arguments start at the top of the repository."""
     if path.startswith(workspace):
         return path[len(workspace) :] or "."
-    return os.path.relpath(f"/{path}", f"/{workspace}") + "/" * path.endswith("/")
+    relative = os.path.relpath(f"/{path}", f"/{workspace}")
+    return f"{relative}/" if path.endswith("/") else relative

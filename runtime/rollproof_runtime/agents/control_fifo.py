@@ -1,7 +1,7 @@
-"""A FIFO for each turn, which its supervisor and keeper hold open.
+"""The control FIFO of a turn, which the turn's supervisor and reaper hold open.
 
-It tells any process whether the turn is still held, and carries a cancel, with no process id
-that could have been reused.
+Any process can use the FIFO to see whether the turn is still alive, and to cancel the turn. Neither needs a process
+id, which could have been reused.
 """
 
 import errno
@@ -14,9 +14,11 @@ from contextlib import contextmanager, suppress
 from rollproof_runtime.agents.records import Agent
 from rollproof_runtime.agents.store import AgentStore
 
+_RECHECK_SECONDS = 0.25
+
 
 def create(store: AgentStore, agent: Agent) -> int:
-    """Returns the holder's end."""
+    """Create the FIFO for the agent's latest turn, and return the descriptor that holds it open."""
     path = _fifo_path(store, agent)
     os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
     with suppress(FileNotFoundError):
@@ -26,25 +28,28 @@ def create(store: AgentStore, agent: Agent) -> int:
 
 
 def is_held(store: AgentStore, agent: Agent) -> bool:
-    with _open_write_end(store, agent) as end:
-        return end is not None
+    """Return whether any process still holds the FIFO open."""
+    with _open_write_end(store, agent) as descriptor:
+        return descriptor is not None
 
 
 def send_cancel(store: AgentStore, agent: Agent) -> None:
-    with _open_write_end(store, agent) as end, suppress(BlockingIOError, BrokenPipeError):
-        if end is not None:
-            os.write(end, b"!")
+    """Ask the turn to stop, without waiting. A full FIFO already holds a cancel, and a closed FIFO needs none."""
+    with _open_write_end(store, agent) as descriptor, suppress(BlockingIOError, BrokenPipeError):
+        if descriptor is not None:
+            os.write(descriptor, b"!")
 
 
-def wait_for_release(store: AgentStore, agent: Agent, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while (left := deadline - time.monotonic()) > 0:
-        with _open_write_end(store, agent) as end:
-            if end is None:
+def wait_for_release(store: AgentStore, agent: Agent, timeout: float) -> None:
+    """Wait until no process holds the FIFO open, or for `timeout` seconds."""
+    deadline = time.monotonic() + timeout
+    while (remaining := deadline - time.monotonic()) > 0:
+        with _open_write_end(store, agent) as descriptor:
+            if descriptor is None:
                 return
             poller = select.poll()
-            poller.register(end, 0)  # Linux reports an error here as the last reader leaves.
-            poller.poll(min(left, 0.25) * 1000)
+            poller.register(descriptor, 0)  # Linux reports an error event when the last reader closes the FIFO.
+            poller.poll(min(remaining, _RECHECK_SECONDS) * 1000)
 
 
 def _fifo_path(store: AgentStore, agent: Agent) -> str:
@@ -53,14 +58,15 @@ def _fifo_path(store: AgentStore, agent: Agent) -> str:
 
 @contextmanager
 def _open_write_end(store: AgentStore, agent: Agent) -> Iterator[int | None]:
+    """Yield a descriptor for writing, or None if the FIFO has no reader or does not exist."""
     try:
-        end = os.open(_fifo_path(store, agent), os.O_WRONLY | os.O_NONBLOCK)
+        descriptor = os.open(_fifo_path(store, agent), os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:
         if error.errno not in (errno.ENXIO, errno.ENOENT):
             raise
         yield None
         return
     try:
-        yield end
+        yield descriptor
     finally:
-        os.close(end)
+        os.close(descriptor)

@@ -1,13 +1,13 @@
-"""An agent as it is now. A turn whose supervisor has gone never reads as running."""
+"""Look up, wait for and cancel agents. A turn whose supervisor is gone never reads as running."""
 
 import sqlite3
 import tempfile
 import time
-from contextlib import suppress
 from dataclasses import replace
 
+from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import RollproofError
-from rollproof_runtime.agents import attribution, control_fifo, supervisor
+from rollproof_runtime.agents import attribution, control_fifo
 from rollproof_runtime.agents.records import Agent, Candidate, Reason
 from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.process import marks
@@ -19,6 +19,7 @@ _CANCEL_TIMEOUT_SECONDS = 50
 
 
 def find_agent(store: AgentStore, agent_id: str, workspace_id: str | None = None) -> Agent:
+    """Return the agent with this id, up to date. With a `workspace_id`, the agent must belong to that workspace."""
     agent = store.agent(agent_id)
     if agent is None or workspace_id not in (None, agent.workspace_id):
         where = " in this workspace" if workspace_id else ""
@@ -27,66 +28,72 @@ def find_agent(store: AgentStore, agent_id: str, workspace_id: str | None = None
 
 
 def current(store: AgentStore, agent: Agent) -> Agent:
+    """Return the agent, after ending its turn as lost if the supervisor is gone."""
     if not agent.active or control_fifo.is_held(store, agent):
         return agent
-    # The supervisor records the end before it lets go, so only a second reading is sure.
+    # The supervisor records the end before it closes the FIFO, so the end may have been recorded since the first read.
     latest = store.agent(agent.id) or agent
     if latest.turn != agent.turn or not latest.active:
         return current(store, latest)
-    return _end_lost_turn(store, latest)
+    candidate = recover_candidate(store, latest)
+    return record_lost_turn(store, latest, candidate, "The supervisor ended before it recorded the turn's end.")
 
 
 def end_lost_turns(store: AgentStore) -> None:
-    """Raises if that cannot be recorded, or those turns would still seem to hold their checkouts."""
-    for agent in store.active():
-        if not current(store, agent).active and store.agent(agent.id) == agent:
+    """End every turn whose supervisor is gone.
+
+    Raises an error if an end cannot be recorded, because that turn would still seem to hold its checkout.
+    """
+    for agent in store.active_agents():
+        has_ended = not current(store, agent).active
+        if has_ended and store.agent(agent.id) == agent:
             raise RollproofError("RUNTIME_UNAVAILABLE", f"{store.folder} cannot be written to. Is the disk full?")
 
 
-def wait(store: AgentStore, agent: Agent, seconds: float) -> Agent:
-    if not agent.active or not seconds:
+def wait(store: AgentStore, agent: Agent, timeout: float) -> Agent:
+    """Wait for the turn to end, for at most `timeout` seconds, and return the agent as it is then."""
+    if not agent.active or not timeout:
         return agent
-    control_fifo.wait_for_release(store, agent, seconds)
+    control_fifo.wait_for_release(store, agent, timeout)
     return find_agent(store, agent.id)
 
 
 def cancel(store: AgentStore, agent: Agent) -> Agent:
-    """Returns once every process is gone. An agent that is not in a turn stays as it is."""
+    """Cancel the turn and wait until all of its processes are gone. An agent that is not in a turn is unchanged."""
     if agent.active:
         control_fifo.send_cancel(store, agent)
     return wait(store, agent, _CANCEL_TIMEOUT_SECONDS)
 
 
-def _end_lost_turn(store: AgentStore, agent: Agent) -> Agent:
-    gone = marks.sweep(supervisor.mark(agent))
+def recover_candidate(store: AgentStore, agent: Agent) -> Candidate:
+    """Kill what is left of an unsupervised turn, and make the final scan that its supervisor did not make.
+
+    This scan comes later than the supervisor's would have, so it may include what others have written since.
+    """
+    if not marks.sweep(agent.mark):
+        return attribution.unobserved_candidate("A process could not be killed.")
     try:
-        candidate = (
-            _rebuild_candidate(store, agent)
-            if gone
-            else attribution.unobserved_candidate("A process could not be killed.")
-        )
+        return _rebuild_candidate(store, agent)
     except (RollproofError, OSError) as error:
-        candidate = attribution.unobserved_candidate(str(error))
-    progress = replace(agent.progress, detail="The supervisor ended before it recorded the turn's end.")
-    ended = replace(
-        agent,
-        status=Reason.SUPERVISOR_LOST.status,
-        reason=Reason.SUPERVISOR_LOST,
-        ended_at=time.time(),
-        progress=attribution.apply_candidate(progress, candidate),
-    )
-    with suppress(sqlite3.Error):  # On a full disk the answer is still true, and is worked out again.
+        return attribution.unobserved_candidate(str(error))
+
+
+def record_lost_turn(store: AgentStore, agent: Agent, candidate: Candidate, detail: str) -> Agent:
+    """End the turn as `supervisor_lost`, and return the ended agent."""
+    progress = attribution.apply_candidate(replace(agent.progress, detail=detail), candidate)
+    ended = agent.with_turn_ended(Reason.SUPERVISOR_LOST, time.time(), progress)
+    # On a full disk the answer is still true, and the next call works it out again.
+    with suppress_and_log(sqlite3.Error):
         store.end_turn(ended, candidate)
         return store.agent(agent.id) or ended
     return ended
 
 
 def _rebuild_candidate(store: AgentStore, agent: Agent) -> Candidate:
-    """The scan that the supervisor would have made, but later: others may have written since."""
     foreign = attribution.verifier_changes(store, agent, store.candidate(agent.id))
     with tempfile.TemporaryDirectory() as scratch:
         scanner = WorkspaceScanner(storage.load(attribution.baseline_path(store, agent)), scratch)
-        candidate = attribution.build_candidate(scanner, agent.contract.bounds, foreign, None)
+        candidate = attribution.build_candidate(scanner, agent.contract.bounds, foreign, violation=None)
         if agent.progress.scope is ScopeState.SCOPE_VIOLATION:
-            candidate = replace(candidate, scope=agent.progress.scope)
+            candidate = replace(candidate, scope=ScopeState.SCOPE_VIOLATION)
         return attribution.write_patch(candidate, scanner, scratch, attribution.patch_path(store, agent))

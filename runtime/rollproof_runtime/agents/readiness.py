@@ -1,4 +1,4 @@
-"""Whether a worker can start: READY needs every part known good, and BLOCKED a known obstacle."""
+"""Assess whether a worker can start. READY needs every part to be known good, and BLOCKED needs a known obstacle."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.text import count_of
 from rollproof_runtime import profiles
 from rollproof_runtime.agents import occupancy, verifiers, workspaces
 from rollproof_runtime.agents.records import ProviderHealth, ProviderIdentity, Workspace
@@ -18,7 +19,7 @@ from rollproof_runtime.profiles import Profile
 from rollproof_runtime.providers.programs import NETWORK_VARIABLES, PROGRAMS
 
 _PROVIDER_HEALTH_SECONDS = 600
-"""How long a turn's success, or a rejection, speaks for the provider."""
+"""How long a turn's success or rejection counts as evidence about the provider."""
 
 
 class DispatchState(StrEnum):
@@ -39,7 +40,7 @@ class Worker:
 
 @dataclass
 class Readiness:
-    """None is unknown."""
+    """The parts of a readiness check. A part that is None is unknown."""
 
     profile_resolved: bool = False
     provider_configured: bool | None = None
@@ -54,95 +55,112 @@ class Readiness:
     unknowns: list[str] = field(default_factory=list)
 
     @property
-    def dispatch(self) -> DispatchState:
-        return (
-            DispatchState.BLOCKED if self.blockers else DispatchState.UNKNOWN if self.unknowns else DispatchState.READY
-        )
+    def dispatch_state(self) -> DispatchState:
+        if self.blockers:
+            return DispatchState.BLOCKED
+        if self.unknowns:
+            return DispatchState.UNKNOWN
+        return DispatchState.READY
 
 
-def find_profile(config: Config, workspace: Workspace, name: str) -> Profile:
-    found = profiles.catalogue(config, workspace.root)
-    if name not in found.profiles:
-        known = ", ".join(found.profiles) or "none"
-        problems = "".join(f" {problem}" for problem in found.problems[:3])
-        raise RollproofError("UNKNOWN_PROFILE", f"No profile is named {name!r}. There are: {known}.{problems}")
-    return found.profiles[name]
+def find_profile(config: Config, root: str, name: str) -> Profile:
+    catalogue = profiles.catalogue(config, root)
+    if name not in catalogue.profiles:
+        available = ", ".join(catalogue.profiles) or "none"
+        sentences = [f"No profile is named {name!r}.", f"Available profiles: {available}.", *catalogue.problems[:3]]
+        raise RollproofError("UNKNOWN_PROFILE", " ".join(sentences))
+    return catalogue.profiles[name]
 
 
 def find_worker(profile: Profile, root: str) -> Worker:
-    settings, known = profile.settings, PROGRAMS[profile.settings.provider]
-    own = [name for name in os.environ if name.startswith(known.variables)]
-    network = [name for name in os.environ if name.startswith(NETWORK_VARIABLES) and settings.provider != "command"]
-    variables = environment.minimal((*own, *network, *settings.pass_env)) | settings.env
-    name, *arguments = settings.command or known.command
-    arguments += [word for word in known.command[1:] if word not in arguments]
-    program = environment.find_program(name, root, variables.get("PATH"))
-    if program is None:
-        raise RollproofError("PROVIDER_UNAVAILABLE", f"{name} is not installed, or not on PATH.")
-    credentials = [(each, variables.get(each)) for each in sorted(("HOME", *own, *network, *settings.pass_env))]
-    digest = hashlib.sha256(json.dumps([program, settings.model_dump(), profile.body, credentials]).encode())
-    files = (program, *known.credential_files(variables))
-    return Worker(profile, (program, *arguments), variables, ProviderIdentity(digest.hexdigest(), files))
+    """Find the profile's program, and work out its command line and environment. `root` is the workspace."""
+    settings = profile.settings
+    program = PROGRAMS[settings.provider]
+    passed_names = [name for name in os.environ if name.startswith(program.variables)]
+    if settings.provider != "command":
+        passed_names += [name for name in os.environ if name.startswith(NETWORK_VARIABLES)]
+    passed_names += settings.pass_env
+    variables = environment.minimal(passed_names) | settings.env
+
+    program_name, *arguments = settings.command or program.command
+    arguments += [argument for argument in program.command[1:] if argument not in arguments]
+    program_path = environment.find_program(program_name, root, variables.get("PATH"))
+    if program_path is None:
+        raise RollproofError("PROVIDER_UNAVAILABLE", f"{program_name} is not installed, or not on PATH.")
+
+    credentials = [(name, variables.get(name)) for name in sorted(("HOME", *passed_names))]
+    digest = hashlib.sha256(json.dumps([program_path, settings.model_dump(), profile.body, credentials]).encode())
+    identity = ProviderIdentity(digest.hexdigest(), (program_path, *program.credential_files(variables)))
+    return Worker(profile, (program_path, *arguments), variables, identity)
 
 
 def refuse_if_no_room(config: Config, store: AgentStore, workspace: Workspace) -> None:
+    """Raise an error if the workspace's checkout is busy, or if `maxConcurrent` turns are already running."""
     occupancy.refuse_if_busy(store, workspace.checkout)
-    active = store.active()
-    if len(active) >= config.file.agents.max_concurrent:
-        raise RollproofError("NO_EXECUTION_CAPACITY", f"{len(active)} agents are running, which is the limit.")
+    running = len(store.active_agents())
+    if running >= config.file.agents.max_concurrent:
+        message = (
+            f"{count_of(running, 'agent is', 'agents are')} running, which is the limit. "
+            "Wait for a turn to end, or raise agents.maxConcurrent."
+        )
+        raise RollproofError("NO_EXECUTION_CAPACITY", message)
 
 
 def assess_readiness(
-    config: Config, store: AgentStore, workspace: Workspace, name: str, toolchain_id: str | None
+    config: Config, store: AgentStore, workspace: Workspace, profile_name: str, toolchain_id: str | None
 ) -> Readiness:
-    """Starts no provider."""
-    found = Readiness()
+    """Check each thing that a start needs, without starting the provider."""
+    readiness = Readiness()
     try:
-        profile = find_profile(config, workspace, name)
-        found.profile_resolved, found.provider_configured = True, False
-        _assess_provider(found, store, find_worker(profile, workspace.root))
+        profile = find_profile(config, workspace.root, profile_name)
+        readiness.profile_resolved = True
+        readiness.provider_configured = False  # Until its program is found.
+        _assess_provider(readiness, store, find_worker(profile, workspace.root))
     except RollproofError as error:
-        found.blockers.append(error)
+        readiness.blockers.append(error)
     try:
         workspaces.refuse_if_moved(workspace)
     except RollproofError as error:
-        found.runtime_ready = False
-        found.blockers.append(error)
+        readiness.runtime_ready = False
+        readiness.blockers.append(error)
     try:
         refuse_if_no_room(config, store, workspace)
     except RollproofError as error:
-        found.capacity_available = False
-        found.blockers.append(error)
+        readiness.capacity_available = False
+        readiness.blockers.append(error)
     if toolchain_id is not None:
         try:
             verifiers.resolve_commands(config, toolchain_id, workspace.root)
-            found.toolchain_available = True
+            readiness.toolchain_available = True
         except RollproofError as error:
-            found.toolchain_available = False
-            found.blockers.append(error)
-    return found
+            readiness.toolchain_available = False
+            readiness.blockers.append(error)
+    return readiness
 
 
-def _assess_provider(found: Readiness, store: AgentStore, worker: Worker) -> None:
-    found.provider_configured = True
-    contact, found.observed_at = store.contact(worker.identity.key(), time.time() - _PROVIDER_HEALTH_SECONDS) or (
-        None,
-        None,
-    )
-    if contact:
-        found.basis = f"With the same program, profile and credentials, a turn {contact}."
-    if contact is ProviderHealth.NOT_LAUNCHED:
-        found.provider_configured = False
-        found.blockers.append(RollproofError("PROVIDER_UNAVAILABLE", str(found.basis)))
-    elif contact in (ProviderHealth.SUCCEEDED, ProviderHealth.REJECTED):
-        found.provider_reachable, found.auth_ready = True, contact is ProviderHealth.SUCCEEDED
-        if not found.auth_ready:
-            found.blockers.append(RollproofError("AUTH_REJECTED", str(found.basis)))
+def _assess_provider(readiness: Readiness, store: AgentStore, worker: Worker) -> None:
+    """Fill in the provider's parts of `readiness`, from the latest turn with the same identity."""
+    readiness.provider_configured = True
+    health = None
+    if recent := store.provider_health(worker.identity.current_key(), since=time.time() - _PROVIDER_HEALTH_SECONDS):
+        health, readiness.observed_at = recent
+        readiness.basis = f"With the same program, profile and credentials, a turn {health}."
+    if health is ProviderHealth.NOT_LAUNCHED:
+        readiness.provider_configured = False
+        readiness.blockers.append(RollproofError("PROVIDER_UNAVAILABLE", str(readiness.basis)))
+    elif health is ProviderHealth.REJECTED:
+        readiness.provider_reachable = True
+        readiness.auth_ready = False
+        readiness.blockers.append(RollproofError("AUTH_REJECTED", str(readiness.basis)))
+    elif health is ProviderHealth.SUCCEEDED:
+        readiness.provider_reachable = True
+        readiness.auth_ready = True
     elif worker.profile.settings.auth == "none":
-        found.auth_ready = found.provider_reachable = True
-        found.basis = "The program is installed, and its profile needs no credentials."
+        readiness.provider_reachable = True
+        readiness.auth_ready = True
+        readiness.basis = "The program is installed, and its profile needs no credentials."
     else:
-        found.unknowns += [
+        readiness.unknowns += [
             "authReady: no recent turn shows that the credentials work.",
             "providerReachable: no recent turn has reached the provider.",
         ]

@@ -1,7 +1,11 @@
-"""What is known about workspaces and agents. Light to import: every supervisor does."""
+"""The records of workspaces, agents and turns.
+
+The store keeps these as JSON, so their field names and enum values are a stored format. Every supervisor imports this
+module, so it must stay quick to import.
+"""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from rollproof_runtime.providers.interface import Failure, TurnRequest, Usage
@@ -9,7 +13,7 @@ from rollproof_runtime.workspace.files import stamp_of
 from rollproof_runtime.workspace.scope import Bounds, ScopeState
 
 LISTED_PATHS = 200
-"""How many paths of one list a result holds."""
+"""The most paths that a result shows of any one list."""
 
 
 class TurnStatus(StrEnum):
@@ -31,11 +35,16 @@ class Reason(StrEnum):
 
     @property
     def status(self) -> TurnStatus:
-        return {Reason.COMPLETED: TurnStatus.IDLE, Reason.CANCELLED: TurnStatus.STOPPED}.get(self, TurnStatus.ERROR)
+        """Return the status of an agent whose turn ended for this reason."""
+        if self is Reason.COMPLETED:
+            return TurnStatus.IDLE
+        if self is Reason.CANCELLED:
+            return TurnStatus.STOPPED
+        return TurnStatus.ERROR
 
 
 class ProviderHealth(StrEnum):
-    """What a turn showed about its provider."""
+    """What a turn showed about its provider. Each value completes the sentence "A turn ..."."""
 
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -45,19 +54,28 @@ class ProviderHealth(StrEnum):
 
 @dataclass(frozen=True)
 class Workspace:
+    """A folder in which agents work: a checkout that is used in place, or a worktree that the runtime made."""
+
     id: str
     root: str
     checkout: str
-    """The top of its repository. One turn at a time runs in a checkout."""
+    """The top folder of the workspace's repository. One turn at a time runs in a checkout."""
     source: str
-    """The folder that was opened: the root itself, or the one that a worktree was made from."""
+    """The folder that was opened: the root itself, or the folder that a worktree was made from."""
     base: str | None = None
+    """For a worktree: the commit that it was made from."""
     protected: tuple[str, ...] = ()
-    """For a worktree: the files that are work, though git ignores them."""
+    """For a worktree: the patterns of the files that count as work although git ignores them."""
+
+    @property
+    def is_worktree(self) -> bool:
+        return self.base is not None
 
 
 @dataclass(frozen=True)
 class Contract:
+    """The conditions and limits under which an agent runs."""
+
     expected_head: str | None = None
     write_paths: tuple[str, ...] | None = None
     max_files: int | None = None
@@ -72,7 +90,7 @@ class Contract:
 
 @dataclass(frozen=True)
 class TurnProgress:
-    """What `agent_status` shows. Paths start at the workspace."""
+    """The progress of a turn, as `agent_status` shows it. Paths are relative to the workspace."""
 
     scope: ScopeState = ScopeState.UNKNOWN
     changed: tuple[str, ...] = ()
@@ -86,12 +104,13 @@ class TurnProgress:
     last_activity: float | None = None
     last_mutation: float | None = None
     watch: str | None = None
+    """How the workspace is watched: "events" or "scan". None if it is not watched."""
     cost: float | None = None
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """The change over all turns. Paths start at the top of the repository."""
+    """The worker's change over all turns. Paths are relative to the top of the repository."""
 
     scope: ScopeState = ScopeState.UNKNOWN
     workspace: str = ""
@@ -99,9 +118,10 @@ class Candidate:
     changed: dict[str, str] = field(default_factory=dict)
     """Each path that the worker changed, with its identity at the end of the turn."""
     foreign: dict[str, str] = field(default_factory=dict)
-    """Paths that verifiers changed before that turn, likewise."""
+    """Each path that only verifiers changed, before that turn, with the identity that they left."""
     unexpected: tuple[str, ...] = ()
     unknown: dict[str, str] = field(default_factory=dict)
+    """Each path that could not be observed, with the reason."""
     ignored: tuple[str, ...] = ()
     diff_hash: str | None = None
     not_in_patch: tuple[str, ...] = ()
@@ -111,6 +131,8 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Agent:
+    """An agent and its latest turn."""
+
     id: str
     workspace_id: str
     checkout: str
@@ -120,8 +142,9 @@ class Agent:
     status: TurnStatus
     created_at: float
     started_at: float
-    """Of the latest turn."""
+    """The start of the latest turn."""
     reason: Reason | None = None
+    """Why the latest turn ended. None while it runs."""
     ended_at: float | None = None
     progress: TurnProgress = TurnProgress()
 
@@ -129,22 +152,30 @@ class Agent:
     def active(self) -> bool:
         return self.reason is None
 
+    @property
+    def mark(self) -> str:
+        """Return the mark that every process of the latest turn carries in its environment."""
+        return f"{self.id}.{self.turn}"
+
+    def with_turn_ended(self, reason: Reason, ended_at: float, progress: TurnProgress) -> "Agent":
+        return replace(self, status=reason.status, reason=reason, ended_at=ended_at, progress=progress)
+
 
 @dataclass(frozen=True)
 class ProviderIdentity:
-    """A program, a profile and credentials, together."""
+    """The combination of program, profile and credentials for which provider health is recorded."""
 
     settings_digest: str
     files: tuple[str, ...]
 
-    def key(self) -> str:
-        """As of now, since a turn may refresh its own login."""
+    def current_key(self) -> str:
+        """Return a digest that covers the files as they are now, because a turn may refresh its own login."""
         return hashlib.sha256(repr((self.settings_digest, *map(stamp_of, self.files))).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class TurnSpec:
-    """All that a supervisor is told. It is never stored: the environment may hold a key."""
+    """Everything that a supervisor needs to run a turn. It is never stored, because the environment may hold a key."""
 
     state_dir: str
     agent: Agent
@@ -152,7 +183,7 @@ class TurnSpec:
     request: TurnRequest
     environment: dict[str, str]
     protected: tuple[str, ...]
-    watch: bool
+    use_events: bool
     identity: ProviderIdentity
     cancel_fd: int | None = None
     """A descriptor that the supervisor inherits. When it becomes readable, the turn is cancelled."""

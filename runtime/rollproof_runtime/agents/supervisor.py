@@ -1,6 +1,7 @@
-"""The detached process that owns one turn: the worker, the watch and the limits.
+"""The supervisor: a detached process that runs one turn, watches the workspace and enforces the limits.
 
-It reads its order on stdin, and closes stdout once the worker runs or the turn has ended.
+Its argument is the descriptor of the turn's control FIFO. It reads a pickled `TurnSpec` from stdin, and closes stdout
+once the worker runs or the turn has ended. Its stderr is the agent's supervisor.log.
 """
 
 import itertools
@@ -12,20 +13,13 @@ import sqlite3
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
 
+from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents import attribution, control_fifo
-from rollproof_runtime.agents.records import (
-    Agent,
-    Candidate,
-    ProviderHealth,
-    Reason,
-    TurnProgress,
-    TurnSpec,
-    TurnStatus,
-)
+from rollproof_runtime.agents.records import Candidate, ProviderHealth, Reason, TurnProgress, TurnSpec, TurnStatus
 from rollproof_runtime.agents.scope_monitor import ScopeMonitor
 from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.process import reaper
@@ -39,7 +33,8 @@ from rollproof_runtime.workspace.watch import Watch
 
 _REPORT_SECONDS = 0.1
 _REPORTS_PER_CATCH_UP = 5
-_REASONS = {
+_MAX_EVENT_BATCH_SECONDS = 0.005
+_REASON_BY_ENDING = {
     Ending.EXITED: Reason.COMPLETED,
     Ending.TIMEOUT: Reason.TIMEOUT,
     Ending.STOPPED: Reason.CANCELLED,
@@ -49,128 +44,144 @@ _REASONS = {
 }
 
 
-class _Turn:
+class _Supervisor:
+    """One turn. The main thread enforces the scope, and other threads read the output and report progress."""
+
     def __init__(self, spec: TurnSpec, boundary: Boundary) -> None:
         self._spec = spec
         self._boundary = boundary
         self._agent = spec.agent
-        self._state = AgentStore(spec.state_dir)
-        self._scratch = os.path.join(self._state.agent_folder(spec.agent.id), "scratch")
+        self._store = AgentStore(spec.state_dir)
+        self._scratch = os.path.join(self._store.agent_folder(spec.agent.id), "scratch")
         self._provider = programs.adapter_for(spec.request)
-        self._watch = Watch(enabled=spec.watch)
+        self._watch = Watch(enabled=spec.use_events)
         self._scanner: WorkspaceScanner | None = None
         self._monitor: ScopeMonitor | None = None
-        self._unobserved = ""
+        self._unobserved_reason = ""
         self._foreign: dict[str, str] = {}
         self._violation: Judgment | None = None
         self._last_output: float | None = None
         self._last_mutation = spec.agent.progress.last_mutation
-        self._exit = Exit(Ending.REAPER_LOST, None, "", False, 0)
+        self._exit = Exit(Ending.REAPER_LOST, code=None, failure="", all_gone=False, duration_ms=0)
 
     def run(self) -> None:
         if self._spec.cancel_fd is not None:
-            threading.Thread(target=self._watch_cancel_fd, args=(self._spec.cancel_fd,), daemon=True).start()
+            self._start_thread(self._forward_cancel, self._spec.cancel_fd)
         try:
-            self._observe()
+            self._start_observing()
         except (RollproofError, OSError) as error:
-            self._unobserved = f"The workspace could not be observed: {error}"
-        expected = self._agent.contract.expected_head
-        if self._scanner and self._agent.turn == 1 and expected not in (None, self._scanner.head):
-            self._exit = Exit(Ending.LAUNCH_FAILED, None, "HEAD moved from expectedHead at the start.", True, 0)
+            self._unobserved_reason = f"The workspace could not be observed: {error}"
+        expected_head = self._agent.contract.expected_head
+        if self._scanner and self._agent.turn == 1 and expected_head not in (None, self._scanner.head):
+            failure = "HEAD moved from expectedHead at the start of the turn, so no worker was started."
+            self._exit = Exit(Ending.LAUNCH_FAILED, code=None, failure=failure, all_gone=True, duration_ms=0)
         else:
-            self._supervise()
-        self._end()
+            self._run_worker()
+        self._end_turn()
 
-    def _observe(self) -> None:
-        began = time.monotonic()
+    def _start_thread(self, target: Callable[..., None], *arguments: object) -> threading.Thread:
+        thread = threading.Thread(target=target, args=arguments, daemon=True)
+        thread.start()
+        return thread
+
+    def _start_observing(self) -> None:
+        """Take the baseline in the first turn, or load it in a later turn, and set up the scope monitor."""
+        started = time.monotonic()
         os.makedirs(self._scratch, exist_ok=True)
         if self._agent.turn == 1:
-            taken = baseline.take(self._spec.root, self._spec.protected, self._watch.add, self._state.folder)
-            scanner = WorkspaceScanner(taken, self._scratch, self._watch.add)
+            snapshot = baseline.take(self._spec.root, self._spec.protected, self._watch.add, self._store.folder)
+            scanner = WorkspaceScanner(snapshot, self._scratch, self._watch.add)
         else:
-            taken = storage.load(attribution.baseline_path(self._state, self._agent))
-            scanner = WorkspaceScanner(taken, self._scratch, self._watch.add)
+            snapshot = storage.load(attribution.baseline_path(self._store, self._agent))
+            scanner = WorkspaceScanner(snapshot, self._scratch, self._watch.add)
             scanner.scan()
-            self._foreign = attribution.verifier_changes(
-                self._state, self._agent, self._state.candidate(self._agent.id)
-            )
-        cost = time.monotonic() - began
-        self._monitor = ScopeMonitor(scanner, self._watch, self._agent.contract.bounds, self._foreign, cost)
+            previous = self._store.candidate(self._agent.id)
+            self._foreign = attribution.verifier_changes(self._store, self._agent, previous)
+        scan_seconds = time.monotonic() - started
+        self._monitor = ScopeMonitor(scanner, self._watch, self._agent.contract.bounds, self._foreign, scan_seconds)
         self._scanner = scanner
 
-    def _supervise(self) -> None:
-        invocation, limit = self._provider.invocation(), self._agent.contract.max_wall_ms
+    def _run_worker(self) -> None:
+        """Launch the worker, and return once it has ended."""
+        invocation = self._provider.invocation()
         environment = invocation.variables | self._spec.environment
-        if self._boundary.launch(invocation.argv, self._spec.root, environment, limit and limit / 1000):
+        max_wall_ms = self._agent.contract.max_wall_ms
+        timeout = max_wall_ms / 1000 if max_wall_ms else None
+        if self._boundary.launch(invocation.argv, self._spec.root, environment, timeout):
             self._agent = replace(self._agent, status=TurnStatus.RUNNING, started_at=time.time())
-        ended, ending = os.pipe()
-        reporter = threading.Thread(target=self._keep_reporting, args=(ended,), daemon=True)
-        reporter.start()
-        threading.Thread(
-            target=self._pump, args=(invocation.stdin.encode(errors="replace"), ending), daemon=True
-        ).start()
+        ended_fd, ended_write_fd = os.pipe()  # `ended_fd` becomes readable when the worker has ended.
+        reporter = self._start_thread(self._report_until_ended, ended_fd)
+        self._start_thread(self._read_output, invocation.stdin.encode(errors="replace"), ended_write_fd)
         if self._scanner and self._agent.turn == 1:
-            with suppress(OSError):  # Limits hold without it. Only a later turn, or drift, needs the file.
-                storage.save(self._scanner.baseline, attribution.baseline_path(self._state, self._agent))
-        self._keep_watch(ended)
+            with suppress_and_log(OSError):  # The limits hold without the file. Only a later turn or drift needs it.
+                storage.save(self._scanner.baseline, attribution.baseline_path(self._store, self._agent))
+        self._enforce_scope_until_ended(ended_fd)
         if self._exit.ending is Ending.REAPER_LOST:
             self._exit = replace(self._exit, all_gone=reaper.end_descendants())
         elif self._exit.ending is Ending.LAUNCH_FAILED:
-            self._note(ProviderHealth.NOT_LAUNCHED)
+            self._save_provider_health(ProviderHealth.NOT_LAUNCHED)
         reporter.join()
 
-    def _pump(self, stdin: bytes, ending: int) -> None:
-        def on_output(data: bytes, *, stderr: bool = False) -> None:
+    def _read_output(self, stdin: bytes, ended_write_fd: int) -> None:
+        """Send the worker its input and pass its output to the provider, until the worker has ended."""
+
+        def on_output(parse: Callable[[bytes], None], data: bytes) -> None:
             self._last_output = time.time()
-            (self._provider.stderr if stderr else self._provider.stdout)(data)
+            parse(data)
             if self._provider.fatal:
                 self._boundary.kill()
 
         try:
-            self._exit = self._boundary.wait(on_output, lambda data: on_output(data, stderr=True), stdin)
+            self._exit = self._boundary.wait(
+                lambda data: on_output(self._provider.stdout, data),
+                lambda data: on_output(self._provider.stderr, data),
+                stdin,
+            )
         finally:
             self._boundary.kill()
-            os.close(ending)
+            os.close(ended_write_fd)
 
-    def _keep_watch(self, ended: int) -> None:
-        while monitor := None if self._violation else self._monitor:
-            sources = [ended] if self._watch.descriptor is None else [ended, self._watch.descriptor]
-            if ended in _readable(sources, monitor.due() - time.monotonic()):
+    def _enforce_scope_until_ended(self, ended_fd: int) -> None:
+        while self._monitor and self._scanner and not self._violation:
+            descriptors = [ended_fd] if self._watch.descriptor is None else [ended_fd, self._watch.descriptor]
+            if ended_fd in _wait_readable(descriptors, self._monitor.next_check_at() - time.monotonic()):
                 return
-            self._check(monitor)
-        _readable([ended], None)
+            self._check_scope(self._monitor, self._scanner)
+        _wait_readable([ended_fd], None)
 
-    def _keep_reporting(self, ended: int) -> None:
-        """In a thread of its own, so that a wait for the database holds up no limit."""
-        if self._agent.status is TurnStatus.RUNNING:
-            self._report(even_if_unchanged=True)
-            _release_server()
-            for count in itertools.count(1):
-                if _readable([ended], _REPORT_SECONDS):
-                    return
-                if not count % _REPORTS_PER_CATCH_UP:
-                    self._provider.catch_up()
-                self._report()
-
-    def _watch_cancel_fd(self, cancel_fd: int) -> None:
-        _readable([cancel_fd], None)
-        control_fifo.send_cancel(self._state, self._agent)
-
-    def _check(self, monitor: ScopeMonitor) -> None:
-        began, mutations = time.monotonic(), self._scanner and self._scanner.mutations
+    def _check_scope(self, monitor: ScopeMonitor, scanner: WorkspaceScanner) -> None:
+        started = time.monotonic()
+        mutations_before = scanner.mutations
         self._violation = monitor.check()
         if self._violation:
             self._boundary.kill()
-        if self._scanner and self._scanner.mutations != mutations:
+        if scanner.mutations != mutations_before:
             self._last_mutation = time.time()
-        time.sleep(min(time.monotonic() - began, 0.005))  # Lets a burst of events gather.
+        time.sleep(min(time.monotonic() - started, _MAX_EVENT_BATCH_SECONDS))  # Let a burst of events gather.
 
-    def _progress(self) -> TurnProgress:
+    def _report_until_ended(self, ended_fd: int) -> None:
+        """Save the progress regularly. This has its own thread, so that a wait for the store delays no limit."""
+        if self._agent.status is not TurnStatus.RUNNING:
+            return
+        self._save_progress(even_if_unchanged=True)
+        _release_server()
+        for count in itertools.count(1):
+            if _wait_readable([ended_fd], _REPORT_SECONDS):
+                return
+            if count % _REPORTS_PER_CATCH_UP == 0:
+                self._provider.catch_up()
+            self._save_progress()
+
+    def _forward_cancel(self, cancel_fd: int) -> None:
+        _wait_readable([cancel_fd], None)
+        control_fifo.send_cancel(self._store, self._agent)
+
+    def _build_progress(self) -> TurnProgress:
         report = self._provider.report(self._exit.code)
         changed = self._monitor.changed if self._monitor else {}
         activity = [at for at in (self._last_output, self._last_mutation) if at and at >= self._spec.agent.started_at]
         return TurnProgress(
-            scope=self._monitor.state if self._monitor else ScopeState.UNKNOWN,
+            scope=self._monitor.scope if self._monitor else ScopeState.UNKNOWN,
             changed=attribution.display_paths(changed, self._scanner.baseline.workspace if self._scanner else ""),
             changed_count=len(changed),
             session=report.session,
@@ -185,79 +196,78 @@ class _Turn:
             cost=report.cost,
         )
 
-    def _report(self, *, even_if_unchanged: bool = False) -> None:
-        progress = self._progress()
+    def _save_progress(self, *, even_if_unchanged: bool = False) -> None:
+        progress = self._build_progress()
         if even_if_unchanged or progress != self._agent.progress:
             agent = replace(self._agent, progress=progress)
-            with suppress(sqlite3.Error):  # On a full disk the limits still hold.
-                self._state.update(agent)
+            with suppress_and_log(sqlite3.Error):  # On a full disk the limits still hold.
+                self._store.update_turn(agent)
                 self._agent = agent
 
-    def _end(self) -> None:
-        ended_at, candidate = time.time(), self._conclude()
+    def _end_turn(self) -> None:
+        ended_at = time.time()
+        candidate = self._build_candidate()
         self._provider.catch_up()
         report = self._provider.report(self._exit.code)
-        failure = report.failure
-        reason = _REASONS[self._exit.ending]
+        reason = _REASON_BY_ENDING[self._exit.ending]
         if candidate.scope is ScopeState.SCOPE_VIOLATION and (self._violation or self._exit.ending is Ending.EXITED):
             reason = Reason.SCOPE_VIOLATION
-        elif failure:
+        elif report.failure:
             reason = Reason.PROVIDER_ERROR
-        if failure or reason is Reason.TIMEOUT:
-            self._note(ProviderHealth.REJECTED if failure is Failure.AUTH else ProviderHealth.FAILED)
+        if report.failure is Failure.AUTH:
+            self._save_provider_health(ProviderHealth.REJECTED)
+        elif report.failure or reason is Reason.TIMEOUT:
+            self._save_provider_health(ProviderHealth.FAILED)
         elif self._exit.code == 0 and report.reached_model:
-            self._note(ProviderHealth.SUCCEEDED)
-        progress = self._progress()
+            self._save_provider_health(ProviderHealth.SUCCEEDED)
+        progress = self._build_progress()
         if reason is Reason.SUPERVISOR_LOST:
-            progress = replace(progress, detail="The worker's keeper process was signalled.")
-        progress = attribution.apply_candidate(progress, candidate)
-        ended = replace(self._agent, status=reason.status, reason=reason, ended_at=ended_at, progress=progress)
+            progress = replace(progress, detail="The worker's reaper process was ended by a signal.")
+        ended = self._agent.with_turn_ended(reason, ended_at, attribution.apply_candidate(progress, candidate))
         shutil.rmtree(self._scratch, ignore_errors=True)
-        self._state.end_turn(ended, candidate)
+        self._store.end_turn(ended, candidate)
 
-    def _note(self, contact: ProviderHealth) -> None:
-        self._state.save_provider_health(self._spec.identity.key(), contact)
+    def _save_provider_health(self, health: ProviderHealth) -> None:
+        self._store.save_provider_health(self._spec.identity.current_key(), health)
 
-    def _conclude(self) -> Candidate:
-        if self._scanner is None:
-            return attribution.unobserved_candidate(self._unobserved)
-        mutations = self._scanner.mutations
-        candidate = attribution.build_candidate(
-            self._scanner, self._agent.contract.bounds, self._foreign, self._violation
-        )
-        if self._scanner.mutations != mutations:
+    def _build_candidate(self) -> Candidate:
+        scanner = self._scanner
+        if scanner is None:
+            return attribution.unobserved_candidate(self._unobserved_reason)
+        mutations_before = scanner.mutations
+        candidate = attribution.build_candidate(scanner, self._agent.contract.bounds, self._foreign, self._violation)
+        if scanner.mutations != mutations_before:
             self._last_mutation = time.time()
         if not self._exit.all_gone and candidate.scope is ScopeState.WITHIN_SCOPE:
             why = "A process of the worker could not be killed, and may still write."
             candidate = replace(candidate, scope=ScopeState.UNKNOWN, unknown={candidate.workspace: why}, detail=why)
-        target = attribution.patch_path(self._state, self._agent)
-        return attribution.write_patch(candidate, self._scanner, self._scratch, target)
+        target = attribution.patch_path(self._store, self._agent)
+        return attribution.write_patch(candidate, scanner, self._scratch, target)
 
 
-def mark(agent: Agent) -> str:
-    return f"{agent.id}.{agent.turn}"
-
-
-def _readable(sources: list[int], seconds: float | None) -> set[int]:
+def _wait_readable(descriptors: list[int], timeout: float | None) -> set[int]:
+    """Wait until a descriptor is readable or `timeout` seconds have passed, and return the readable descriptors."""
     poller = select.poll()
-    for source in sources:
-        poller.register(source, select.POLLIN)
-    return {source for source, _ in poller.poll(None if seconds is None else max(0, seconds) * 1000)}
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    timeout_ms = None if timeout is None else max(0, timeout) * 1000
+    return {descriptor for descriptor, _ in poller.poll(timeout_ms)}
 
 
 def _release_server() -> None:
+    """Close the stdout pipe, which tells the waiting server that the worker runs."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def main() -> None:
-    held = int(sys.argv[1])
+    control_fd = int(sys.argv[1])
     spec: TurnSpec = pickle.load(sys.stdin.buffer)
-    if os.fork():  # A host that ends the server's whole process tree must not find us in it.
+    if os.fork():  # Leave the server's process tree, because a host may kill that whole tree.
         os._exit(0)
     reaper.adopt_orphans()
-    with Boundary(stop=held, mark=mark(spec.agent)) as boundary:
-        _Turn(spec, boundary).run()
-    os._exit(0)  # The server waits for the tether to close, so not for the interpreter to wind down.
+    with Boundary(stop=control_fd, mark=spec.agent.mark) as boundary:
+        _Supervisor(spec, boundary).run()
+    os._exit(0)  # The server waits for the control FIFO to close, so skip the interpreter's shutdown.
 
 
 if __name__ == "__main__":

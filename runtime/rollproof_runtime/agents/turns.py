@@ -1,4 +1,4 @@
-"""Starting and continuing agents. Every refusal comes before any worker."""
+"""Start and continue agents. Every check that can refuse a turn runs before a worker is started."""
 
 import hashlib
 import json
@@ -9,9 +9,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
+from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents import (
     control_fifo,
@@ -38,14 +39,16 @@ _START_TIMEOUT_MS = 30_000
 
 @dataclass(frozen=True)
 class Owner:
-    """A caller in this process that has found the worker itself, and whose turns must not outlive it."""
+    """A caller in this process that supplies the worker itself, and whose turns must end when the caller does."""
 
     worker: Worker
     cancel_fd: int
-    """The reading end of a pipe. Once the other end is closed, for whatever reason, the turn is cancelled."""
+    """The read end of a pipe. When the write end is closed, for whatever reason, the turn is cancelled."""
 
 
 class _AlreadyStartedError(Exception):
+    """The same attempt key and request have already started an agent."""
+
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
 
@@ -60,7 +63,8 @@ def start(
     attempt_key: str | None,
     owner: Owner | None = None,
 ) -> Agent:
-    request = hashlib.sha256(json.dumps([profile, prompt, vars(contract)]).encode()).hexdigest()
+    """Start a new agent's first turn. A repeated `attempt_key` returns the agent that the key started before."""
+    request_digest = hashlib.sha256(json.dumps([profile, prompt, vars(contract)]).encode()).hexdigest()
     now = time.time()
     agent = Agent(
         id=f"agt_{os.urandom(8).hex()}",
@@ -74,107 +78,114 @@ def start(
         started_at=now,
     )
 
-    def look_for_replay() -> None:
-        if attempt_key is not None and (earlier := store.attempt(workspace.id, attempt_key)):
-            if earlier[1] != request:
-                message = f"This attemptKey started agent {earlier[0].id} with another request."
-                raise RollproofError("ATTEMPT_REPLAY_CONFLICT", message)
-            raise _AlreadyStartedError(earlier[0])
-
     def reserve() -> None:
-        look_for_replay()
+        _raise_if_already_started(store, workspace.id, attempt_key, request_digest)
         readiness.refuse_if_no_room(config, store, workspace)
-        store.add(agent, attempt_key, request)
+        store.add(agent, attempt_key, request_digest)
 
     try:
-        look_for_replay()
+        _raise_if_already_started(store, workspace.id, attempt_key, request_digest)
         worker = _admit_worker(config, workspace, agent, owner)
         if contract.expected_head:
-            _refuse_other_head(workspace, contract.expected_head)
-        return _launch(config, store, workspace, agent, worker, prompt, reserve, owner)
-    except _AlreadyStartedError as replay:
-        return lifecycle.current(store, replay.agent)
+            _refuse_other_head(workspace.root, contract.expected_head)
+        spec = _build_spec(config, store.folder, workspace.root, agent, worker, prompt, owner)
+        return _launch(store, spec, reserve)
+    except _AlreadyStartedError as error:
+        return lifecycle.current(store, error.agent)
 
 
 def resume(
-    config: Config, store: AgentStore, workspace: Workspace, earlier: Agent, prompt: str, owner: Owner | None = None
+    config: Config, store: AgentStore, workspace: Workspace, previous: Agent, prompt: str, owner: Owner | None = None
 ) -> Agent:
-    running = RollproofError("AGENT_ALREADY_RUNNING", f"Agent {earlier.id} is in a turn. Wait for it, or cancel it.")
-    if earlier.active:
-        raise running
-    worker = _admit_worker(config, workspace, earlier, owner)
+    """Start an agent's next turn, in the same provider session and under the same contract."""
+    already_running = RollproofError(
+        "AGENT_ALREADY_RUNNING", f"Agent {previous.id} is in a turn. Wait for it, or cancel it."
+    )
+    if previous.active:
+        raise already_running
+    worker = _admit_worker(config, workspace, previous, owner)
     agent = replace(
-        earlier,
-        turn=earlier.turn + 1,
+        previous,
+        turn=previous.turn + 1,
         status=TurnStatus.STARTING,
         started_at=time.time(),
         reason=None,
         ended_at=None,
-        progress=replace(earlier.progress, response="", response_bytes=0, detail="", failure=None, last_activity=None),
+        progress=replace(previous.progress, response="", response_bytes=0, detail="", failure=None, last_activity=None),
     )
 
-    def refuse_if_overtaken() -> None:
-        if store.agent(earlier.id) != earlier:
-            raise running
+    def refuse_if_another_turn_began() -> None:
+        if store.agent(previous.id) != previous:
+            raise already_running
         readiness.refuse_if_no_room(config, store, workspace)
 
     def reserve() -> None:
-        refuse_if_overtaken()
+        refuse_if_another_turn_began()
         store.begin_turn(agent)
 
-    if obstacle := _find_continuation_blocker(store, earlier):
+    if blocker := _find_continuation_blocker(store, previous):
         lifecycle.end_lost_turns(store)
-        refuse_if_overtaken()  # What looked like drift may be a turn that has just begun.
-        raise RollproofError("CONTINUATION_ADMISSION_FAILED", f"{obstacle} Start a new agent.")
-    return _launch(config, store, workspace, agent, worker, prompt, reserve, owner)
+        refuse_if_another_turn_began()  # What looked like drift may be the work of a turn that has just begun.
+        raise RollproofError("CONTINUATION_ADMISSION_FAILED", f"{blocker} Start a new agent.")
+    spec = _build_spec(config, store.folder, workspace.root, agent, worker, prompt, owner)
+    return _launch(store, spec, reserve)
+
+
+def _raise_if_already_started(
+    store: AgentStore, workspace_id: str, attempt_key: str | None, request_digest: str
+) -> None:
+    attempt = None if attempt_key is None else store.attempt(workspace_id, attempt_key)
+    if attempt is None:
+        return
+    agent, stored_digest = attempt
+    if stored_digest != request_digest:
+        message = f"This attemptKey started agent {agent.id} with a different request. Use a new attemptKey."
+        raise RollproofError("ATTEMPT_REPLAY_CONFLICT", message)
+    raise _AlreadyStartedError(agent)
 
 
 def _admit_worker(config: Config, workspace: Workspace, agent: Agent, owner: Owner | None) -> Worker:
+    """Return the worker to run, after checking that the workspace, the program and the toolchain are there."""
     workspaces.refuse_if_moved(workspace)
     if owner:
         worker = owner.worker
     else:
-        worker = readiness.find_worker(readiness.find_profile(config, workspace, agent.profile), workspace.root)
+        worker = readiness.find_worker(readiness.find_profile(config, workspace.root, agent.profile), workspace.root)
     if agent.contract.toolchain_id is not None:
         verifiers.resolve_commands(config, agent.contract.toolchain_id, workspace.root)
     return worker
 
 
-def _refuse_other_head(workspace: Workspace, expected: str) -> None:
+def _refuse_other_head(root: str, expected_head: str) -> None:
     try:
-        head = Repository.around(workspace.root).head()
+        head = Repository.around(root).head()
     except GitError as error:
         raise RollproofError("STALE_WORKSPACE", f"HEAD cannot be read: {error.message}") from error
-    if head != expected:
-        raise RollproofError("STALE_WORKSPACE", f"Expected HEAD {expected}, found {head or 'no commit'}.")
+    if head != expected_head:
+        raise RollproofError("STALE_WORKSPACE", f"Expected HEAD {expected_head}, found {head or 'no commit'}.")
 
 
 def _find_continuation_blocker(store: AgentStore, agent: Agent) -> str | None:
+    """Return the reason why the agent may not have another turn, if there is one."""
     if agent.progress.scope is ScopeState.SCOPE_VIOLATION:
         return "The agent violated its scope."
-    found = reconciliation.reconcile(store, agent)
-    if agent.progress.scope is ScopeState.UNKNOWN or found.drifted is None:
-        return "What changed in the workspace cannot be attributed."
-    if found.drifted:
-        return f"Others have changed the workspace since the last turn: {', '.join(found.shown(found.drifted)[:5])}."
-    if found.head != found.candidate.head:
+    reconciled = reconciliation.reconcile(store, agent)
+    if agent.progress.scope is ScopeState.UNKNOWN or reconciled.drifted is None:
+        return "The changes in the workspace cannot be attributed."
+    if reconciled.drifted:
+        paths = ", ".join(reconciled.display_paths(reconciled.drifted)[:5])
+        return f"Others have changed the workspace since the last turn: {paths}."
+    if reconciled.head != reconciled.candidate.head:
         return "HEAD has moved since the last turn."
     return None
 
 
-def _launch(
-    config: Config,
-    store: AgentStore,
-    workspace: Workspace,
-    agent: Agent,
-    worker: Worker,
-    prompt: str,
-    reserve: Callable[[], None],
-    owner: Owner | None,
-) -> Agent:
+def _build_spec(
+    config: Config, state_dir: str, root: str, agent: Agent, worker: Worker, prompt: str, owner: Owner | None
+) -> TurnSpec:
     settings = worker.profile.settings
     if settings.provider != "command" and not prompt.strip():
-        raise RollproofError("INVALID_ARGUMENTS", "prompt: it is blank.")
+        raise RollproofError("INVALID_ARGUMENTS", "prompt: must not be blank.")
     request = TurnRequest(
         provider=settings.provider,
         command=worker.command,
@@ -187,36 +198,34 @@ def _launch(
         usage=agent.progress.usage,
         transcripts=PROGRAMS[settings.provider].transcript_folder(worker.environment),
     )
-    spec = TurnSpec(
-        state_dir=store.folder,
+    return TurnSpec(
+        state_dir=state_dir,
         agent=agent,
-        root=workspace.root,
+        root=root,
         request=request,
         environment=worker.environment,
         protected=config.file.protected_paths,
-        watch=config.file.agents.watch == "events",
+        use_events=config.file.agents.watch == "events",
         identity=worker.identity,
         cancel_fd=owner.cancel_fd if owner else None,
     )
+
+
+def _launch(store: AgentStore, spec: TurnSpec, reserve: Callable[[], None]) -> Agent:
+    """Start the turn's supervisor, and return once the worker runs or the turn has ended.
+
+    `reserve` runs in a transaction. It makes the last checks and adds the turn to the store.
+    """
+    agent = spec.agent
     lifecycle.end_lost_turns(store)
-    with ExitStack() as ours:
-        # The tether is held from before the turn is visible, so nobody takes it for a lost one.
+    with ExitStack() as stack:
+        # The control FIFO is held from before the turn is visible, so that nobody takes the turn for a lost one.
         with store.exclusively():
             reserve()
-            held = control_fifo.create(store, agent)
-            ours.callback(os.close, held)
-        with open(os.path.join(store.agent_folder(agent.id), "supervisor.log"), "ab") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-X", "utf8", "-m", supervisor.__name__, str(held)],
-                pass_fds=[held, owner.cancel_fd] if owner else [held],
-                start_new_session=True,
-                cwd="/",
-                env=environment.for_runtime_process(),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-            )
-    with suppress(BrokenPipeError), process:
+            control_fd = control_fifo.create(store, agent)
+            stack.callback(os.close, control_fd)
+        process = _spawn_supervisor(store.agent_folder(agent.id), control_fd, spec.cancel_fd)
+    with suppress_and_log(BrokenPipeError), process:
         assert process.stdin
         assert process.stdout
         with process.stdin:
@@ -225,3 +234,19 @@ def _launch(
         poller.register(process.stdout, select.POLLIN)
         poller.poll(_START_TIMEOUT_MS)
     return lifecycle.current(store, store.agent(agent.id) or agent)
+
+
+def _spawn_supervisor(agent_folder: str, control_fd: int, cancel_fd: int | None) -> "subprocess.Popen[bytes]":
+    argv = [sys.executable, "-P", "-X", "utf8", "-m", supervisor.__name__, str(control_fd)]
+    log_path = os.path.join(agent_folder, "supervisor.log")
+    with open(log_path, "ab") as log:
+        return subprocess.Popen(
+            argv,
+            pass_fds=[control_fd] if cancel_fd is None else [control_fd, cancel_fd],
+            start_new_session=True,
+            cwd="/",
+            env=environment.for_runtime_process(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+        )

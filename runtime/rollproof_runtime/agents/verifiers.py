@@ -1,4 +1,4 @@
-"""Toolchains, and running their verifiers in a workspace."""
+"""Find a toolchain's verifiers, and run one in a workspace."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents import occupancy
 from rollproof_runtime.agents.records import Workspace
@@ -29,67 +30,82 @@ class VerifierRun:
     stdout: Tail
     stderr: Tail
     head: str | None = None
-    digest: str | None = None
+    workspace_digest: str | None = None
     workspace: str = ""
     changed: tuple[str, ...] | None = None
-    """None where that could not be observed."""
+    """The paths that the verifier changed, or None if that could not be observed."""
 
 
 def resolve_commands(
-    config: Config, toolchain_id: str, root: str, only: str | None = None
+    config: Config, toolchain_id: str, root: str, only_verifier: str | None = None
 ) -> dict[str, tuple[str, ...]]:
-    """Each verifier's command line. Refuses unless every one, or the `only` one, is there to run."""
-    toolchain = config.toolchain(toolchain_id)
+    """Return the command line of each verifier in a toolchain, or of `only_verifier`.
+
+    Raises TOOLCHAIN_UNAVAILABLE unless each of those verifiers is installed.
+    """
+    toolchain = config.find_toolchain(toolchain_id)
     if toolchain is None:
-        known = ", ".join(each.id for each in config.file.toolchains) or "none"
-        raise RollproofError(
-            _TOOLCHAIN_UNAVAILABLE, f"No toolchain {toolchain_id!r} is configured. There are: {known}."
-        )
-    if only is not None and only not in toolchain.verifiers:
-        known = ", ".join(toolchain.verifiers) or "none"
-        raise RollproofError(
-            _TOOLCHAIN_UNAVAILABLE, f"Toolchain {toolchain_id} has no verifier {only!r}. It has: {known}."
-        )
+        available = ", ".join(configured.id for configured in config.file.toolchains) or "none"
+        message = f"No toolchain {toolchain_id!r} is configured. Available toolchains: {available}."
+        raise RollproofError(_TOOLCHAIN_UNAVAILABLE, message)
+    if only_verifier is not None and only_verifier not in toolchain.verifiers:
+        available = ", ".join(toolchain.verifiers) or "none"
+        message = f"Toolchain {toolchain_id} has no verifier {only_verifier!r}. Available verifiers: {available}."
+        raise RollproofError(_TOOLCHAIN_UNAVAILABLE, message)
     folder = str(config.resolve(toolchain.root)) if toolchain.root else root
-    found = {}
-    for name, (program, *fixed) in toolchain.verifiers.items():
-        if only in (None, name):
-            if not (path := environment.find_program(program, folder, os.environ.get("PATH"))):
-                raise RollproofError(
-                    _TOOLCHAIN_UNAVAILABLE, f"Verifier {name} needs {program}, which is not installed."
-                )
-            found[name] = (path, *fixed)
-    return found
+    commands = {}
+    for name, (program, *arguments) in toolchain.verifiers.items():
+        if only_verifier not in (None, name):
+            continue
+        program_path = environment.find_program(program, folder, os.environ.get("PATH"))
+        if program_path is None:
+            raise RollproofError(_TOOLCHAIN_UNAVAILABLE, f"Verifier {name} needs {program}, which is not installed.")
+        commands[name] = (program_path, *arguments)
+    return commands
 
 
 def run_verifier(
-    config: Config, store: AgentStore, workspace: Workspace, argv: Sequence[str], timeout: float, stop: int | None
+    store: AgentStore,
+    workspace: Workspace,
+    protected_paths: tuple[str, ...],
+    argv: Sequence[str],
+    timeout: float,
+    cancel_fd: int | None,
 ) -> VerifierRun:
-    with occupancy.hold_checkout(store, workspace.checkout, timeout), Boundary(stop=stop) as boundary:
+    """Run a verifier with the checkout to itself, and record its writes so that they do not count as drift."""
+    with occupancy.hold_checkout(store, workspace.checkout, timeout), Boundary(stop=cancel_fd) as boundary:
         try:
-            before = baseline.take(workspace.root, config.file.protected_paths, own_folder=store.folder)
-        except GitError:
+            before = baseline.take(workspace.root, protected_paths, own_folder=store.folder)
+        except GitError as error:
+            debug(f"The verifier's writes in {workspace.root} cannot be observed: {error.message}")
             before = None
-        stdout, stderr = Tail(_MAX_OUTPUT_BYTES), Tail(_MAX_OUTPUT_BYTES)
+        stdout = Tail(_MAX_OUTPUT_BYTES)
+        stderr = Tail(_MAX_OUTPUT_BYTES)
         boundary.launch(argv, workspace.root, environment.minimal(), timeout)
-        ended = boundary.wait(stdout.write, stderr.write)
-        if ended.ending is Ending.LAUNCH_FAILED:
-            raise RollproofError(_TOOLCHAIN_UNAVAILABLE, f"The verifier could not start: {ended.failure}.")
+        result = boundary.wait(stdout.write, stderr.write)
+        if result.ending is Ending.LAUNCH_FAILED:
+            raise RollproofError(_TOOLCHAIN_UNAVAILABLE, f"The verifier could not start: {result.failure}.")
         if before is None:
-            return VerifierRun(ended, stdout, stderr)
+            return VerifierRun(result, stdout, stderr)
         with tempfile.TemporaryDirectory() as scratch:
             scanner = WorkspaceScanner(before, scratch)
-            seen = scanner.scan()
-        if writes := {path: (scanner.identity_before(path), scanner.identity_now(path)) for path in seen.changed}:
+            observation = scanner.scan()
+        writes = {path: (scanner.identity_before(path), scanner.identity_now(path)) for path in observation.changed}
+        if writes:
             store.add_verifier_writes(workspace.checkout, writes)
-        changed = None if seen.unknown else tuple(seen.changed)
         return VerifierRun(
-            ended, stdout, stderr, before.origins[0].head, _workspace_digest(scanner, before), before.workspace, changed
+            exit=result,
+            stdout=stdout,
+            stderr=stderr,
+            head=before.origins[0].head,
+            workspace_digest=_workspace_digest(scanner, before),
+            workspace=before.workspace,
+            changed=None if observation.unknown else tuple(observation.changed),
         )
 
 
 def _workspace_digest(scanner: WorkspaceScanner, before: Baseline) -> str:
-    """Names what the verifier ran on: each HEAD and index, and the files that differ from the index."""
+    """Return a digest of what the verifier ran on: each HEAD and index, and the files that differ from the index."""
     digest = hashlib.sha256()
     for origin in sorted(before.origins, key=lambda origin: origin.prefix):
         digest.update(json.dumps([origin.prefix, origin.head]).encode() + origin.index.listing)

@@ -1,12 +1,12 @@
-"""Opening workspaces, under the allowed roots only."""
+"""Open and look up workspaces. A workspace must be under one of the allowed roots."""
 
 import hashlib
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from rollproof_evidence import durable
+from rollproof_evidence.diagnostics import debug, suppress_and_log
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents.records import Workspace
 from rollproof_runtime.agents.store import AgentStore
@@ -17,41 +17,45 @@ from rollproof_runtime.workspace.repository import Repository
 
 @dataclass(frozen=True)
 class WorkspaceGitState:
-    """None where git cannot say."""
+    """A workspace's HEAD, and whether it has uncommitted changes. A field is None if git cannot tell."""
 
     head: str | None = None
     dirty: bool | None = None
 
 
 def open_checkout(config: Config, store: AgentStore, path: str) -> Workspace:
+    """Open a folder to work in place. The same folder always gets the same workspace id."""
     root = _resolve_allowed_folder(config, path)
     try:
         checkout = Repository.around(root).top
-    except GitError:
+    except GitError as error:
+        debug(f"Opening {root} without a repository: {error.message}")
         checkout = root
-    workspace = Workspace(f"ws_{hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}", root, checkout, root)
+    workspace_id = f"ws_{hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}"
+    workspace = Workspace(workspace_id, root, checkout, source=root)
     store.save_workspace(workspace)
     return workspace
 
 
 def open_worktree(config: Config, store: AgentStore, path: str, base_ref: str | None) -> Workspace:
+    """Make a new git worktree at `base_ref`, and open the folder in it that corresponds to `path`."""
     source = _resolve_allowed_folder(config, path)
     repository = Repository.around(source)
     git = Git(repository.top)
     base = git.commit(base_ref or "HEAD")
     if base is None:
         raise RollproofError("UNKNOWN_REF", f"{base_ref or 'HEAD'} is not a commit in {repository.top}.")
-    inside = os.path.relpath(source, repository.top)
-    if inside != "." and git.attempt("cat-file", "-e", f"{base}:{inside}/").code:
-        raise RollproofError("PATH_NOT_FOUND", f"{inside} is not a folder in commit {base}.")
+    subfolder = os.path.relpath(source, repository.top)
+    if subfolder != "." and git.attempt("cat-file", "-e", f"{base}:{subfolder}/").code:
+        raise RollproofError("PATH_NOT_FOUND", f"{subfolder} is not a folder in commit {base}.")
     workspace_id = f"ws_{os.urandom(8).hex()}"
     folder = Path(store.folder, "worktrees").resolve()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     checkout = str(folder / workspace_id)
-    # While git adds one worktree, it trips over another that is half added.
+    # `git worktree add` fails if it meets another worktree that is only half added.
     with durable.locked(folder):
         git.run("worktree", "add", "--detach", "--no-checkout", checkout, base)
-    root = os.path.normpath(os.path.join(checkout, inside))
+    root = os.path.normpath(os.path.join(checkout, subfolder))
     workspace = Workspace(workspace_id, root, checkout, source, base, config.file.protected_paths)
     try:
         Git(checkout).run("reset", "--hard", "--quiet", "--no-recurse-submodules")
@@ -75,7 +79,7 @@ def find_workspace(config: Config, store: AgentStore, workspace_id: str) -> Work
 
 
 def refuse_if_moved(workspace: Workspace) -> None:
-    """Before anything is run in it: the folder that was allowed may since have become a link."""
+    """Raise an error if the folder that was allowed is gone or has become a link. Call this before running anything."""
     if os.path.realpath(workspace.root) != workspace.root:
         raise RollproofError("PATH_NOT_ALLOWED", f"{workspace.root} has become a link. Open it again.")
     if not os.path.isdir(workspace.root):
@@ -84,11 +88,11 @@ def refuse_if_moved(workspace: Workspace) -> None:
 
 def read_git_state(root: str) -> WorkspaceGitState:
     head = None
-    with suppress(GitError):
+    with suppress_and_log(GitError):
         repository = Repository.around(root)
         head = repository.head()
-        ignored = root != repository.top and not repository.git.attempt("check-ignore", "--quiet", root).code
-        return WorkspaceGitState(head, None if ignored else repository.status().dirty)
+        is_ignored = root != repository.top and repository.git.attempt("check-ignore", "--quiet", root).code == 0
+        return WorkspaceGitState(head, None if is_ignored else repository.status().dirty)
     return WorkspaceGitState(head)
 
 

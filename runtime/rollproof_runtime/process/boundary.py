@@ -1,4 +1,4 @@
-"""Running a command so that nothing of it is left: workers, verifiers and checks alike."""
+"""Run a command so that none of its processes is left behind. Workers, verifiers and checks all run this way."""
 
 import marshal
 import math
@@ -12,39 +12,47 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import IO, Self, cast
+from typing import IO, Any, Self, cast
 
+from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_runtime.process import marks
 from rollproof_runtime.process.environment import for_runtime_process
 
 MECHANISM = "subreaper" if sys.platform == "linux" else "process group and mark"
 _REAPER_SCRIPT = os.path.join(os.path.dirname(__file__), "reaper.py")
 _CHUNK_BYTES = 1 << 16
+_MAX_DRAIN_READS = 32
 
 Sink = Callable[[bytes], object]
 
 
 class Ending(StrEnum):
+    """How a command ended. The reaper reports these values, except for REAPER_LOST."""
+
     EXITED = "exited"
     TIMEOUT = "timeout"
     STOPPED = "stopped"
     KILLED = "killed"
     LAUNCH_FAILED = "launch_failed"
-    REAPER_LOST = "keeper_lost"
+    REAPER_LOST = "reaper_lost"
 
 
 @dataclass(frozen=True)
 class Exit:
+    """The result of running a command."""
+
     ending: Ending
     code: int | None
-    """Negative for a signal. None unless the command ended by itself."""
+    """The exit code, which is negative for a signal. None unless the command ended by itself."""
     failure: str
+    """Why the command could not be launched, or an empty string."""
     all_gone: bool
+    """Whether every descendant of the command is known to have ended."""
     duration_ms: int
 
 
 class Tail:
-    """The end of a stream, in bounded memory."""
+    """The last `limit` bytes of a stream. `total` counts all of its bytes."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -56,7 +64,7 @@ class Tail:
         self.total += len(data)
 
     @property
-    def cut(self) -> bool:
+    def truncated(self) -> bool:
         return self.total > self._limit
 
     def text(self) -> str:
@@ -64,26 +72,28 @@ class Tail:
 
 
 class Boundary:
-    """One command behind its keeper. The keeper starts at once, to be ready by `launch`.
+    """One command, run under a reaper process. The reaper starts at once, so that it is ready by `launch`.
 
-    When `stop` becomes readable the command gets SIGTERM and a moment's grace. Nothing is read
-    from it, so one descriptor can stop many commands.
+    When the descriptor `stop` becomes readable, the command gets SIGTERM and a short grace period. Nothing is read
+    from `stop`, so one descriptor can stop many commands. With `merge`, the command's stderr goes to its stdout.
     """
 
     def __init__(self, *, stop: int | None = None, mark: str | None = None, merge: bool = False) -> None:
         self._mark = mark or marks.new()
-        self._closing = threading.Lock()
+        self._kill_lock = threading.Lock()
         self._started = time.monotonic()
-        lifeline, held = os.pipe()
-        on_output, report = os.pipe()
-        self._lifeline = os.fdopen(held, "wb")
-        self._report = os.fdopen(on_output, "rb", buffering=0)
-        self._heard = b""
-        passed = [lifeline, report] if stop is None else [lifeline, report, stop]
+        command_read_fd, command_write_fd = os.pipe()
+        report_read_fd, report_write_fd = os.pipe()
+        self._command_pipe = os.fdopen(command_write_fd, "wb")
+        self._report_pipe = os.fdopen(report_read_fd, "rb", buffering=0)
+        self._report = b""
+        reaper_fds = [command_read_fd, report_write_fd]
+        if stop is not None:
+            reaper_fds.append(stop)
         try:
             self._reaper = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-X", "utf8", _REAPER_SCRIPT, *map(str, passed)],
-                pass_fds=passed,
+                [sys.executable, "-I", "-S", "-X", "utf8", _REAPER_SCRIPT, *map(str, reaper_fds)],
+                pass_fds=reaper_fds,
                 start_new_session=True,
                 cwd="/",
                 env=for_runtime_process(),
@@ -93,80 +103,94 @@ class Boundary:
                 stderr=subprocess.STDOUT if merge else subprocess.PIPE,
             )
         finally:
-            os.close(lifeline)
-            os.close(report)
+            os.close(command_read_fd)
+            os.close(report_write_fd)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.kill()
-        with self._reaper, self._report:
+        with self._reaper, self._report_pipe:
             self._reaper.wait()
 
     def launch(
         self, argv: Sequence[str], folder: str, environment: Mapping[str, str], timeout: float | None = None
     ) -> int | None:
-        """Returns the command's process id once it runs, or None if it never did."""
+        """Start the command, and return its process id once it runs. Return None if it never ran."""
         environment = marks.marked({**environment, "PWD": folder}, self._mark)
         self._started = time.monotonic()
-        with suppress(BrokenPipeError):
-            self._lifeline.write(marshal.dumps((list(argv), folder, environment, timeout or math.inf)))
-            self._lifeline.flush()
-        self._heard = self._report.read(_CHUNK_BYTES)
-        pid = self._heard.partition(b"\0")[0]
+        with suppress_and_log(BrokenPipeError):
+            self._command_pipe.write(marshal.dumps((list(argv), folder, environment, timeout or math.inf)))
+            self._command_pipe.flush()
+        self._report = self._report_pipe.read(_CHUNK_BYTES)
+        pid, _, _ = self._report.partition(b"\0")
         return int(pid) if pid else None
 
     def kill(self) -> None:
-        """End everything now, with no grace. Any thread may call this."""
-        with self._closing, suppress(BrokenPipeError):
-            self._lifeline.close()
+        """Have the reaper kill the command and its descendants, with no grace period. Any thread may call this."""
+        with self._kill_lock, suppress(BrokenPipeError):
+            self._command_pipe.close()
 
     def wait(self, stdout: Sink, stderr: Sink | None = None, stdin: bytes = b"", *, hold: bool = False) -> Exit:
-        """Feed the command and pass on its output, until all of it has ended. With `hold`, its stdin stays open."""
-        outputs = {
+        """Send the command its input and pass on its output, until the command and its descendants have ended.
+
+        With `hold`, the command's stdin stays open after the input has been sent.
+        """
+        sinks = {
             pipe.fileno(): sink
             for pipe, sink in ((self._reaper.stdout, stdout), (self._reaper.stderr, stderr or stdout))
             if pipe
         }
-        self._pump(outputs, memoryview(stdin), hold)
+        self._relay_until_reaper_exits(sinks, memoryview(stdin), keep_stdin_open=hold)
         self._reaper.wait()
         duration_ms = round((time.monotonic() - self._started) * 1000)
-        report = self._heard.partition(b"\0")[2]
-        ending, code, failure, gone = marshal.loads(report) if report else (Ending.REAPER_LOST, None, "", False)
-        gone = gone or marks.sweep(self._mark)
-        for descriptor, sink in outputs.items():
+        result = self._parse_result()
+        all_gone = result["all_gone"] or marks.sweep(self._mark)
+        for descriptor, sink in sinks.items():
             _drain(descriptor, sink)
-        return Exit(Ending(ending), code, failure, gone, duration_ms)
+        return Exit(Ending(result["ending"]), result["code"], result["failure"], all_gone, duration_ms)
 
-    def _pump(self, outputs: dict[int, Sink], unsent: memoryview, hold: bool) -> None:
-        """Until the keeper exits. The output pipes closing would say nothing: a stray can hold them."""
-        feed = cast(IO[bytes], self._reaper.stdin)
-        os.set_blocking(feed.fileno(), False)
+    def _parse_result(self) -> dict[str, Any]:
+        _, _, encoded = self._report.partition(b"\0")
+        if not encoded:
+            return {"ending": Ending.REAPER_LOST, "code": None, "failure": "", "all_gone": False}
+        result: dict[str, Any] = marshal.loads(encoded)
+        return result
+
+    def _relay_until_reaper_exits(self, sinks: dict[int, Sink], unsent: memoryview, *, keep_stdin_open: bool) -> None:
+        """Relay input and output until the reaper closes its report pipe.
+
+        The output pipes cannot tell when the command has ended, because a stray process can hold them open.
+        """
+        stdin = cast(IO[bytes], self._reaper.stdin)
+        os.set_blocking(stdin.fileno(), False)
         with selectors.DefaultSelector() as selector:
-            selector.register(feed, selectors.EVENT_WRITE)
-            for source in (self._report.fileno(), *outputs):
-                selector.register(source, selectors.EVENT_READ)
+            selector.register(stdin, selectors.EVENT_WRITE)
+            for descriptor in (self._report_pipe.fileno(), *sinks):
+                selector.register(descriptor, selectors.EVENT_READ)
             while True:
                 for key, _ in selector.select():
-                    if key.fileobj is feed:
-                        unsent = unsent[_send(key.fd, unsent) :]
+                    if key.fileobj is stdin:
+                        unsent = unsent[_write_some(key.fd, unsent) :]
                         if not unsent:
-                            selector.unregister(feed)
-                            if not hold:
-                                feed.close()
+                            selector.unregister(stdin)
+                            if not keep_stdin_open:
+                                stdin.close()
                     elif data := os.read(key.fd, _CHUNK_BYTES):
-                        outputs.get(key.fd, self._hear)(data)
-                    elif key.fd in outputs:
+                        sink = sinks.get(key.fd, self._append_to_report)
+                        sink(data)
+                    elif key.fd in sinks:
                         selector.unregister(key.fd)
                     else:
                         return
 
-    def _hear(self, data: bytes) -> None:
-        self._heard += data
+    def _append_to_report(self, data: bytes) -> None:
+        self._report += data
 
 
-def _send(descriptor: int, data: memoryview) -> int:
+def _write_some(descriptor: int, data: memoryview) -> int:
+    """Write without blocking, and return the number of bytes to skip. That is all of them if the reader is gone."""
     try:
         return os.write(descriptor, data[:_CHUNK_BYTES])
     except BlockingIOError:
@@ -176,10 +200,11 @@ def _send(descriptor: int, data: memoryview) -> int:
 
 
 def _drain(descriptor: int, sink: Sink) -> None:
-    """Read what is buffered. A pipe holds 1 MiB at most, and a writer that escaped is not waited for."""
+    """Read what is buffered in a pipe, which is 1 MiB at most. Do not wait for a writer that has escaped."""
     os.set_blocking(descriptor, False)
     with suppress(BlockingIOError):
-        for _ in range(32):
-            if not (data := os.read(descriptor, _CHUNK_BYTES)):
+        for _ in range(_MAX_DRAIN_READS):
+            data = os.read(descriptor, _CHUNK_BYTES)
+            if not data:
                 return
             sink(data)

@@ -1,28 +1,29 @@
-"""The little that a worker or a verifier inherits."""
+"""The few environment variables that our child processes inherit, and the search for a program."""
 
 import os
 from collections.abc import Iterable
 
 _SAFE_VARIABLES = {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
+_RUNTIME_PREFIXES = ("PYTHON", "LD_", "DYLD_", "XDG_CONFIG_HOME", "GIT_EXEC_PATH", "ROLLPROOF_MARK")
+_RUNTIME_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 
 
-def minimal(also: Iterable[str] = ()) -> dict[str, str]:
-    names = _SAFE_VARIABLES.union(also)
+def minimal(extra_names: Iterable[str] = ()) -> dict[str, str]:
+    """Return the environment for a worker or a verifier: the safe variables, and those in `extra_names`."""
+    names = _SAFE_VARIABLES.union(extra_names)
     return {name: value for name, value in os.environ.items() if name in names or name.startswith("LC_")}
 
 
 def for_runtime_process() -> dict[str, str]:
-    """For a keeper or a supervisor, whose environment its worker could read."""
-    needed = ("PYTHON", "LD_", "DYLD_", "XDG_CONFIG_HOME", "GIT_EXEC_PATH", "ROLLPROOF_MARK")
-    settings = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
-    return minimal(name for name in os.environ if name.startswith(needed) or name in settings)
+    """Return the environment for a reaper or a supervisor. It holds no secrets, because the worker could read it."""
+    return minimal(name for name in os.environ if name.startswith(_RUNTIME_PREFIXES) or name in _RUNTIME_VARIABLES)
 
 
 def find_program(name: str, folder: str, search_path: str | None) -> str | None:
-    """Where a program is: on the search path if it is a bare name, else absolute or under `folder`."""
-    places = [""] if os.sep in name else (search_path or os.defpath).split(os.pathsep)
-    for place in places:
-        path = os.path.join(folder, place, os.path.expanduser(name))
+    """Return a program's path. A bare name is looked up on the search path, and a relative path starts at `folder`."""
+    search_folders = [""] if os.sep in name else (search_path or os.defpath).split(os.pathsep)
+    for search_folder in search_folders:
+        path = os.path.join(folder, search_folder, os.path.expanduser(name))
         if os.path.isfile(path) and os.access(path, os.X_OK):
             return path
     return None

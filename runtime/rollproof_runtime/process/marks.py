@@ -1,14 +1,18 @@
-"""Every process that we start carries a mark in its environment.
+"""Process marks: every process that we start carries a mark in its environment.
 
-The mark is the portable way to find a command's descendants, and the last resort where the
-keeper was killed. It also lets `approve`, `ready` and `merge` refuse a worker or a check.
+The mark is the portable way to find a command's descendants, and the last resort when the
+reaper was killed. It also lets `approve`, `ready` and `merge` refuse a worker or a check.
 """
 
 import os
 import time
 from collections.abc import Mapping
 
+from rollproof_evidence.diagnostics import suppress_and_log
+
 MARK_VARIABLE = "ROLLPROOF_MARK"
+_MAX_SWEEPS = 500
+_SWEEP_PAUSE_SECONDS = 0.01
 
 
 def new() -> str:
@@ -16,30 +20,30 @@ def new() -> str:
 
 
 def marked(environment: Mapping[str, str], mark: str) -> dict[str, str]:
-    """Marks add up, so that an outer owner still finds what an inner one started."""
-    return {**environment, MARK_VARIABLE: ":".join(filter(None, (os.environ.get(MARK_VARIABLE), mark)))}
+    """Return the environment with a mark added. Our own marks stay, so an outer owner finds an inner one's children."""
+    inherited = os.environ.get(MARK_VARIABLE)
+    return {**environment, MARK_VARIABLE: f"{inherited}:{mark}" if inherited else mark}
 
 
 def caller_is_marked() -> bool:
+    """Return whether this process descends from a command that Rollproof started, such as a worker or a check."""
     return bool(os.environ.get(MARK_VARIABLE))
 
 
 def sweep(mark: str) -> bool:
-    """Kill every process with this mark. False if one would not go."""
+    """Kill every process with this mark. Return False if any of them survives."""
     import psutil  # Slow to import, and seldom needed.
 
-    for _ in range(500):
-        carriers = [
+    for _ in range(_MAX_SWEEPS):
+        marked_processes = [
             process
             for process in psutil.process_iter(["environ"])
             if mark in (process.info["environ"] or {}).get(MARK_VARIABLE, "").split(":")
         ]
-        if not carriers:
+        if not marked_processes:
             return True
-        for process in carriers:
-            try:
-                process.kill()  # psutil refuses an id that has been reused.
-            except psutil.Error:
-                continue
-        time.sleep(0.01)
+        for process in marked_processes:
+            with suppress_and_log(psutil.Error):
+                process.kill()  # psutil refuses a process id that has been reused.
+        time.sleep(_SWEEP_PAUSE_SECONDS)
     return False

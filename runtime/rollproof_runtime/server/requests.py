@@ -1,4 +1,7 @@
-"""The tools' arguments. They are strict: a misspelt contract must never start an unbounded worker."""
+"""The tools' arguments. They are strict: a misspelt contract must never start an unbounded worker.
+
+The models have no docstrings, because pydantic would publish them in the tools' schemas.
+"""
 
 import posixpath
 from typing import Annotated, Literal
@@ -14,15 +17,15 @@ _DAY_MS = 86_400_000
 
 def _refuse_nul(text: str) -> str:
     if "\0" in text:
-        raise ValueError("must not hold a NUL character")
+        raise ValueError("must not contain a NUL character")
     return text
 
 
 def _normalize_write_path(path: str) -> str:
-    normal = posixpath.normpath(path)
-    if posixpath.isabs(normal) or ".." in path.split("/"):
+    normalized = posixpath.normpath(path)
+    if posixpath.isabs(normalized) or ".." in path.split("/"):
         raise ValueError("must be relative to the workspace, with no '..' in it")
-    return normal
+    return normalized
 
 
 Name = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_refuse_nul)]
@@ -75,9 +78,9 @@ class ExecutionContract(ToolRequest):
         description="After this much silence, activity reads stalled. Never ends a worker.",
     )
 
-    def contract(self) -> Contract:
+    def to_contract(self) -> Contract:
         return Contract(
-            expected_head=self.expected_head and self.expected_head.lower(),
+            expected_head=self.expected_head.lower() if self.expected_head else None,
             write_paths=None if self.write_paths is None else tuple(self.write_paths),
             max_files=self.max_files,
             toolchain_id=self.toolchain_id,

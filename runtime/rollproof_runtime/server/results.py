@@ -1,4 +1,7 @@
-"""The tools' results, built from the runtime's own records."""
+"""The tools' results, built from the runtime's own records.
+
+The models have no docstrings, because pydantic would publish them in the tools' schemas.
+"""
 
 import time
 from datetime import UTC, datetime
@@ -8,14 +11,15 @@ from pydantic import Field
 
 from rollproof_evidence.model import Model
 from rollproof_runtime.agents.readiness import DispatchState
-from rollproof_runtime.agents.reconciliation import Reconciliation
-from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Reason, TurnStatus
+from rollproof_runtime.agents.reconciliation import CandidatePatch, Reconciliation
+from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Candidate, Reason, TurnStatus
 from rollproof_runtime.process import boundary
 from rollproof_runtime.providers.interface import RESPONSE_LIMIT, Failure
 from rollproof_runtime.workspace.scope import ScopeState
 
 BoolOrUnknown = bool | Literal["unknown"]
 _DEFAULT_ACTIVE_MS = 60_000
+"""How long a worker reads as active after its last activity, if the contract has no `idleTimeoutMs`."""
 
 
 def bool_or_unknown(value: bool | None) -> BoolOrUnknown:
@@ -91,7 +95,7 @@ class PreflightResult(Model):
     toolchain: ToolchainState | None
 
 
-def _enforcement(agent: Agent) -> str:
+def _describe_enforcement(agent: Agent) -> str:
     if agent.progress.watch is None and agent.status is not TurnStatus.STARTING:
         return "UNOBSERVED"
     return "OBSERVE_AND_ABORT" if agent.contract.bounds.bind else "OBSERVE_ONLY"
@@ -109,7 +113,7 @@ class AgentSummary(Model):
     enforcement: Literal["OBSERVE_AND_ABORT", "OBSERVE_ONLY", "UNOBSERVED"]
 
     @classmethod
-    def of(cls, agent: Agent, **more: object) -> Self:
+    def from_agent(cls, agent: Agent, **extra_fields: object) -> Self:
         return cls(
             agent_id=agent.id,
             workspace_id=agent.workspace_id,
@@ -119,8 +123,8 @@ class AgentSummary(Model):
             terminal=not agent.active,
             terminal_reason=agent.reason,
             scope_state=agent.progress.scope,
-            enforcement=_enforcement(agent),
-            **more,
+            enforcement=_describe_enforcement(agent),
+            **extra_fields,
         )
 
 
@@ -149,18 +153,25 @@ class AgentStatus(AgentSummary):
     supervision: str
 
 
+def _describe_activity(agent: Agent, idle_ms: int) -> str:
+    if agent.status is not TurnStatus.RUNNING:
+        return "unknown"
+    idle_timeout_ms = agent.contract.idle_timeout_ms
+    if idle_timeout_ms is not None and idle_ms > idle_timeout_ms:
+        return "stalled"
+    if agent.progress.last_activity and idle_ms <= (idle_timeout_ms or _DEFAULT_ACTIVE_MS):
+        return "active"
+    return "unknown"
+
+
 def build_status(agent: Agent) -> AgentStatus:
-    progress, limit = agent.progress, agent.contract.idle_timeout_ms
+    progress = agent.progress
     now = agent.ended_at or time.time()
-    idle_ms = max(0, round((now - max(progress.last_activity or 0, agent.started_at)) * 1000))
-    activity = "unknown"
-    if agent.status is TurnStatus.RUNNING and limit is not None and idle_ms > limit:
-        activity = "stalled"
-    elif agent.status is TurnStatus.RUNNING and progress.last_activity and idle_ms <= (limit or _DEFAULT_ACTIVE_MS):
-        activity = "active"
-    return AgentStatus.of(
+    idle_since = max(progress.last_activity or 0, agent.started_at)
+    idle_ms = max(0, round((now - idle_since) * 1000))
+    return AgentStatus.from_agent(
         agent,
-        activity=activity,
+        activity=_describe_activity(agent, idle_ms),
         changed_paths=progress.changed,
         changed_path_count=progress.changed_count,
         latest_response=progress.response,
@@ -169,7 +180,7 @@ def build_status(agent: Agent) -> AgentStatus:
         detail=progress.detail or None,
         provider_session_id=progress.session,
         failure_kind=progress.failure,
-        usage=progress.usage and TokenUsage(**vars(progress.usage)),
+        usage=TokenUsage(**vars(progress.usage)) if progress.usage else None,
         wall_ms=max(0, round((now - agent.started_at) * 1000)),
         idle_ms=idle_ms,
         last_activity_at=format_timestamp(progress.last_activity),
@@ -203,32 +214,39 @@ class CandidateView(Model):
     patch_omits: tuple[str, ...]
 
     @classmethod
-    def of(cls, found: Reconciliation, patch: tuple[str | None, int] | None, patch_file: str, patch_limit: int) -> Self:
-        candidate = found.candidate
-        lists = {
+    def from_reconciliation(cls, reconciled: Reconciliation, patch: CandidatePatch | None) -> Self:
+        candidate = reconciled.candidate
+        path_lists = {
             "changedPaths": list(candidate.changed),
             "unexpectedPaths": list(candidate.unexpected),
             "unknownPaths": list(candidate.unknown),
             "ignoredChanges": list(candidate.ignored),
-            "driftedPaths": found.drifted or [],
+            "driftedPaths": reconciled.drifted or [],
             "patchOmits": list(candidate.not_in_patch) if patch else [],
         }
-        cut = any(len(paths) > LISTED_PATHS for paths in lists.values())
+        lists_truncated = any(len(paths) > LISTED_PATHS for paths in path_lists.values())
         return cls.model_validate(
-            {name: found.shown(paths) for name, paths in lists.items()}
-            | {
-                "present": bool(candidate.changed) or (None if candidate.unknown else False),
+            {
+                **{name: reconciled.display_paths(paths) for name, paths in path_lists.items()},
+                "present": _is_present(candidate),
                 "scopeState": candidate.scope,
-                "driftKnown": found.drifted is not None,
-                "counts": {name: len(paths) for name, paths in lists.items()},
-                "truncated": cut or bool(patch and patch[1] > patch_limit),
+                "driftKnown": reconciled.drifted is not None,
+                "counts": {name: len(paths) for name, paths in path_lists.items()},
+                "truncated": lists_truncated or (patch is not None and patch.truncated),
                 "diffHash": candidate.diff_hash,
                 "detail": candidate.detail or None,
-                "patch": patch and patch[0],
-                "patchBytes": patch and patch[1],
-                "patchFile": patch and patch_file,
+                "patch": patch.text if patch else None,
+                "patchBytes": patch.size if patch else None,
+                "patchFile": patch.path if patch else None,
             }
         )
+
+
+def _is_present(candidate: Candidate) -> bool | None:
+    """Return whether the worker changed anything, or None if no change was seen and some could have been missed."""
+    if candidate.changed:
+        return True
+    return None if candidate.unknown else False
 
 
 class ReconciledAgent(Model):

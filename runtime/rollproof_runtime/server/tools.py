@@ -1,4 +1,4 @@
-"""What the server advertises, and the way from a call to its handler."""
+"""The tools that the server advertises, and the dispatch of a call to its handler."""
 
 import json
 import sqlite3
@@ -8,6 +8,7 @@ from typing import Any, get_type_hints
 from mcp import types
 from pydantic import ValidationError
 from pydantic.json_schema import JsonSchemaMode
+from pydantic_core import ErrorDetails
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
@@ -23,23 +24,25 @@ INSTRUCTIONS = (
 
 
 @dataclass(frozen=True)
-class _Effects:
+class _ToolEffects:
+    """The hints in a tool's MCP annotations."""
+
     read_only: bool = False
     destructive: bool = False
     idempotent: bool = False
     open_world: bool = False
 
 
-_READS = _Effects(read_only=True, idempotent=True)
-_RUNS_PROGRAMS = _Effects(destructive=True, open_world=True)
+_READ_ONLY = _ToolEffects(read_only=True, idempotent=True)
+_RUNS_PROGRAMS = _ToolEffects(destructive=True, open_world=True)
 _TOOLS = {
     "open_workspace": (
-        _Effects(),
+        _ToolEffects(),
         "Open a folder, or make a git worktree of it. Call this first: it returns the workspaceId that the "
         "other tools take, HEAD, the worker profiles and the toolchains. Parallel agents need a worktree each.",
     ),
     "agent_preflight": (
-        _READS,
+        _READ_ONLY,
         "Say whether a profile can start here: READY, BLOCKED (see blockers) or UNKNOWN. Starts nothing. "
         "UNKNOWN is usual before a provider's first turn, and does not prevent agent_start.",
     ),
@@ -55,17 +58,17 @@ _TOOLS = {
         "a violation, after others changed the workspace, or when attribution is unknown.",
     ),
     "agent_status": (
-        _READS,
+        _READ_ONLY,
         "Report an agent's state and the paths changed so far. With waitMs (0 to 50000) it returns as soon as "
         "the turn ends. A completed turn is not an accepted change.",
     ),
     "agent_cancel": (
-        _Effects(destructive=True, idempotent=True),
+        _ToolEffects(destructive=True, idempotent=True),
         "End an agent's turn, and return once all its processes are gone. Its changes stay.",
     ),
-    "agent_list": (_READS, "List a workspace's agents, the newest first."),
+    "agent_list": (_READ_ONLY, "List a workspace's agents, the newest first."),
     "agent_reconcile": (
-        _READS,
+        _READ_ONLY,
         "Report what an agent physically changed over all its turns (the Candidate), whatever became of the "
         "provider, and what others have changed since.",
     ),
@@ -78,25 +81,30 @@ _TOOLS = {
 
 
 class ToolDispatcher:
+    """The advertised tools, each with its request model and its handler."""
+
     def __init__(self, handlers: ToolHandlers, *, agents_enabled: bool) -> None:
         self._handlers = handlers
-        self._requests: dict[str, type[Model]] = {}
+        self._request_models: dict[str, type[Model]] = {}
         self.advertised: list[types.Tool] = []
-        for name in _TOOLS if agents_enabled else ["open_workspace"]:
+        names = list(_TOOLS) if agents_enabled else ["open_workspace"]
+        for name in names:
             hints = get_type_hints(getattr(handlers, name))
-            self._requests[name] = hints["request"]
+            self._request_models[name] = hints["request"]
             self.advertised.append(_describe_tool(name, hints["request"], hints["return"]))
 
-    def has(self, name: str) -> bool:
-        return name in self._requests
+    def has_tool(self, name: str) -> bool:
+        return name in self._request_models
 
     def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        """Run a tool, and return its result or a structured error."""
+        handler = getattr(self._handlers, name)
         try:
-            result: Model = getattr(self._handlers, name)(_parse_arguments(self._requests[name], arguments))
+            result: Model = handler(_parse_arguments(self._request_models[name], arguments))
         except RollproofError as error:
             return _error_result(error.code, error.message)
         except (OSError, sqlite3.Error) as error:
-            return _error_result("RUNTIME_UNAVAILABLE", f"The runtime could not do this: {error}")
+            return _error_result("RUNTIME_UNAVAILABLE", f"The runtime could not complete the call: {error}")
         content = result.model_dump(mode="json")
         text = types.TextContent(type="text", text=json.dumps(content, ensure_ascii=False))
         return types.CallToolResult(content=[text], structured_content=content)
@@ -106,25 +114,28 @@ def _parse_arguments(model: type[Model], arguments: dict[str, Any]) -> Model:
     try:
         return model.model_validate(arguments)
     except ValidationError as error:
-        errors = error.errors()
-    in_contract = all(each["loc"][:1] == ("executionContract",) for each in errors)
-    problems = [
-        f"{'.'.join(map(str, each['loc']))[:200]}: "
-        + ("unknown argument" if each["type"] == "extra_forbidden" else each["msg"].removeprefix("Value error, "))
-        for each in errors[:5]
-    ]
-    raise RollproofError("INVALID_EXECUTION_CONTRACT" if in_contract else "INVALID_ARGUMENTS", "; ".join(problems))
+        problems = error.errors()
+    only_in_contract = all(problem["loc"][:1] == ("executionContract",) for problem in problems)
+    code = "INVALID_EXECUTION_CONTRACT" if only_in_contract else "INVALID_ARGUMENTS"
+    raise RollproofError(code, "; ".join(_describe_problem(problem) for problem in problems[:5]))
+
+
+def _describe_problem(problem: ErrorDetails) -> str:
+    argument = ".".join(map(str, problem["loc"]))[:200]
+    if problem["type"] == "extra_forbidden":
+        return f"{argument}: unknown argument"
+    return f"{argument}: {problem['msg'].removeprefix('Value error, ')}"
 
 
 def _error_result(code: str, message: str) -> types.CallToolResult:
-    problem = ToolErrorBody(code=code, message=readable(message))
-    text = types.TextContent(type="text", text=f"{code}: {problem.message}")
-    return types.CallToolResult(content=[text], structured_content={"error": problem.model_dump()}, is_error=True)
+    body = ToolErrorBody(code=code, message=readable(message))
+    text = types.TextContent(type="text", text=f"{code}: {body.message}")
+    return types.CallToolResult(content=[text], structured_content={"error": body.model_dump()}, is_error=True)
 
 
 def _describe_tool(name: str, request: type[Model], result: type[Model]) -> types.Tool:
     effects, description = _TOOLS[name]
-    # A refusal must fit the output schema too, and has none of the other fields.
+    # An error must fit the output schema too, and has none of the other fields.
     output = _build_schema(result, "serialization")
     output["properties"]["error"] = _build_schema(ToolErrorBody, "serialization")
     del output["required"]
@@ -143,16 +154,16 @@ def _describe_tool(name: str, request: type[Model], result: type[Model]) -> type
 
 
 def _build_schema(model: type[Model], mode: JsonSchemaMode) -> dict[str, Any]:
-    """With references written out, as some hosts do not follow them, and without titles."""
+    """Return a model's JSON schema without titles, and with references inlined, as some hosts do not follow them."""
     schema = model.model_json_schema(mode=mode)
     definitions = schema.pop("$defs", {})
 
-    def flat(node: Any) -> Any:
+    def inline(node: Any) -> Any:
         if isinstance(node, list):
-            return [flat(item) for item in node]
+            return [inline(item) for item in node]
         if not isinstance(node, dict):
             return node
-        named = definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else {}
-        return {key: flat(value) for key, value in (named | node).items() if key not in ("$ref", "title")}
+        definition = definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else {}
+        return {key: inline(value) for key, value in (definition | node).items() if key not in ("$ref", "title")}
 
-    return dict(flat(schema))
+    return dict(inline(schema))

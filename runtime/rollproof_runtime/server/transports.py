@@ -1,4 +1,4 @@
-"""Serving the tools over stdio, or over HTTP on loopback behind a bearer token."""
+"""Serve the tools over stdio, or over HTTP on loopback behind a bearer token."""
 
 import hmac
 import os
@@ -26,6 +26,7 @@ from rollproof_runtime.server.tools import INSTRUCTIONS, ToolDispatcher
 
 TOKEN_VARIABLE = "ROLLPROOF_TOKEN"
 _MAX_CONCURRENT_CALLS = 512
+_MAX_REQUEST_BYTES = 16 << 20
 
 
 def token_path() -> Path:
@@ -39,36 +40,42 @@ def serve_stdio(config: Config) -> None:
             await server.run(incoming, outgoing, server.create_initialization_options())
 
     anyio.run(serve)
-    os._exit(0)  # A thread may still be in a long wait, for a host that has gone.
+    os._exit(0)  # Do not join the threads: one may still be in a long wait, for a host that is gone.
 
 
 def serve_http(config: Config, port: int) -> None:
     import uvicorn
 
-    named = os.environ.get(TOKEN_VARIABLE, "").strip()
-    token = named or durable.read_or_create(token_path(), lambda: secrets.token_urlsafe().encode()).decode().strip()
-    if not token:
-        raise RollproofError("BAD_TOKEN", f"{token_path()} is empty. Delete it to have a new token made.")
-    try:
-        # With the protocol left at 0, asyncio would not turn Nagle's algorithm off.
-        listener = socket.socket(proto=socket.IPPROTO_TCP, fileno=socket.create_server(("127.0.0.1", port)).detach())
-    except OSError as error:
-        raise RollproofError(
-            "PORT_UNAVAILABLE", f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}."
-        ) from error
+    token_from_environment = os.environ.get(TOKEN_VARIABLE, "").strip()
+    token = token_from_environment or _read_or_create_token()
+    listener = _listen_on_loopback(port)
     address = f"http://127.0.0.1:{listener.getsockname()[1]}"
     app = _build_server(config).streamable_http_app(
         json_response=True,
         stateless_http=True,
-        max_request_body_size=16 << 20,
+        max_request_body_size=_MAX_REQUEST_BYTES,
         auth=AuthSettings.model_validate({"issuer_url": address, "resource_server_url": None}),
         token_verifier=_SingleTokenVerifier(token),
     )
-    print(
-        f"Serving {address}/mcp. The token is in {TOKEN_VARIABLE if named else token_path()}.",
-        file=sys.stderr,
-    )
+    token_source = TOKEN_VARIABLE if token_from_environment else token_path()
+    print(f"Serving {address}/mcp. The token is in {token_source}.", file=sys.stderr)
     uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)).run([listener])
+
+
+def _read_or_create_token() -> str:
+    token = durable.read_or_create(token_path(), lambda: secrets.token_urlsafe().encode()).decode().strip()
+    if not token:
+        raise RollproofError("BAD_TOKEN", f"{token_path()} is empty. Delete it, and Rollproof will create a new token.")
+    return token
+
+
+def _listen_on_loopback(port: int) -> socket.socket:
+    try:
+        # With the protocol left at 0, asyncio would not turn Nagle's algorithm off.
+        return socket.socket(proto=socket.IPPROTO_TCP, fileno=socket.create_server(("127.0.0.1", port)).detach())
+    except OSError as error:
+        message = f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}."
+        raise RollproofError("PORT_UNAVAILABLE", message) from error
 
 
 class _SingleTokenVerifier:
@@ -84,22 +91,22 @@ def _build_server(config: Config) -> Server[Any]:
     store = AgentStore(configuration.state_dir())
     tools = ToolDispatcher(ToolHandlers(config, store), agents_enabled=config.file.agents.enabled)
     # Long waits must not use up the threads that the stdio transport itself reads and writes with.
-    threads = anyio.CapacityLimiter(_MAX_CONCURRENT_CALLS)
+    limiter = anyio.CapacityLimiter(_MAX_CONCURRENT_CALLS)
 
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=tools.advertised)
 
     async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
-        if not tools.has(call.name):
+        if not tools.has_tool(call.name):
             raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {call.name}")
-        abandoned, waiting = os.pipe()
-        CALL_ABANDONED.set(os.fdopen(abandoned, "rb", buffering=0))  # It closes with the thread's context.
+        read_fd, write_fd = os.pipe()
+        CALL_ABANDONED.set(os.fdopen(read_fd, "rb", buffering=0))  # The file closes with the thread's context.
         try:
             return await anyio.to_thread.run_sync(
-                tools.call, call.name, call.arguments or {}, limiter=threads, abandon_on_cancel=True
+                tools.call, call.name, call.arguments or {}, limiter=limiter, abandon_on_cancel=True
             )
         finally:
-            os.close(waiting)
+            os.close(write_fd)
 
     return Server(
         "rollproof",
