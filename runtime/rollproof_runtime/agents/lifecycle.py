@@ -83,7 +83,7 @@ def record_lost_turn(store: AgentStore, agent: Agent, candidate: Candidate, deta
     progress = attribution.apply_candidate(replace(agent.progress, detail=detail), candidate)
     ended = agent.with_turn_ended(Reason.SUPERVISOR_LOST, time.time(), progress)
     # On a full disk the answer is still true, and the next call works it out again.
-    with suppress_and_log(sqlite3.Error):
+    with suppress_and_log(sqlite3.OperationalError):
         store.end_turn(ended, candidate)
         return store.agent(agent.id) or ended
     return ended

@@ -23,9 +23,14 @@ from rollproof_runtime.agents.records import (
 from rollproof_runtime.providers.interface import Failure, Usage
 from rollproof_runtime.workspace.scope import ScopeState
 
+SUPERVISOR_LOG = "supervisor.log"
+"""The file in an agent's folder that receives the stderr of its supervisors."""
+
 _FORMAT_VERSION = 2
 """Version 1 has the same tables. Its agents have no `cost`."""
 _LOCK_TIMEOUT_SECONDS = 60
+_DAMAGE_MESSAGES = ("no such table", "no such column", "unsupported file format", "Could not decode to UTF-8")
+"""The kinds of damage that sqlite3 reports as an OperationalError, which otherwise means a lock or a full disk."""
 _TABLES = (
     "CREATE TABLE workspaces (id TEXT PRIMARY KEY, body TEXT NOT NULL)",
     """CREATE TABLE agents (
@@ -44,6 +49,20 @@ _Row = TypeVar("_Row")
 
 VerifierWrites = dict[str, tuple[str, str]]
 """The paths that one verifier run changed, each with its identity before and after."""
+
+
+class DamagedStoreError(Exception):
+    """The store's file is not a database, or has malformed pages or rows.
+
+    This is not a RollproofError, so it reaches the top level as an unexpected error. Its note says what to do.
+    """
+
+    def __init__(self, path: str, cause: Exception) -> None:
+        super().__init__(f"The agent store cannot be read ({type(cause).__name__}: {cause}).")
+        self.add_note(
+            f"{path} is damaged. Stop the servers that use it, and move it away with its -wal and -shm files. "
+            "Rollproof then creates a new store, without the earlier agents and workspaces."
+        )
 
 
 class AgentStore:
@@ -144,16 +163,31 @@ class AgentStore:
 
     def _execute(self, query: str, *parameters: object) -> int:
         """Run a statement, and return the number of rows that it changed."""
-        return self._connection.execute(query, parameters).rowcount
+        with self._detect_damage():
+            return self._connection.execute(query, parameters).rowcount
 
     def _select(self, parse_row: Callable[..., _Row], query: str, *parameters: object) -> list[_Row]:
         """Run a query, and pass the columns of each row to `parse_row`."""
-        rows = self._connection.execute(query, parameters).fetchall()
-        return [parse_row(*row) for row in rows]
+        with self._detect_damage():
+            rows = self._connection.execute(query, parameters).fetchall()
+        try:
+            return [parse_row(*row) for row in rows]
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedStoreError(self._path, error) from error
 
     def _select_one(self, parse_row: Callable[..., _Row], query: str, *parameters: object) -> _Row | None:
         rows = self._select(parse_row, query, *parameters)
         return rows[0] if rows else None
+
+    @contextmanager
+    def _detect_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            # sqlite3 raises the base class for a malformed file, and UnicodeDecodeError if its message quotes garbage.
+            if type(error) in (sqlite3.DatabaseError, UnicodeDecodeError) or str(error).startswith(_DAMAGE_MESSAGES):
+                raise DamagedStoreError(self._path, error) from error
+            raise
 
     @property
     def _connection(self) -> sqlite3.Connection:

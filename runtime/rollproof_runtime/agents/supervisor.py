@@ -21,7 +21,7 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents import attribution, control_fifo
 from rollproof_runtime.agents.records import Candidate, ProviderHealth, Reason, TurnProgress, TurnSpec, TurnStatus
 from rollproof_runtime.agents.scope_monitor import ScopeMonitor
-from rollproof_runtime.agents.store import AgentStore
+from rollproof_runtime.agents.store import AgentStore, DamagedStoreError
 from rollproof_runtime.process import reaper
 from rollproof_runtime.process.boundary import Boundary, Ending, Exit
 from rollproof_runtime.providers import programs
@@ -60,6 +60,7 @@ class _Supervisor:
         self._unobserved_reason = ""
         self._foreign: dict[str, str] = {}
         self._violation: Judgment | None = None
+        self._thread_errors: list[Exception] = []
         self._last_output: float | None = None
         self._last_mutation = spec.agent.progress.last_mutation
         self._exit = Exit(Ending.REAPER_LOST, code=None, failure="", all_gone=False, duration_ms=0)
@@ -80,7 +81,16 @@ class _Supervisor:
         self._end_turn()
 
     def _start_thread(self, target: Callable[..., None], *arguments: object) -> threading.Thread:
-        thread = threading.Thread(target=target, args=arguments, daemon=True)
+        """Start a thread. If it raises an exception, the worker is killed and the main thread raises it again."""
+
+        def run_target() -> None:
+            try:
+                target(*arguments)
+            except Exception as error:
+                self._thread_errors.append(error)
+                self._boundary.kill()
+
+        thread = threading.Thread(target=run_target, daemon=True)
         thread.start()
         return thread
 
@@ -111,16 +121,22 @@ class _Supervisor:
             self._agent = replace(self._agent, status=TurnStatus.RUNNING, started_at=time.time())
         ended_fd, ended_write_fd = os.pipe()  # `ended_fd` becomes readable when the worker has ended.
         reporter = self._start_thread(self._report_until_ended, ended_fd)
-        self._start_thread(self._read_output, invocation.stdin.encode(errors="replace"), ended_write_fd)
-        if self._scanner and self._agent.turn == 1:
-            with suppress_and_log(OSError):  # The limits hold without the file. Only a later turn or drift needs it.
-                storage.save(self._scanner.baseline, attribution.baseline_path(self._store, self._agent))
-        self._enforce_scope_until_ended(ended_fd)
-        if self._exit.ending is Ending.REAPER_LOST:
-            self._exit = replace(self._exit, all_gone=reaper.end_descendants())
-        elif self._exit.ending is Ending.LAUNCH_FAILED:
+        reader = self._start_thread(self._read_output, invocation.stdin.encode(errors="replace"), ended_write_fd)
+        try:
+            if self._scanner and self._agent.turn == 1:
+                with suppress_and_log(OSError):  # The limits hold without it. Only a later turn or drift needs it.
+                    storage.save(self._scanner.baseline, attribution.baseline_path(self._store, self._agent))
+            self._enforce_scope_until_ended(ended_fd)
+        finally:
+            self._boundary.kill()
+            reader.join()
+            if self._exit.ending is Ending.REAPER_LOST:
+                self._exit = replace(self._exit, all_gone=reaper.end_descendants())
+            reporter.join()
+        if self._thread_errors:
+            raise self._thread_errors[0]
+        if self._exit.ending is Ending.LAUNCH_FAILED:
             self._save_provider_health(ProviderHealth.NOT_LAUNCHED)
-        reporter.join()
 
     def _read_output(self, stdin: bytes, ended_write_fd: int) -> None:
         """Send the worker its input and pass its output to the provider, until the worker has ended."""
@@ -164,7 +180,7 @@ class _Supervisor:
         if self._agent.status is not TurnStatus.RUNNING:
             return
         self._save_progress(even_if_unchanged=True)
-        _release_server()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Closing stdout tells the waiting server that the worker runs.
         for count in itertools.count(1):
             if _wait_readable([ended_fd], _REPORT_SECONDS):
                 return
@@ -200,7 +216,7 @@ class _Supervisor:
         progress = self._build_progress()
         if even_if_unchanged or progress != self._agent.progress:
             agent = replace(self._agent, progress=progress)
-            with suppress_and_log(sqlite3.Error):  # On a full disk the limits still hold.
+            with suppress_and_log(sqlite3.OperationalError, DamagedStoreError):  # The limits hold without the store.
                 self._store.update_turn(agent)
                 self._agent = agent
 
@@ -254,19 +270,27 @@ def _wait_readable(descriptors: list[int], timeout: float | None) -> set[int]:
     return {descriptor for descriptor, _ in poller.poll(timeout_ms)}
 
 
-def _release_server() -> None:
-    """Close the stdout pipe, which tells the waiting server that the worker runs."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-
-
 def main() -> None:
     control_fd = int(sys.argv[1])
-    spec: TurnSpec = pickle.load(sys.stdin.buffer)
+    try:
+        spec: TurnSpec = pickle.load(sys.stdin.buffer)
+    except Exception as error:  # A pickle from another version can fail in any way.
+        from rollproof_runtime.agents import supervisor_failures
+
+        supervisor_failures.record_unreadable_spec(error)
+        sys.exit(1)
     if os.fork():  # Leave the server's process tree, because a host may kill that whole tree.
         os._exit(0)
-    reaper.adopt_orphans()
-    with Boundary(stop=control_fd, mark=spec.agent.mark) as boundary:
-        _Supervisor(spec, boundary).run()
+    try:
+        reaper.adopt_orphans()
+        with Boundary(stop=control_fd, mark=spec.agent.mark) as boundary:
+            _Supervisor(spec, boundary).run()
+    except sqlite3.OperationalError:
+        raise  # A full disk is not a crash. The next reader of the store ends the turn as lost.
+    except Exception as error:
+        from rollproof_runtime.agents import supervisor_failures
+
+        supervisor_failures.record_crash(spec, error)
     os._exit(0)  # The server waits for the control FIFO to close, so skip the interpreter's shutdown.
 
 

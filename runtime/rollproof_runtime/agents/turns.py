@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from rollproof_evidence.diagnostics import suppress_and_log
+from rollproof_evidence.diagnostics import debug, suppress_and_log
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents import (
     control_fifo,
@@ -25,7 +25,7 @@ from rollproof_runtime.agents import (
 )
 from rollproof_runtime.agents.readiness import Worker
 from rollproof_runtime.agents.records import Agent, Contract, TurnSpec, TurnStatus, Workspace
-from rollproof_runtime.agents.store import AgentStore
+from rollproof_runtime.agents.store import SUPERVISOR_LOG, AgentStore
 from rollproof_runtime.config import Config
 from rollproof_runtime.git import GitError
 from rollproof_runtime.process import environment
@@ -238,7 +238,8 @@ def _launch(store: AgentStore, spec: TurnSpec, reserve: Callable[[], None]) -> A
 
 def _spawn_supervisor(agent_folder: str, control_fd: int, cancel_fd: int | None) -> "subprocess.Popen[bytes]":
     argv = [sys.executable, "-P", "-X", "utf8", "-m", supervisor.__name__, str(control_fd)]
-    log_path = os.path.join(agent_folder, "supervisor.log")
+    log_path = os.path.join(agent_folder, SUPERVISOR_LOG)
+    debug(f"Launching {' '.join(argv)} (its log is {log_path})")
     with open(log_path, "ab") as log:
         return subprocess.Popen(
             argv,

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import IO, Any, Self, cast
 
-from rollproof_evidence.diagnostics import suppress_and_log
+from rollproof_evidence.diagnostics import debug, is_debugging, suppress_and_log
 from rollproof_runtime.process import marks
 from rollproof_runtime.process.environment import for_runtime_process
 
@@ -119,6 +119,8 @@ class Boundary:
     ) -> int | None:
         """Start the command, and return its process id once it runs. Return None if it never ran."""
         environment = marks.marked({**environment, "PWD": folder}, self._mark)
+        if is_debugging():
+            _log_launch(argv, folder, environment)
         self._started = time.monotonic()
         with suppress_and_log(BrokenPipeError):
             self._command_pipe.write(marshal.dumps((list(argv), folder, environment, timeout or math.inf)))
@@ -187,6 +189,15 @@ class Boundary:
 
     def _append_to_report(self, data: bytes) -> None:
         self._report += data
+
+
+def _log_launch(argv: Sequence[str], folder: str, environment: Mapping[str, str]) -> None:
+    import shlex
+
+    from rollproof_evidence.redaction import Redactor, redact_text
+
+    Redactor(environment)  # This remembers the command's secrets, which keeps them out of the debug log.
+    debug(f"Launching {shlex.join(map(redact_text, argv))} (in {folder})")
 
 
 def _write_some(descriptor: int, data: memoryview) -> int:

@@ -3,9 +3,19 @@
 import os
 from collections.abc import Iterable
 
+from rollproof_evidence.diagnostics import DEBUG_VARIABLE
+
 _SAFE_VARIABLES = {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
 _RUNTIME_PREFIXES = ("PYTHON", "LD_", "DYLD_", "XDG_CONFIG_HOME", "GIT_EXEC_PATH", "ROLLPROOF_MARK")
-_RUNTIME_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+_RUNTIME_VARIABLES = (
+    "GIT_CONFIG_GLOBAL",
+    "GIT_CONFIG_SYSTEM",
+    "GIT_CONFIG_NOSYSTEM",
+    DEBUG_VARIABLE,
+    # These two say where a supervisor's crash log goes.
+    "ROLLPROOF_HOME",
+    "XDG_DATA_HOME",
+)
 
 
 def minimal(extra_names: Iterable[str] = ()) -> dict[str, str]:

@@ -97,15 +97,20 @@ class ToolDispatcher:
         return name in self._request_models
 
     def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        """Run a tool, and return its result or a structured error."""
+        """Run a tool, and return its result or a structured error. No exception escapes, so the server goes on."""
         handler = getattr(self._handlers, name)
         try:
             result: Model = handler(_parse_arguments(self._request_models[name], arguments))
+            content = result.model_dump(mode="json")
         except RollproofError as error:
             return _error_result(error.code, error.message)
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, sqlite3.OperationalError) as error:
             return _error_result("RUNTIME_UNAVAILABLE", f"The runtime could not complete the call: {error}")
-        content = result.model_dump(mode="json")
+        except Exception as error:
+            from rollproof_evidence import crash
+
+            internal_error = crash.report(error)
+            return _error_result(internal_error.code, internal_error.message)
         text = types.TextContent(type="text", text=json.dumps(content, ensure_ascii=False))
         return types.CallToolResult(content=[text], structured_content=content)
 

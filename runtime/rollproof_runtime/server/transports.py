@@ -16,7 +16,9 @@ from mcp.server.auth.settings import AuthSettings
 from mcp.server.stdio import stdio_server
 
 from rollproof_evidence import durable, home
+from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.redaction import remember_secret
 from rollproof_runtime import config as configuration
 from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
@@ -48,6 +50,7 @@ def serve_http(config: Config, port: int) -> None:
 
     token_from_environment = os.environ.get(TOKEN_VARIABLE, "").strip()
     token = token_from_environment or _read_or_create_token()
+    remember_secret(token)
     listener = _listen_on_loopback(port)
     address = f"http://127.0.0.1:{listener.getsockname()[1]}"
     app = _build_server(config).streamable_http_app(
@@ -97,6 +100,7 @@ def _build_server(config: Config) -> Server[Any]:
         return types.ListToolsResult(tools=tools.advertised)
 
     async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
+        debug(f"Tool call: {call.name}")
         if not tools.has_tool(call.name):
             raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {call.name}")
         read_fd, write_fd = os.pipe()
