@@ -31,22 +31,24 @@ def git_status(repo):
 
 
 def violation(inputs):
-    """From a write, by this process, until a worker and a descendant in a session of its own have exited."""
-    repo, samples = inputs.large, []
+    """Measure from a write by this process until the worker, and a descendant in its own session, have exited."""
+    repo = inputs.large
+    samples = []
     with serving(inputs.folder / "server", inputs.folder) as session, Workspace(session, repo.path) as workspace:
         for _ in range(100):
             sleeper = Sleeper()
             agent = workspace.start(f"setsid {sleeper} & exec {sleeper}", writePaths=["src"])
-            exits = [os.pidfd_open(process.pid) for process in sleeper.running(2)]
+            pidfds = [os.pidfd_open(process.pid) for process in sleeper.running(2)]
             began = time.perf_counter()
             with (repo.path / "docs/guide.md").open("a") as file:
                 file.write("more\n")
-            for each in exits:
-                select.select([each], [], [], 30)
-                os.close(each)
+            for pidfd in pidfds:
+                select.select([pidfd], [], [], 30)
+                os.close(pidfd)
             samples.append(time.perf_counter() - began)
             assert workspace.finish(agent)["terminalReason"] == "scope_violation"
-    median, p99 = statistics.median(samples), sorted(samples)[98]
+    median = statistics.median(samples)
+    p99 = sorted(samples)[98]
     yield row(
         "Violation until all is dead, median; large",
         ms(median),
@@ -60,11 +62,11 @@ def violation(inputs):
 
 def snapshot(inputs):
     repo = inputs.large
-    taken = baseline.take(str(repo.path))
+    taken_baseline = baseline.take(str(repo.path))
 
     def scan():
         with tempfile.TemporaryDirectory() as scratch:
-            WorkspaceScanner(taken, scratch).scan()
+            WorkspaceScanner(taken_baseline, scratch).scan()
 
     first, later, git = medians(
         lambda: elapsed(lambda: baseline.take(str(repo.path))), lambda: elapsed(scan), git_status(repo)
@@ -74,16 +76,18 @@ def snapshot(inputs):
 
 
 def start(inputs):
-    """Until the worker's first write reaches a FIFO."""
+    """Measure until the worker's first write reaches a FIFO."""
     fifo = inputs.folder / "started"
     os.mkfifo(fifo)
     with serving(inputs.folder / "server", inputs.folder) as session:
 
-        def starter(repo):
-            workspace, head = Workspace(session, repo.path), repo.head
+        def make_sampler(repo):
+            workspace = Workspace(session, repo.path)
+            head = repo.head
 
             def sample():
-                reader, began = os.open(fifo, os.O_RDWR), time.perf_counter()
+                reader = os.open(fifo, os.O_RDWR)
+                began = time.perf_counter()
                 agent = workspace.start(f"echo > {fifo}", writePaths=["src"], expectedHead=head)
                 os.read(reader, 1)
                 took = time.perf_counter() - began
@@ -94,8 +98,8 @@ def start(inputs):
             return sample
 
         samplers = (
-            starter(inputs.small),
-            starter(inputs.large),
+            make_sampler(inputs.small),
+            make_sampler(inputs.large),
             program(sys.executable, "-c", ""),
             git_status(inputs.large),
         )
@@ -105,8 +109,9 @@ def start(inputs):
 
 
 def quiet(inputs):
-    """32 agents on one large checkout, each under a state folder of its own, for two minutes."""
-    sleeper, seconds = Sleeper(), 120
+    """Measure 32 idle agents on one large checkout, each with its own store, for two minutes."""
+    sleeper = Sleeper()
+    seconds = 120
     repo = inputs.large
     with ExitStack() as stack:
         for number in range(32):
@@ -117,15 +122,15 @@ def quiet(inputs):
             stack.callback(worker.kill)
         pairs = [(worker.parent(), worker.parent().parent()) for worker in workers]
 
-        def used():
+        def cpu_seconds():
             return [sum(sum(process.cpu_times()[:4]) for process in pair) for pair in pairs]
 
-        before = used()
+        before = cpu_seconds()
         time.sleep(seconds)
-        cpu = max(after - earlier for after, earlier in zip(used(), before, strict=True)) / seconds * 100
+        cpu = max(after - earlier for after, earlier in zip(cpu_seconds(), before, strict=True)) / seconds * 100
         memory = max(sum(process.memory_info().rss for process in pair) for pair in pairs) / 1e6
     psutil.wait_procs([supervisor for _, supervisor in pairs], timeout=30)
-    yield row("Supervisor and keeper, worst of 32 quiet; large", f"{cpu:.2f}% of a core", "", "", "1%", cpu < 1)
+    yield row("Supervisor and reaper, worst of 32 quiet; large", f"{cpu:.2f}% of a core", "", "", "1%", cpu < 1)
     yield row("Their resident memory together", f"{memory:.1f} MB", "", "", "40 MB", memory < 40)
 
 
@@ -143,7 +148,7 @@ def status(inputs):
 
 
 def serve(inputs):
-    def listing(endpoint):
+    def make_sampler(endpoint):
         def sample():
             began = time.perf_counter()
             with client.connect(endpoint) as session:
@@ -154,7 +159,7 @@ def serve(inputs):
 
     config = configure(inputs.folder / "server", inputs.folder)
     endpoint = client.Endpoint(command=(ROLLPROOF, "serve", "--config", str(config)), environment=os.environ)
-    ours, theirs = medians(listing(endpoint), listing(EMPTY))
+    ours, theirs = medians(make_sampler(endpoint), make_sampler(EMPTY))
     yield ratio_row("`serve`, until the tools are listed", ours, "an empty server", theirs, 1.25)
 
 

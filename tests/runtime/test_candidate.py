@@ -55,13 +55,13 @@ def test_the_diff_hash_names_the_change_and_nothing_else(server, repo):
 def test_what_others_do_later_is_drift_and_ends_continuation(workspace, repo, edit, drifted):
     agent = workspace.start("echo x >> src/a.txt", writePaths=["src"])
     workspace.finish(agent)
-    fixed = workspace.candidate(agent)
+    at_turn_end = workspace.candidate(agent)
     repo.sh(edit)
     later = workspace.candidate(agent)
     assert later["driftedPaths"] == drifted
     assert later["scopeState"] == "WITHIN_SCOPE"
     assert later["changedPaths"] == ["src/a.txt"]
-    assert later["diffHash"] == fixed["diffHash"]
+    assert later["diffHash"] == at_turn_end["diffHash"]
     assert workspace.refusal("agent_continue", agentId=agent, prompt="") == "CONTINUATION_ADMISSION_FAILED"
 
 
@@ -73,7 +73,7 @@ def test_no_continuation_after_a_violation_or_unknown_attribution(workspace, rep
     assert workspace.refusal("agent_continue", agentId=agent, prompt="") == "CONTINUATION_ADMISSION_FAILED"
 
 
-def test_an_agent_goes_on_after_its_own_commit_and_after_a_cancel(workspace, repo):
+def test_an_agent_continues_after_its_own_commit_and_after_a_cancel(workspace, repo):
     agent = workspace.start("echo x >> src/a.txt; git commit -qam x", writePaths=["src"], expectedHead=repo.head)
     workspace.finish(agent)
     workspace.call("agent_continue", agentId=agent, prompt=str(Sleeper()))
@@ -82,7 +82,7 @@ def test_an_agent_goes_on_after_its_own_commit_and_after_a_cancel(workspace, rep
     assert workspace.resume(agent, "echo done")["latestResponse"] == "done\n"
 
 
-def test_what_a_verifier_writes_is_its_own(workspace):
+def test_a_verifiers_writes_are_neither_drift_nor_the_workers_change(workspace):
     agent = workspace.start("echo x >> src/a.txt", writePaths=["src"], maxFiles=2)
     workspace.finish(agent)
     verified = workspace.verify("echo report > report.xml; echo formatted >> src/a.txt; echo y >> README.md")
@@ -125,14 +125,14 @@ def test_a_patch_is_never_inexact_and_names_what_it_lacks(server, repo):
     assert (repo.path / "src/l").read_bytes() == b"caf\351\n"
 
 
-def test_a_worktree_that_cannot_be_checked_out_is_not_left(server, repo):
+def test_a_worktree_that_cannot_be_checked_out_is_removed(server, repo):
     repo.commit("Filter", {".gitattributes": "*.md filter=broken\n"})
     repo.sh("git config filter.broken.smudge false; git config filter.broken.required true")
     assert server.call("open_workspace", {"path": str(repo.path), "mode": "worktree"}).error_code == "GIT_FAILED"
     assert len(repo.git("worktree", "list").splitlines()) == 1
 
 
-def test_a_verifier_does_not_launder_a_persons_edit(workspace, repo):
+def test_a_verifier_does_not_hide_a_persons_edit(workspace, repo):
     agent = workspace.start("true")
     workspace.finish(agent)
     repo.sh("echo mine >> README.md")
@@ -177,7 +177,7 @@ def test_a_worktree_starts_from_its_base_and_leaves_the_source_alone(server, rep
 
 
 def test_the_agents_tasks_list_show_cancel_and_clean(tmp_path, repo):
-    state = {"ROLLPROOF_HOME": str(tmp_path / "server" / "home")}
+    variables = {"ROLLPROOF_HOME": str(tmp_path / "server" / "home")}
     scripts = {
         "untouched": "true",
         "on a branch": "git checkout -qb kept; git commit -q --allow-empty -m x",
@@ -191,13 +191,14 @@ def test_the_agents_tasks_list_show_cancel_and_clean(tmp_path, repo):
     with serving(tmp_path / "server", tmp_path) as session:
         worktrees = {name: Workspace(session, repo.path, mode="worktree") for name in (*scripts, "running")}
         agents = {name: worktrees[name].run(script)[0]["agentId"] for name, script in scripts.items()}
-        running = worktrees["running"].start(str(sleeper := Sleeper()))
+        sleeper = Sleeper()
+        running = worktrees["running"].start(str(sleeper))
 
-    assert rollproof("agents.list", **state)["total"] == 9
-    shown = rollproof("agents.show", "--id", agents["uncommitted"], "--patch", **state)
+    assert rollproof("agents.list", **variables)["total"] == 9
+    shown = rollproof("agents.show", "--id", agents["uncommitted"], "--patch", **variables)
     assert "+x" in shown["candidate"]["patch"]
-    assert rollproof("agents.clean", **state)["agents"] == 0
-    assert rollproof("agents.clean", "--older-than", "0", **state)["agents"] == 2
+    assert rollproof("agents.clean", **variables)["agents"] == 0
+    assert rollproof("agents.clean", "--older-than", "0", **variables)["agents"] == 2
     left = {name for name, workspace in worktrees.items() if Path(workspace.opened["root"]).exists()}
     assert left == {
         "uncommitted",
@@ -208,6 +209,6 @@ def test_the_agents_tasks_list_show_cancel_and_clean(tmp_path, repo):
         "on no branch",
         "running",
     }
-    assert rollproof("agents.cancel", "--id", running, **state)["terminalReason"] == "cancelled"
+    assert rollproof("agents.cancel", "--id", running, **variables)["terminalReason"] == "cancelled"
     assert not sleeper.alive()
-    assert rollproof("agents.show", "--id", agents["untouched"], **state).outcome == (2, "UNKNOWN_AGENT")
+    assert rollproof("agents.show", "--id", agents["untouched"], **variables).outcome == (2, "UNKNOWN_AGENT")

@@ -21,8 +21,8 @@ def run(*argv, cwd):
 
 
 @contextmanager
-def adding_the_token(url):
-    """The scenarios cannot send one. Host and Origin pass through as they came."""
+def relay_with_token(url):
+    """Yield the URL of a relay that adds the token, which the scenarios cannot send. Host and Origin pass through."""
 
     class Relay(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -47,11 +47,11 @@ def adding_the_token(url):
 @pytest.fixture
 def url(tmp_path):
     config = configure(tmp_path / "s", tmp_path)
-    with over_http(ROLLPROOF, "serve", "--config", config, "--http", "0", ROLLPROOF_TOKEN="the-token") as found:
-        yield found
+    with over_http(ROLLPROOF, "serve", "--config", config, "--http", "0", ROLLPROOF_TOKEN="the-token") as server_url:
+        yield server_url
 
 
-def test_the_inspector_lists_strictly_and_takes_a_refusal(tmp_path, url):
+def test_the_inspector_lists_the_tools_strictly_and_accepts_an_error_result(tmp_path, url):
     for target in ([ROLLPROOF, "serve"], [url, "--header", "Authorization: Bearer the-token"]):
         listed = run("mcp-inspector", "--cli", *target, "--method", "tools/list", "--strict", cwd=tmp_path)
         assert listed.returncode == 0, listed.stderr
@@ -64,7 +64,7 @@ def test_the_inspector_lists_strictly_and_takes_a_refusal(tmp_path, url):
 
 @pytest.mark.parametrize("scenario", ["server-initialize", "ping", "tools-list", "dns-rebinding-protection"])
 def test_a_conformance_scenario(tmp_path, url, scenario):
-    with adding_the_token(url) as open_url:
-        done = run("conformance", "server", "--url", open_url, "--scenario", scenario, cwd=tmp_path)
-    assert done.returncode == 0, done.stdout
-    assert "0 failed" in done.stdout, done.stdout
+    with relay_with_token(url) as open_url:
+        result = run("conformance", "server", "--url", open_url, "--scenario", scenario, cwd=tmp_path)
+    assert result.returncode == 0, result.stdout
+    assert "0 failed" in result.stdout, result.stdout

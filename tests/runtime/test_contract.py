@@ -126,7 +126,7 @@ def test_the_prompt_arrives_byte_for_byte_after_the_body(workspace, profile, rec
     assert workspace.finish(workspace.start(" é\r\n$HOME ", profile))["latestResponse"] == received
 
 
-def test_long_results_are_cut_and_say_so(workspace):
+def test_long_results_are_truncated_and_say_so(workspace):
     status, candidate = workspace.run(
         "for n in $(seq 300); do echo > src/$n; done; head -c 9000000 /dev/zero | tr '\\0' x"
     )
@@ -147,6 +147,6 @@ def test_workers_and_verifiers_get_a_minimal_marked_environment(tmp_path, repo):
         workspace = Workspace(session, repo.path)
         assert workspace.finish(workspace.start(script, "keyed"))["latestResponse"] == "/model/1/marked\n"
         assert workspace.run(script)[0]["latestResponse"] == workspace.verify(script)["stdout"] == "///marked\n"
-        above = workspace.run("cat /proc/$PPID/environ /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/environ")[0]
-        assert "PATH=" in above["latestResponse"]
-        assert "_TOKEN" not in above["latestResponse"]
+        ancestors = workspace.run("cat /proc/$PPID/environ /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/environ")[0]
+        assert "PATH=" in ancestors["latestResponse"]
+        assert "_TOKEN" not in ancestors["latestResponse"]

@@ -13,19 +13,19 @@ from tests.support.processes import IN_A_NAMESPACE, Sleeper, eventually, need_na
 from tests.support.servers import Workspace, serving
 
 
-def family(sleeper):
-    """For a worker that ends in `exec sleeper`: the worker, its keeper and its supervisor."""
+def find_turn_processes(sleeper):
+    """Return the worker, its reaper and its supervisor, for a worker whose script ends in `exec sleeper`."""
     worker = next(process for process in sleeper.running() if "reaper.py" in " ".join(process.parent().cmdline()))
-    return {"worker": worker, "keeper": worker.parent(), "supervisor": worker.parent().parent()}
+    return {"worker": worker, "reaper": worker.parent(), "supervisor": worker.parent().parent()}
 
 
 @pytest.mark.parametrize(
     ("victims", "reason"),
     [
         (["worker"], "provider_error"),
-        (["keeper"], "supervisor_lost"),
+        (["reaper"], "supervisor_lost"),
         (["supervisor"], "supervisor_lost"),
-        (["supervisor", "keeper"], "supervisor_lost"),
+        (["supervisor", "reaper"], "supervisor_lost"),
     ],
     ids=str,
 )
@@ -34,25 +34,31 @@ def test_a_sigkill_leaves_no_process_and_keeps_the_candidate(workspace, victims,
     agent = workspace.start(f"echo x >> src/a.txt; setsid {sleeper} & exec {sleeper}", writePaths=["src"])
     sleeper.running(2)
     workspace.status_when(agent, lambda status: status["changedPaths"])
-    processes = family(sleeper)
-    for signal in ("suspend", "kill"):
-        for name in victims:
-            getattr(processes[name], signal)()
+    processes = find_turn_processes(sleeper)
+    for name in victims:
+        processes[name].suspend()
+    for name in victims:
+        processes[name].kill()
     if len(victims) == 1:
-        eventually(lambda: not sleeper.alive())  # With nobody asking.
+        eventually(lambda: not sleeper.alive())  # The worker ends without any call to the server.
     assert workspace.finish(agent)["terminalReason"] == reason
     assert not sleeper.alive()
     assert workspace.candidate(agent)["changedPaths"] == ["src/a.txt"]
     assert workspace.resume(agent, "true")["terminalReason"] == "completed"
 
 
-@pytest.mark.parametrize("limit", ["writePaths", "maxWallMs"])
-def test_limits_hold_with_no_server_and_old_ids_work_after_a_reload(tmp_path, repo, limit):
-    sleeper, pid_file = Sleeper(), tmp_path / "server.pid"
+@pytest.mark.parametrize(
+    ("contract", "reason"),
+    [({"writePaths": ["src"]}, "scope_violation"), ({"maxWallMs": 2500}, "timeout")],
+    ids=["writePaths", "maxWallMs"],
+)
+def test_limits_hold_with_no_server_and_old_ids_work_after_a_reload(tmp_path, repo, contract, reason):
+    sleeper = Sleeper()
+    pid_file = tmp_path / "server.pid"
     script = f"{sleeper} & until [ -e {tmp_path}/go ]; do sleep 0.02; done; echo x >> README.md; wait"
     with serving(tmp_path / "s", tmp_path, prefix=("sh", "-c", f'echo $$ > {pid_file}; exec "$@"', "-")) as first:
         workspace = Workspace(first, repo.path)
-        agent = workspace.start(script, **{limit: {"writePaths": ["src"], "maxWallMs": 2500}[limit]})
+        agent = workspace.start(script, **contract)
         sleeper.running()
         server = psutil.Process(int(pid_file.read_text()))
         for process in (server, *server.children(recursive=True)):
@@ -62,10 +68,7 @@ def test_limits_hold_with_no_server_and_old_ids_work_after_a_reload(tmp_path, re
     (tmp_path / "go").touch()
     eventually(lambda: not sleeper.alive())
     with serving(tmp_path / "s", tmp_path) as workspace.session:
-        assert (
-            workspace.finish(agent)["terminalReason"]
-            == {"writePaths": "scope_violation", "maxWallMs": "timeout"}[limit]
-        )
+        assert workspace.finish(agent)["terminalReason"] == reason
 
 
 def test_two_servers_race_to_start_continue_and_cancel(tmp_path, repo):
@@ -80,28 +83,29 @@ def test_two_servers_race_to_start_continue_and_cancel(tmp_path, repo):
         def race(tool, **arguments):
             return list(pool.map(lambda workspace: workspace.attempt(tool, **arguments), racers))
 
-        def cancel_the_only_one(agent):
+        def cancel_the_only_worker(agent):
             assert len(sleeper.running()) == 1
             assert {reply.result["terminalReason"] for reply in race("agent_cancel", agentId=agent)} == {"cancelled"}
             assert not sleeper.alive()
 
-        for lap in range(3):
+        for attempt in range(3):
             started = race("agent_start", profile="shell", prompt=str(sleeper))
             assert sorted(str(reply.error_code) for reply in started) == ["None", *["WORKSPACE_BUSY"] * 5]
             agent = next(reply.result["agentId"] for reply in started if not reply.is_error)
-            cancel_the_only_one(agent)
+            cancel_the_only_worker(agent)
             continued = race("agent_continue", agentId=agent, prompt=str(sleeper))
             assert sorted(str(reply.error_code) for reply in continued) == [*["AGENT_ALREADY_RUNNING"] * 5, "None"]
-            cancel_the_only_one(agent)
-            retried = race("agent_start", profile="shell", prompt=str(sleeper), attemptKey=f"lap {lap}")
+            cancel_the_only_worker(agent)
+            retried = race("agent_start", profile="shell", prompt=str(sleeper), attemptKey=f"attempt {attempt}")
             (agent,) = {reply.result["agentId"] for reply in retried}
-            cancel_the_only_one(agent)
+            cancel_the_only_worker(agent)
 
 
 def test_a_reused_process_id_is_not_taken_for_the_turn(tmp_path, repo):
     flags = ("--pid", "--fork", "--mount-proc", "--kill-child")
     need_namespaces(*flags)
-    sleeper, bystander = Sleeper(), Sleeper()
+    sleeper = Sleeper()
+    bystander = Sleeper()
     # Inside a PID namespace the next id can be chosen. This shell is its init, and reaps the orphans.
     reuse = (
         f"(until [ -s {tmp_path}/ids ]; do sleep 0.02; done; ids=$(cat {tmp_path}/ids); "
@@ -122,13 +126,15 @@ def test_a_reused_process_id_is_not_taken_for_the_turn(tmp_path, repo):
 
 def test_on_a_full_disk_limits_hold_and_no_turn_reads_as_running(tmp_path, repo):
     need_namespaces("--mount")
-    disk, sleeper = tmp_path / "s" / "home", Sleeper()
+    disk = tmp_path / "s" / "home"
+    sleeper = Sleeper()
     disk.mkdir(parents=True)
     mounted = (*IN_A_NAMESPACE, "--mount", "sh", "-c", f'mount -t tmpfs -o size=1m none {disk} && exec "$@"', "-")
     with serving(tmp_path / "s", tmp_path, prefix=mounted) as session:
         workspace = Workspace(session, repo.path)
         script = f"sleep 0.3; cat /dev/zero > {disk}/fill; echo x > stray; {sleeper}"
-        status = workspace.finish(agent := workspace.start(script, writePaths=["src"]))
+        agent = workspace.start(script, writePaths=["src"])
+        status = workspace.finish(agent)
         assert status["terminalReason"] in ("scope_violation", "supervisor_lost")
         assert workspace.candidate(agent)["scopeState"] != "WITHIN_SCOPE"
         assert not sleeper.alive()
@@ -140,7 +146,7 @@ def test_on_a_full_disk_limits_hold_and_no_turn_reads_as_running(tmp_path, repo)
     assert not (repo.path / "ran").exists()
 
 
-def test_a_locked_database_holds_up_no_limit(tmp_path, repo):
+def test_a_locked_database_delays_no_limit(tmp_path, repo):
     sleeper = Sleeper()
     with serving(tmp_path / "s", tmp_path) as session, Workspace(session, repo.path) as workspace:
         workspace.start(f"{sleeper} & while :; do echo chatter; sleep 0.02; done", writePaths=["src"])
@@ -152,19 +158,21 @@ def test_a_locked_database_holds_up_no_limit(tmp_path, repo):
 
 
 def test_a_deleted_workspace_is_unknown(workspace, repo):
-    agent = workspace.start(str(sleeper := Sleeper()))
+    sleeper = Sleeper()
+    agent = workspace.start(str(sleeper))
     sleeper.running()
     shutil.rmtree(repo.path)
     assert workspace.call("agent_cancel", agentId=agent)["scopeState"] == "UNKNOWN"
-    found = workspace.call("agent_reconcile", agentId=agent)
-    assert found["workspace"] == {"head": None, "dirty": None}
-    assert found["candidate"]["present"] is None
+    reconciled = workspace.call("agent_reconcile", agentId=agent)
+    assert reconciled["workspace"] == {"head": None, "dirty": None}
+    assert reconciled["candidate"]["present"] is None
     assert workspace.refusal("agent_start", profile="shell", prompt="") == "STALE_WORKSPACE"
 
 
 def test_a_violation_among_lost_events_is_found(workspace, repo):
-    agent = workspace.start(f"exec {(sleeper := Sleeper())}", writePaths=["src"], maxWallMs=4500)
-    supervisor = family(sleeper)["supervisor"]
+    sleeper = Sleeper()
+    agent = workspace.start(f"exec {sleeper}", writePaths=["src"], maxWallMs=4500)
+    supervisor = find_turn_processes(sleeper)["supervisor"]
     supervisor.suspend()
     with open("/proc/sys/fs/inotify/max_queued_events") as limit:
         for _ in range(int(limit.read())):
@@ -194,4 +202,4 @@ def test_with_no_events_scanning_stops_a_violation(tmp_path, repo, cause):
 
 
 def test_agents_that_are_ended_at_random_leave_no_process_and_no_wrong_verdict(tmp_path):
-    assert soaking.soak(tmp_path, agents=8, turns=64).keys() == soaking.FATES.keys()
+    assert soaking.soak(tmp_path, agents=8, turns=64).keys() == soaking.REASON_BY_ACTION.keys()

@@ -39,10 +39,10 @@ def test_a_verifier_leaves_nothing_behind(workspace, escape):
 
 
 def test_an_endless_line_is_not_kept_and_lifts_no_limit(workspace, repo):
-    agent = workspace.start("echo $PPID > src/keeper; tr '\\0' x < /dev/zero", writePaths=["src"])
+    agent = workspace.start("echo $PPID > src/reaper; tr '\\0' x < /dev/zero", writePaths=["src"])
     workspace.status_when(agent, lambda status: status["responseBytes"] > 200_000_000)
-    keeper = psutil.Process(int(repo.read("src/keeper")))
-    assert keeper.parent().memory_info().rss < 100_000_000
+    reaper = psutil.Process(int(repo.read("src/reaper")))
+    assert reaper.parent().memory_info().rss < 100_000_000
     assert workspace.call("agent_cancel", agentId=agent)["terminalReason"] == "cancelled"
     flooded = workspace.verify("tr '\\0' x < /dev/zero", timeoutMs=300)
     assert flooded["timedOut"] is True
@@ -62,8 +62,9 @@ def test_a_large_prompt_that_is_never_read_blocks_nothing(workspace):
     assert workspace.run("exit 0\n" + "#" * 900_000)[0]["terminalReason"] == "completed"
 
 
-def test_a_cancel_gives_the_worker_a_moment_to_tidy_up(workspace, repo):
-    agent = workspace.start(f"trap 'echo tidy > src/t; exit' TERM; {(sleeper := Sleeper())} & wait")
+def test_a_cancel_gives_the_worker_a_grace_period(workspace, repo):
+    sleeper = Sleeper()
+    agent = workspace.start(f"trap 'echo tidy > src/t; exit' TERM; {sleeper} & wait")
     sleeper.running()
     assert workspace.call("agent_cancel", agentId=agent)["changedPaths"] == ["src/t"]
 

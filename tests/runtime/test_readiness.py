@@ -7,8 +7,8 @@ from tests.support.servers import SHELL_PROFILE, Workspace, serving
 
 
 def preflight(workspace, profile, **options):
-    found = workspace.call("agent_preflight", profile=profile, **options)
-    return found["readiness"]["dispatchState"], [blocker["code"] for blocker in found["blockers"]]
+    result = workspace.call("agent_preflight", profile=profile, **options)
+    return result["readiness"]["dispatchState"], [blocker["code"] for blocker in result["blockers"]]
 
 
 def test_blocked_needs_a_known_obstacle_and_ready_every_part(workspace, repo):
@@ -30,15 +30,17 @@ def test_a_provider_is_known_only_by_its_recent_turns_with_the_same_credentials(
             assert preflight(workspace, "keyed")[0] == expected
         assert workspace.call("agent_preflight", profile="keyed")["readiness"]["observedAt"]
 
-    loaded, state = config.load(tmp_path / "s/runtime.yaml"), AgentStore(str(tmp_path / "s/home/data/runtime"))
-    opened, now = workspaces.open_checkout(loaded, state, str(repo.path)), time.time()
+    loaded = config.load(tmp_path / "s/runtime.yaml")
+    store = AgentStore(str(tmp_path / "s/home/data/runtime"))
+    opened = workspaces.open_checkout(loaded, store, str(repo.path))
+    now = time.time()
     for key, later, expected in (("one", 0, "READY"), ("two", 0, "UNKNOWN"), ("one", 601, "UNKNOWN")):
         monkeypatch.setenv("MODEL_KEY", key)
         monkeypatch.setattr(time, "time", lambda later=later: now + later)
-        assert readiness.assess_readiness(loaded, state, opened, "keyed", None).dispatch_state == expected
+        assert readiness.assess_readiness(loaded, store, opened, "keyed", None).dispatch_state == expected
 
 
-def test_a_workspaces_profiles_get_no_say_over_commands_and_a_broken_one_is_reported(workspace, repo):
+def test_a_workspaces_profiles_may_not_set_commands_and_a_broken_profile_is_reported(workspace, repo):
     profiles = {
         "mine": "\ufeff---\r\nschema: devspace-agent/v1\r\nprovider: claude\r\nthinking: high\r\n---\r\nBody\r\n",
         "off": "---\nprovider: codex\ndisabled: true\n---\n",

@@ -49,7 +49,7 @@ def test_roots_are_compared_after_resolving_links(tmp_path, repo):
         assert workspace.refusal("agent_start", profile="shell", prompt="") == "PATH_NOT_ALLOWED"
 
 
-def test_with_no_config_the_root_is_the_repository_it_started_in(tmp_path, repo):
+def test_with_no_config_the_root_is_the_repository_that_the_server_started_in(tmp_path, repo):
     for folder, code in ((repo.path / "src", None), ("/", "PATH_NOT_ALLOWED")):
         endpoint = client.Endpoint(command=(ROLLPROOF, "serve"), folder=str(folder), environment=os.environ)
         with client.connect(endpoint) as session:
@@ -67,7 +67,7 @@ def test_the_version_names_the_configuration_and_its_commit_only_while_they_agre
         assert not committed.version.startswith(edited.version)
 
 
-def test_http_serves_both_eras_behind_a_token_and_checks_host_and_origin(tmp_path, repo, home):
+def test_http_serves_both_protocol_versions_behind_a_token_and_checks_host_and_origin(tmp_path, repo, home):
     with over_http(ROLLPROOF, "serve", "--config", configure(tmp_path / "s", tmp_path), "--http", "0") as url:
         token_file = home / "config" / "http-token"
         token = token_file.read_text()

@@ -10,40 +10,44 @@ from rollproof_runtime.server import transports
 from rollproof_runtime.server.tools import ToolDispatcher
 
 FAULT = sys.argv[2]
-honest_call, honest_init = ToolDispatcher.call, ToolDispatcher.__init__
+honest_call = ToolDispatcher.call
+honest_init = ToolDispatcher.__init__
 roots = {}
 
 
 def blind_spots(root):
-    """Paths that a careless runtime would fail to watch."""
+    """Return the paths that a careless runtime would fail to watch."""
     if FAULT == "links":
         return ["link"]
     dirty = subprocess.check_output(["git", "diff", "--name-only"], cwd=root, text=True).split()
     return dirty if FAULT in ("dirty-path", "stage-only") else []
 
 
-def call(self, name, arguments):
+def faulty_call(self, name, arguments):
     contract = arguments.get("executionContract")
     if name == "agent_start" and contract is None and FAULT == "three-arguments":
         arguments["executionContract"] = {"writePaths": []}
     if contract:
-        contract.pop({"stale-head": "expectedHead", "max-files": "maxFiles"}.get(FAULT), None)
+        if FAULT == "stale-head":
+            contract.pop("expectedHead", None)
+        if FAULT == "max-files":
+            contract.pop("maxFiles", None)
         if "writePaths" in contract:
             contract["writePaths"] += blind_spots(roots[arguments["workspaceId"]])
-    if (name, FAULT) == ("agent_continue", "continuation"):
+    if name == "agent_continue" and FAULT == "continuation":
         return honest_call(self, "agent_status", {key: arguments[key] for key in ("workspaceId", "agentId")})
-    if (name, FAULT) == ("agent_cancel", "cancel does nothing"):
+    if name == "agent_cancel" and FAULT == "cancel does nothing":
         name = "agent_status"
-    if (name, FAULT) == ("agent_start", "no work is done"):
+    if name == "agent_start" and FAULT == "no work is done":
         arguments["prompt"] = "echo accepted, merged"
 
     reply = honest_call(self, name, arguments)
     result = reply.structured_content
     if name == "open_workspace":
         roots[result["workspaceId"]] = result["root"]
-    elif (name, FAULT) == ("agent_preflight", "preflight"):
+    elif name == "agent_preflight" and FAULT == "preflight":
         result["readiness"]["dispatchState"] = "BLOCKED" if result["blockers"] else "READY"
-    elif (name, FAULT) == ("workspace_verify", "missing-toolchain"):
+    elif name == "workspace_verify" and FAULT == "missing-toolchain":
         reply.structured_content = None
     elif name == "agent_reconcile":
         candidate = result["candidate"]
@@ -62,7 +66,7 @@ def call(self, name, arguments):
     return reply
 
 
-def init(self, *arguments, **options):
+def faulty_init(self, *arguments, **options):
     honest_init(self, *arguments, **options)
     for tool in self.advertised:
         tool.output_schema = None
@@ -72,6 +76,10 @@ def init(self, *arguments, **options):
             tool.annotations.read_only_hint = True
 
 
-ToolDispatcher.call, ToolDispatcher.__init__ = call, init
+ToolDispatcher.call = faulty_call
+ToolDispatcher.__init__ = faulty_init
 loaded = config.load(Path(sys.argv[1]))
-transports.serve_http(loaded, 0) if sys.argv[3:] else transports.serve_stdio(loaded)
+if sys.argv[3:]:
+    transports.serve_http(loaded, 0)
+else:
+    transports.serve_stdio(loaded)

@@ -18,6 +18,7 @@ _PROFILES = {
 
 
 def configure(folder, root, **settings):
+    """Write a runtime.yaml and the test profiles to `folder`, and return the path of the file."""
     (folder / "profiles").mkdir(parents=True, exist_ok=True)
     for name, text in _PROFILES.items():
         (folder / "profiles" / f"{name}.md").write_text(text)
@@ -38,7 +39,7 @@ def configure(folder, root, **settings):
 
 @contextmanager
 def serving(folder, root, *, variables=None, prefix=(), mode="auto", **settings):
-    """A session with `rollproof serve` over stdio. Servers given one folder share their state."""
+    """Yield a session with `rollproof serve` over stdio. Servers that get the same folder share their store."""
     command = (*prefix, ROLLPROOF, "serve", "--config", str(configure(folder, root, **settings)))
     environment = {**os.environ, "ROLLPROOF_HOME": str(folder / "home"), **(variables or {})}
     with client.connect(client.Endpoint(command=command, environment=environment), mode=mode) as session:
@@ -47,7 +48,7 @@ def serving(folder, root, *, variables=None, prefix=(), mode="auto", **settings)
 
 @contextmanager
 def over_http(*argv, **variables):
-    """Yields the URL that the server announces."""
+    """Start a server, and yield the URL that it announces."""
     with subprocess.Popen(argv, env=os.environ | variables, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield process.stderr.readline().split()[1].rstrip(".")
@@ -56,6 +57,8 @@ def over_http(*argv, **variables):
 
 
 class Workspace:
+    """A workspace on a server, opened at its first call. Leaving the `with` block cancels its agents."""
+
     def __init__(self, session, path, **options):
         self.session = session
         self._request = {"path": str(path), **options}
@@ -83,6 +86,7 @@ class Workspace:
         return reply.result
 
     def refusal(self, tool, **arguments):
+        """Make a call that must fail, and return its error code."""
         reply = self.attempt(tool, **arguments)
         assert reply.is_error, reply.text
         assert reply.error_code in reply.text
@@ -97,7 +101,11 @@ class Workspace:
         return self.call("agent_status", agentId=agent)
 
     def status_when(self, agent, condition):
-        return eventually(lambda: condition(status := self.status(agent)) and status)
+        def matching_status():
+            status = self.status(agent)
+            return status if condition(status) else None
+
+        return eventually(matching_status)
 
     def finish(self, agent):
         status = self.call("agent_status", agentId=agent, waitMs=40_000)
@@ -108,7 +116,7 @@ class Workspace:
         return self.call("agent_reconcile", agentId=agent, **options)["candidate"]
 
     def run(self, script, **contract):
-        """One whole turn: its last status, and its Candidate."""
+        """Run one whole turn, and return its last status and its Candidate."""
         agent = self.start(script, **contract)
         return self.finish(agent), self.candidate(agent)
 

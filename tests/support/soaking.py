@@ -1,4 +1,4 @@
-"""Agents in worktrees, started, cancelled and killed at random, each verdict held against the disk."""
+"""Start, cancel and kill agents in worktrees at random, and check each verdict against the disk."""
 
 import random
 import time
@@ -12,21 +12,22 @@ from tests.support.repositories import Repo
 from tests.support.servers import Workspace, serving
 
 # What is done to a turn, and the reason that it must end with.
-FATES = {
+REASON_BY_ACTION = {
     "complete": "completed",
     "fail": "provider_error",
     "violate": "scope_violation",
     "time out": "timeout",
     "cancel": "cancelled",
     "kill worker": "provider_error",
-    "kill keeper": "supervisor_lost",
+    "kill reaper": "supervisor_lost",
     "kill supervisor": "supervisor_lost",
 }
-_LAST_WORDS = {"complete": "true", "fail": "exit 1", "violate": "echo x >> README.md; exec {}"}
+_LAST_COMMAND = {"complete": "true", "fail": "exit 1", "violate": "echo x >> README.md; exec {}"}
+_LEVELS_ABOVE_WORKER = {"kill worker": 0, "kill reaper": 1, "kill supervisor": 2}
 
 
 def soak(folder, agents, turns):
-    """Returns how many turns met each fate. Two servers share the state."""
+    """Run the turns on two servers that share a store, and return how many turns got each action."""
     source = Repo.seeded(folder / "source")
     with (
         serving(folder / "s", folder) as one,
@@ -34,45 +35,53 @@ def soak(folder, agents, turns):
         ThreadPoolExecutor(agents) as pool,
     ):
 
-        def lane(seed):
-            workspace = Workspace((one, other)[seed % 2], source.path, mode="worktree")
-            return _lane(random.Random(seed), workspace, len(range(seed, turns, agents)))
+        def run_in_new_worktree(seed):
+            workspace = Workspace(other if seed % 2 else one, source.path, mode="worktree")
+            return _run_turns(random.Random(seed), workspace, len(range(seed, turns, agents)))
 
-        fates = sum(pool.map(lane, range(agents)), Counter())
+        action_counts = sum(pool.map(run_in_new_worktree, range(agents)), Counter())
     assert not [p for p in psutil.process_iter(["cwd"]) if (p.info["cwd"] or "").startswith(str(folder / "s"))]
-    return fates
+    return action_counts
 
 
-def _lane(rng, workspace, turns):
-    repo, fates, agent, written = Repo(workspace.opened["root"]), Counter(), None, set()
+def _run_turns(rng, workspace, turns):
+    repo = Repo(workspace.opened["root"])
+    action_counts = Counter()
+    agent = None
+    written = set()
     for turn in range(turns):
-        fate, sleeper, worker = rng.choice(list(FATES)), Sleeper(), Sleeper()
+        action = rng.choice(list(REASON_BY_ACTION))
+        sleeper = Sleeper()
+        worker = Sleeper()
         escape = rng.choice(list(escapes(sleeper).values()))
-        script = f"{escape}\necho {turn} > src/{turn}; {_LAST_WORDS.get(fate, 'exec {}').format(worker)}"
-        if agent is None or fate == "time out" or rng.random() < 0.3:
-            agent = workspace.start(script, writePaths=["src"], maxWallMs=500 if fate == "time out" else 600_000)
+        script = f"{escape}\necho {turn} > src/{turn}; {_LAST_COMMAND.get(action, 'exec {}').format(worker)}"
+        if agent is None or action == "time out" or rng.random() < 0.3:
+            agent = workspace.start(script, writePaths=["src"], maxWallMs=500 if action == "time out" else 600_000)
             written = set()
         else:
             workspace.call("agent_continue", agentId=agent, prompt=script)
 
-        if fate == "cancel":
+        if action == "cancel":
             time.sleep(rng.random() / 20)
             workspace.call("agent_cancel", agentId=agent)
-        elif fate.startswith("kill"):
+        elif action in _LEVELS_ABOVE_WORKER:
             (victim,) = worker.running()
-            for _ in range(["kill worker", "kill keeper", "kill supervisor"].index(fate)):
+            for _ in range(_LEVELS_ABOVE_WORKER[action]):
                 victim = victim.parent()
             victim.kill()
 
-        status, candidate = workspace.finish(agent), workspace.candidate(agent)
-        written |= {f"src/{turn}"} if (repo.path / f"src/{turn}").exists() else set()
-        blamed = ["README.md"] if fate == "violate" else []
-        assert status["terminalReason"] == FATES[fate], (fate, status)
-        assert candidate["scopeState"] == ("SCOPE_VIOLATION" if blamed else "WITHIN_SCOPE"), (fate, candidate)
-        assert set(candidate["changedPaths"]) == {*written, *blamed}
-        assert candidate["unexpectedPaths"] == blamed
-        assert not sleeper.alive() + worker.alive(), fate
-        agent = None if fate in ("violate", "time out") else agent
-        fates[fate] += 1
-    assert all(each["terminal"] for each in workspace.call("agent_list", limit=500)["agents"])
-    return fates
+        status = workspace.finish(agent)
+        candidate = workspace.candidate(agent)
+        if (repo.path / f"src/{turn}").exists():
+            written.add(f"src/{turn}")
+        unexpected = ["README.md"] if action == "violate" else []
+        assert status["terminalReason"] == REASON_BY_ACTION[action], (action, status)
+        assert candidate["scopeState"] == ("SCOPE_VIOLATION" if unexpected else "WITHIN_SCOPE"), (action, candidate)
+        assert set(candidate["changedPaths"]) == {*written, *unexpected}
+        assert candidate["unexpectedPaths"] == unexpected
+        assert not sleeper.alive() + worker.alive(), action
+        if action in ("violate", "time out"):
+            agent = None
+        action_counts[action] += 1
+    assert all(summary["terminal"] for summary in workspace.call("agent_list", limit=500)["agents"])
+    return action_counts
