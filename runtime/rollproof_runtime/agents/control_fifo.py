@@ -1,7 +1,7 @@
-"""A FIFO for each turn, which its supervisor and keeper hold open.
+"""The control FIFO of a turn, which the turn's supervisor and reaper hold open.
 
-It tells any process whether the turn is still held, and carries a cancel, with no process id
-that could have been reused.
+Any process can use the FIFO to see whether the turn is still alive, and to cancel the turn. Neither needs a process
+id, which could have been reused.
 """
 
 import errno
@@ -14,10 +14,12 @@ from contextlib import contextmanager, suppress
 from rollproof_runtime.agents.records import Agent
 from rollproof_runtime.agents.store import AgentStore
 
+_RECHECK_SECONDS = 0.25
 
-def create(state: AgentStore, agent: Agent) -> int:
-    """Returns the holder's end."""
-    path = _path(state, agent)
+
+def create(store: AgentStore, agent: Agent) -> int:
+    """Create the FIFO for the agent's latest turn, and return the descriptor that holds it open."""
+    path = _fifo_path(store, agent)
     os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
     with suppress(FileNotFoundError):
         os.unlink(path)
@@ -25,42 +27,46 @@ def create(state: AgentStore, agent: Agent) -> int:
     return os.open(path, os.O_RDWR)
 
 
-def is_held(state: AgentStore, agent: Agent) -> bool:
-    with _end(state, agent) as end:
-        return end is not None
+def is_held(store: AgentStore, agent: Agent) -> bool:
+    """Return whether any process still holds the FIFO open."""
+    with _open_write_end(store, agent) as descriptor:
+        return descriptor is not None
 
 
-def cancel(state: AgentStore, agent: Agent) -> None:
-    with _end(state, agent) as end, suppress(BlockingIOError, BrokenPipeError):
-        if end is not None:
-            os.write(end, b"!")
+def send_cancel(store: AgentStore, agent: Agent) -> None:
+    """Ask the turn to stop, without waiting. A full FIFO already holds a cancel, and a closed FIFO needs none."""
+    with _open_write_end(store, agent) as descriptor, suppress(BlockingIOError, BrokenPipeError):
+        if descriptor is not None:
+            os.write(descriptor, b"!")
 
 
-def await_release(state: AgentStore, agent: Agent, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while (left := deadline - time.monotonic()) > 0:
-        with _end(state, agent) as end:
-            if end is None:
+def wait_for_release(store: AgentStore, agent: Agent, timeout: float) -> None:
+    """Wait until no process holds the FIFO open, or for `timeout` seconds."""
+    deadline = time.monotonic() + timeout
+    while (remaining := deadline - time.monotonic()) > 0:
+        with _open_write_end(store, agent) as descriptor:
+            if descriptor is None:
                 return
             poller = select.poll()
-            poller.register(end, 0)  # Linux reports an error here as the last reader leaves.
-            poller.poll(min(left, 0.25) * 1000)
+            poller.register(descriptor, 0)  # Linux reports an error event when the last reader closes the FIFO.
+            poller.poll(min(remaining, _RECHECK_SECONDS) * 1000)
 
 
-def _path(state: AgentStore, agent: Agent) -> str:
-    return os.path.join(state.agent_folder(agent.id), f"turn-{agent.turn}.fifo")
+def _fifo_path(store: AgentStore, agent: Agent) -> str:
+    return os.path.join(store.agent_folder(agent.id), f"turn-{agent.turn}.fifo")
 
 
 @contextmanager
-def _end(state: AgentStore, agent: Agent) -> Iterator[int | None]:
+def _open_write_end(store: AgentStore, agent: Agent) -> Iterator[int | None]:
+    """Yield a descriptor for writing, or None if the FIFO has no reader or does not exist."""
     try:
-        end = os.open(_path(state, agent), os.O_WRONLY | os.O_NONBLOCK)
+        descriptor = os.open(_fifo_path(store, agent), os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:
         if error.errno not in (errno.ENXIO, errno.ENOENT):
             raise
         yield None
         return
     try:
-        yield end
+        yield descriptor
     finally:
-        os.close(end)
+        os.close(descriptor)
