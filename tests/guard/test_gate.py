@@ -10,7 +10,7 @@ from rollproof_playbooks.guard import gate_lookup
 from rollproof_playbooks.playbook import file
 from rollproof_playbooks.rollout import playbook_location
 from rollproof_runtime.guard import acts
-from rollproof_runtime.guard.shell import reading
+from rollproof_runtime.guard.shell import analyzer
 from tests.support.github.server import refusal
 from tests.support.guard import hook, payload, said
 from tests.support.projects import rollproof
@@ -46,7 +46,7 @@ def rollout(github, project):
 
 def closed(project, command):
     """Why the gate is closed, or None. The look-up runs in this process, to spare its imports."""
-    found = reading.read(command, str(project.checkout.path), dict(os.environ), with_files=False)
+    found = analyzer.analyze_command(command, str(project.checkout.path), dict(os.environ), with_files=False)
     (act,) = (each for each in found if isinstance(each, acts.Gated))
     try:
         return gate_lookup.refusal(act)

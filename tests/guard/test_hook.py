@@ -100,7 +100,7 @@ def test_a_git_that_is_missing_or_fails_denies(repo):
 
 
 def test_it_gives_up_before_the_host_would(repo, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("from rollproof_runtime.guard import hook\nhook.SECONDS = 1\n")
+    (tmp_path / "sitecustomize.py").write_text("from rollproof_runtime.guard import hook\nhook.TIMEOUT_SECONDS = 1\n")
     repo.sh("rm .gitignore; mkfifo .gitignore")  # git waits on it.
     try:
         done = hook(payload(repo.path, write("a")), "--read-only", PYTHONPATH=str(tmp_path))
@@ -126,7 +126,7 @@ def test_nothing_slow_is_imported(shared_repo, call, slow):
         return {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
 
     ours = imported(f"'{GUARD}' --read-only") - imported(f"'{GUARD.removesuffix('rollproof-guard')}python' -c pass")
-    assert "rollproof_runtime.guard.places" in ours
+    assert "rollproof_runtime.guard.paths" in ours
     assert not ours & {"invoke", "pydantic", "mcp", "dataclasses", "subprocess", "rollproof_evidence", *slow}
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.guard import install as installing
-from rollproof_runtime.guard.settings import Settings
+from rollproof_runtime.guard.settings import GuardSettings
 from tests.support.guard import GUARD, hook, payload, said, write
 from tests.support.projects import rollproof
 
@@ -16,8 +16,8 @@ SETTINGS = {"model": "x", "hooks": {"PreToolUse": [THEIRS], "Stop": [THEIRS]}, "
 
 
 def install(repo, program=GUARD, **options):
-    settings = Settings(**options)
-    return installing.apply(repo.path, installing.with_guard(repo.path, settings, program, subagent=False))
+    settings = GuardSettings(**options)
+    return installing.write_files(repo.path, installing.plan_install(repo.path, settings, program, subagent=False))
 
 
 def ours(repo, name=".claude/settings.json"):
@@ -60,14 +60,14 @@ def test_a_file_keeps_its_form_its_mode_and_its_link(repo, tmp_path, text):
     (repo.path / ".claude/settings.json").symlink_to(real)
     install(repo)
     assert b"rollproof-guard" in real.read_bytes()
-    installing.apply(repo.path, installing.without_guard(repo.path, "claude"))
+    installing.write_files(repo.path, installing.plan_uninstall(repo.path, "claude"))
     assert real.read_bytes() == text.encode()
     assert real.stat().st_mode & 0o777 == 0o640
 
 
 def test_another_mode_replaces_our_entry_and_spares_a_hook_that_was_put_beside_it(repo):
     install(repo, read_only=True, delegates=("maker",))
-    assert installing.installed(repo.path, "claude").delegates == ("maker",)
+    assert installing.read_installed_settings(repo.path, "claude").delegates == ("maker",)
     shared = ours(repo) | {"hooks": ours(repo)["hooks"] + THEIRS["hooks"]}
     repo.write(".claude/settings.json", json.dumps({"hooks": {"PreToolUse": [shared]}}))
     install(repo)
@@ -101,8 +101,8 @@ def test_one_bad_file_or_flag_changes_nothing(repo):
 
 def test_the_users_own_subagent_is_neither_replaced_nor_removed(repo):
     repo.write(".claude/agents/dev-loop.md", "mine")
-    installing.apply(repo.path, installing.with_guard(repo.path, Settings(), GUARD, subagent=True))
-    installing.apply(repo.path, installing.without_guard(repo.path, "claude"))
+    installing.write_files(repo.path, installing.plan_install(repo.path, GuardSettings(), GUARD, subagent=True))
+    installing.write_files(repo.path, installing.plan_uninstall(repo.path, "claude"))
     assert repo.read(".claude/agents/dev-loop.md") == "mine"
 
 
@@ -133,7 +133,7 @@ def test_explain_shows_the_decision_under_the_installed_settings(repo):
 def test_the_users_own_hook_stays_though_it_names_the_guard(repo, command):
     text = json.dumps({"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": command}]}]}}, indent=2)
     repo.write(".claude/settings.json", text)
-    assert installing.installed(repo.path, "claude") is None
+    assert installing.read_installed_settings(repo.path, "claude") is None
     install(repo)
-    installing.apply(repo.path, installing.without_guard(repo.path, "claude"))
+    installing.write_files(repo.path, installing.plan_uninstall(repo.path, "claude"))
     assert repo.read(".claude/settings.json") == text

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rollproof_playbooks.cli.tasks import ns
 from rollproof_runtime.guard import acts
-from rollproof_runtime.guard.shell import reading
+from rollproof_runtime.guard.shell import analyzer
 from tests.support.guard import objection, rule
 
 CASES = {
@@ -267,7 +267,7 @@ _LINES = st.tuples(st.sampled_from(_FORMS), _TOUCH).map(lambda each: each[0].for
 @settings(max_examples=300)
 def test_the_files_that_it_foresees_are_those_that_bash_makes(tmp_path_factory, lines):
     folder, script = tmp_path_factory.mktemp("bash"), "A=one B='two words' E=\n" + "\n".join(lines)
-    found = reading.read(script, str(folder), {}, with_files=True)
+    found = analyzer.analyze_command(script, str(folder), {}, with_files=True)
     subprocess.run(["bash", "-c", script], cwd=folder, env={"PATH": os.defpath}, capture_output=True, check=False)
     foreseen = {os.path.basename(act.path) for act in found if isinstance(act, acts.Write)}
     if any(isinstance(act, acts.Undecided) for act in found):  # Such as a variable that was never set.

@@ -5,8 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from rollproof_runtime.guard import deciding, hosts
-from rollproof_runtime.guard.settings import Settings
+from rollproof_runtime.guard import decision, hosts
+from rollproof_runtime.guard.settings import GuardSettings
 from tests.support.processes import ROLLPROOF
 
 GUARD = str(Path(ROLLPROOF).with_name("rollproof-guard"))
@@ -25,8 +25,8 @@ def write(path):
 
 def objection(folder, call, agent=None, *, host="claude", read_only=True, **variables):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("DEVLOOPS_")}
-    read = hosts.read(host, payload(folder, call, agent))
-    return deciding.decide(read, Settings(host, read_only=read_only), inherited | variables).objection
+    read = hosts.parse_call(host, payload(folder, call, agent))
+    return decision.decide(read, GuardSettings(host, read_only=read_only), inherited | variables).objection
 
 
 def rule(*arguments, **options):

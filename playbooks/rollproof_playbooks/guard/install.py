@@ -18,8 +18,8 @@ from rollproof_evidence import durable
 from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.guard.settings_file import SettingsFile
 from rollproof_runtime.guard import hook, hosts
-from rollproof_runtime.guard.places import HOOK_FILES
-from rollproof_runtime.guard.settings import Settings
+from rollproof_runtime.guard.paths import HOOK_FILES
+from rollproof_runtime.guard.settings import GuardSettings
 
 PROGRAM = "rollproof-guard"
 _TRUST = {
@@ -28,14 +28,14 @@ _TRUST = {
 }
 _EVENTS = {"claude": "PreToolUse", "codex": "PreToolUse", "gemini": "BeforeTool"}
 _AGENT_FOLDERS = {"claude": ".claude/agents", "opencode": ".opencode/agents"}
-_TIMEOUT_SECONDS = hook.SECONDS + 15
+_TIMEOUT_SECONDS = hook.TIMEOUT_SECONDS + 15
 _FAIL_CLOSED = " || exit 2"  # A program that is gone, or crashes, would otherwise be taken for consent.
 
-Contents = dict[Path, bytes | None]
+FileContents = dict[Path, bytes | None]
 """What each file is to hold. None removes it."""
 
 
-def own_program() -> str:
+def find_guard_program() -> str:
     """By its full path, since a host started from a desktop has another PATH."""
     found = shutil.which(PROGRAM, path=sysconfig.get_path("scripts")) or shutil.which(PROGRAM)
     if found is None:
@@ -43,10 +43,10 @@ def own_program() -> str:
     return os.path.abspath(found)
 
 
-def with_guard(top: Path, settings: Settings, program: str, *, subagent: bool) -> Contents:
+def plan_install(top: Path, settings: GuardSettings, program: str, *, subagent: bool) -> FileContents:
     host, path = settings.host, top / HOOK_FILES[settings.host]
     argv = [program, *settings.flags()]
-    contents: Contents = {}
+    contents: FileContents = {}
     if host in _EVENTS:
         command = shlex.join(argv) + _FAIL_CLOSED * settings.read_only
         handler = {
@@ -65,7 +65,7 @@ def with_guard(top: Path, settings: Settings, program: str, *, subagent: bool) -
     return contents
 
 
-def notes(host: str, *, delegates: bool) -> list[str]:
+def list_manual_steps(host: str, *, delegates: bool) -> list[str]:
     """What is left for the user to do. `delegates` is whether they mean to hand changes to one."""
     found = [_TRUST[host]] if host in _TRUST else []
     if delegates and host == "codex":
@@ -75,11 +75,11 @@ def notes(host: str, *, delegates: bool) -> list[str]:
     return found
 
 
-def without_guard(top: Path, host: str) -> Contents:
-    path, settings = top / HOOK_FILES[host], installed(top, host)
+def plan_uninstall(top: Path, host: str) -> FileContents:
+    path, settings = top / HOOK_FILES[host], read_installed_settings(top, host)
     if settings is None:
         return {}
-    contents: Contents = {path: _merged(path, host, None) if host in _EVENTS else None}
+    contents: FileContents = {path: _merged(path, host, None) if host in _EVENTS else None}
     if host in _AGENT_FOLDERS:
         definition, text = _definition(top, settings)
         if definition.is_file() and definition.read_bytes() == text:
@@ -87,7 +87,7 @@ def without_guard(top: Path, host: str) -> Contents:
     return contents
 
 
-def installed(top: Path, host: str) -> Settings | None:
+def read_installed_settings(top: Path, host: str) -> GuardSettings | None:
     """What the host's settings for this repository say."""
     path = top / HOOK_FILES[host]
     if not path.is_file() or (host in _EVENTS and PROGRAM.encode() not in path.read_bytes()):
@@ -95,15 +95,15 @@ def installed(top: Path, host: str) -> Settings | None:
     try:
         if host not in _EVENTS:
             found = re.search(r"const COMMAND = (\[.*?\]);", path.read_text(errors="replace"), re.DOTALL)
-            return Settings.from_flags(json.loads(found[1])[1:]) if found else Settings(host)
+            return GuardSettings.from_flags(json.loads(found[1])[1:]) if found else GuardSettings(host)
         groups = SettingsFile.read(path, _EVENTS[host]).data.get("hooks", {}).get(_EVENTS[host], [])
         ours = [_flags(handler) for group in groups for handler in group.get("hooks", [])]
-        return next((Settings.from_flags(flags) for flags in ours if flags is not None), None)
+        return next((GuardSettings.from_flags(flags) for flags in ours if flags is not None), None)
     except ValueError as error:
         raise RollproofError("BAD_HOST_SETTINGS", f"{path}: {error} Run `rollproof guard.install` again.") from error
 
 
-def apply(top: Path, contents: Contents) -> list[Path]:
+def write_files(top: Path, contents: FileContents) -> list[Path]:
     """Returns the files that changed."""
     changed = [path for path, content in contents.items() if content != (path.read_bytes() if path.exists() else None)]
     for path in changed:
@@ -150,7 +150,7 @@ def _flags(handler: dict[str, Any]) -> list[str] | None:
     return None
 
 
-def _definition(top: Path, settings: Settings) -> tuple[Path, bytes]:
+def _definition(top: Path, settings: GuardSettings) -> tuple[Path, bytes]:
     name = settings.delegates[0].rpartition(":")[2]
     own = f"name: {name}" if settings.host == "claude" else "mode: subagent"
     given = {"KEY": own, "HELPERS": ", ".join(settings.helpers) or "no other"}

@@ -18,7 +18,7 @@ class Write(Act):
         return f"write {self.path}"
 
 
-class Fill(Write):
+class WriteInFolder(Write):
     """Makes a folder, or puts files of unknown names into one."""
 
     def __str__(self) -> str:
@@ -32,7 +32,7 @@ class Replace(Write):
         return f"remove or replace {self.path}"
 
 
-class Command(Act):
+class CommandAct(Act):
     def __init__(self, words: str) -> None:
         self.words = words
 
@@ -40,19 +40,19 @@ class Command(Act):
         return f"run `{self.words}`"
 
 
-class GitChange(Command):
+class GitChange(CommandAct):
     """Of the index, refs, worktrees or settings, here or on a remote."""
 
 
-class PullRequestChange(Command):
+class PullRequestChange(CommandAct):
     pass
 
 
-class TaskChange(Command):
+class TaskChange(CommandAct):
     """A state-changing task of Rollproof or dev-loops."""
 
 
-class PersonsTask(Command):
+class HumanOnlyTask(CommandAct):
     """It records a person's own word."""
 
 

@@ -11,7 +11,7 @@ _LOOK_UP = "rollproof_playbooks.guard.gate_lookup"
 _SECONDS = 30
 
 
-def refusal(act: Gated, environment: dict[str, str]) -> str | None:
+def find_refusal(act: Gated, environment: dict[str, str]) -> str | None:
     """None only if the look-up ran to its end and said so."""
     argv = [sys.executable, "-P", "-m", _LOOK_UP]  # Without -P, the agent's folder would come first on the path.
     try:

@@ -8,11 +8,11 @@ import gc
 import os
 import sys
 
-from rollproof_runtime.guard import deciding, hosts, wire
+from rollproof_runtime.guard import decision, fast_json, hosts
 from rollproof_runtime.guard.policy import Objection
-from rollproof_runtime.guard.settings import HOSTS, Settings, asks_for_read_only
+from rollproof_runtime.guard.settings import HOSTS, GuardSettings, is_read_only_requested
 
-SECONDS = 45
+TIMEOUT_SECONDS = 45
 """Hosts take a hook's timeout for consent, so the guard gives up first."""
 _BLOCK, _WARN = 2, 1
 _USAGE = f"""\
@@ -35,16 +35,18 @@ def _run(flags: list[str], environment: dict[str, str]) -> int:
         print(_USAGE)
         return 0
     try:
-        settings = Settings.from_flags(flags, read_only=asks_for_read_only(environment))
+        settings = GuardSettings.from_flags(flags, read_only=is_read_only_requested(environment))
     except ValueError as error:
         print(f"rollproof-guard: {error}", file=sys.stderr)
         return _BLOCK
     _signal.signal(_signal.SIGALRM, _give_up)
-    _signal.alarm(SECONDS)
+    _signal.alarm(TIMEOUT_SECONDS)
     text = ""
     try:
         text = sys.stdin.buffer.read().decode(errors="surrogateescape").removeprefix("\ufeff")
-        objection = deciding.decide(hosts.read(settings.host, wire.loads(text)), settings, environment).objection
+        objection = decision.decide(
+            hosts.parse_call(settings.host, fast_json.loads(text)), settings, environment
+        ).objection
     except Exception as error:
         why = str(error) or repr(error)
         objection = Objection("GUARD_ERROR", f"The guard could not judge this call: {why}. Tell the person.")
@@ -52,7 +54,7 @@ def _run(flags: list[str], environment: dict[str, str]) -> int:
             print(objection, file=sys.stderr)
             return _WARN
     if objection:
-        print(wire.dumps(hosts.answer(settings.host, objection)))
+        print(fast_json.dumps(hosts.format_response(settings.host, objection)))
     return 0
 
 
@@ -63,4 +65,4 @@ def _may_be_gated(text: str) -> bool:
 
 
 def _give_up(*_: object) -> None:
-    raise RuntimeError(f"it took longer than {SECONDS} s")
+    raise RuntimeError(f"it took longer than {TIMEOUT_SECONDS} s")

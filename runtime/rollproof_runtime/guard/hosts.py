@@ -34,7 +34,7 @@ _CAN_ASK = ("claude", "pi")
 """Codex takes "ask" for consent. Gemini CLI does not document it, and OpenCode's plugins cannot ask."""
 
 
-class Call:
+class HookCall:
     """A shell command, or another tool's acts."""
 
     def __init__(
@@ -52,7 +52,7 @@ def tool_pattern(host: str) -> str:
     return f"^({'|'.join([*_SHELLS[host], *_EDITS[host], *_SUBAGENTS[host], *further, f'.*{_WORKER}'])})$"
 
 
-def read(host: str, payload: object) -> Call:
+def parse_call(host: str, payload: object) -> HookCall:
     if not isinstance(payload, dict):
         raise ValueError("the input is not a JSON object")
     tool, given = _text(payload, "tool_name"), payload.get("tool_input")
@@ -64,14 +64,14 @@ def read(host: str, payload: object) -> Call:
     if tool in _SHELLS[host]:
         folder = os.path.join(folder, _text(given, _SHELLS[host][tool], default=""))
         if tool != "Monitor" or "command" in given:  # It can also watch a socket.
-            return Call(os.path.normpath(folder), subagent, command=_command(given))
+            return HookCall(os.path.normpath(folder), subagent, command=_command(given))
     elif tool in _EDITS[host]:
         path = _text(given, _EDITS[host][tool])
         path = os.path.join(folder, os.path.expanduser(path.removeprefix("@") if host == "pi" else path))
         # A host may fold "link/.." as text before it opens the file, or leave that to the system.
         found = [acts.Write(each) for each in dict.fromkeys((path, os.path.normpath(path)))]
     elif tool == _PATCH:
-        found = patched(_text(given, "patchText", "input", "command"), folder)
+        found = parse_patch(_text(given, "patchText", "input", "command"), folder)
     elif tool in _SUBAGENTS[host]:
         several = [*given.get("tasks", ()), *given.get("chain", ())]
         found = [_handoff(each, _SUBAGENTS[host][tool]) for each in several or [given]]
@@ -79,10 +79,10 @@ def read(host: str, payload: object) -> Call:
         found = [acts.Handoff(_text(given, "profile", default=""), is_worker=True)]
     elif tool == _WORKTREE and not given.get("path"):
         found = [acts.GitChange(_WORKTREE)]
-    return Call(folder, subagent, found=found)
+    return HookCall(folder, subagent, found=found)
 
 
-def patched(patch: str, folder: str) -> list[acts.Act]:
+def parse_patch(patch: str, folder: str) -> list[acts.Act]:
     """The files that a patch in Codex's format names."""
     lines = (line.strip().removeprefix("*** ").partition(": ") for line in patch.split("\n") if "*** " in line)
     found: list[acts.Act] = [
@@ -91,12 +91,12 @@ def patched(patch: str, folder: str) -> list[acts.Act]:
     return found or [acts.Undecided("the patch names no file")]
 
 
-def decision(host: str, objection: Objection) -> str:
+def choose_decision(host: str, objection: Objection) -> str:
     return "ask" if objection.asks and host in _CAN_ASK else "deny"
 
 
-def answer(host: str, objection: Objection) -> dict[str, object]:
-    word, reason = decision(host, objection), str(objection)
+def format_response(host: str, objection: Objection) -> dict[str, object]:
+    word, reason = choose_decision(host, objection), str(objection)
     if host not in ("claude", "codex"):
         return {"decision": word, "reason": reason}
     said = {"hookEventName": "PreToolUse", "permissionDecision": word, "permissionDecisionReason": reason}

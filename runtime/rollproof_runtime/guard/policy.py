@@ -8,7 +8,7 @@
 """
 
 from rollproof_runtime.guard import acts
-from rollproof_runtime.guard.settings import Settings
+from rollproof_runtime.guard.settings import GuardSettings
 
 MAIN, SUBAGENT, DELEGATE, HELPER = "main", "generic subagent", "delegate", "helper"
 IN_WORKTREE, IN_GIT_FOLDER, HOLDS_REPOSITORY, IN_HOOK_SETTINGS = (
@@ -37,7 +37,7 @@ class Objection:
         return f"Rollproof guard [{self.rule}]: {self.reason}"
 
 
-def role(settings: Settings, subagent: str | None, environment: dict[str, str]) -> str:
+def role(settings: GuardSettings, subagent: str | None, environment: dict[str, str]) -> str:
     marks = environment.get("ROLLPROOF_MARK", "").split(":")
     if environment.get("DEVLOOPS_RUN_ID", "").strip() or any(mark.startswith(_WORKER_MARK) for mark in marks):
         return DELEGATE
@@ -48,12 +48,12 @@ def role(settings: Settings, subagent: str | None, environment: dict[str, str]) 
     return HELPER if _is_among(subagent, settings.helpers) else SUBAGENT
 
 
-def is_confined(settings: Settings, caller: str) -> bool:
+def is_confined(settings: GuardSettings, caller: str) -> bool:
     return settings.read_only and caller in (MAIN, SUBAGENT)
 
 
 def judge(
-    found: list[acts.Act], settings: Settings, caller: str, protected: tuple[acts.Write, str] | None
+    found: list[acts.Act], settings: GuardSettings, caller: str, protected: tuple[acts.Write, str] | None
 ) -> Objection | None:
     """All but the gate. `protected` is a write that lands where the main agent may not write, and why."""
     confined = is_confined(settings, caller)
@@ -65,14 +65,14 @@ def judge(
     who = "the main agent" if caller == MAIN else "a generic subagent"
     question = None
     for act in found:
-        if isinstance(act, acts.PersonsTask):
+        if isinstance(act, acts.HumanOnlyTask):
             return Objection("HUMAN_APPROVAL", f"No agent may give a person's word. Ask the person to {act}.")
         if isinstance(act, acts.Undecided) and (confined or act.may_be_gated):
             advice = "Spell it out with plain words and paths." + f" Or: {hand_over}" * (not act.may_be_gated)
             question = question or Objection("UNDECIDED", f"Cannot tell what this does: {act.why}. {advice}", asks=True)
         if not confined:
             continue
-        if isinstance(act, acts.Command):
+        if isinstance(act, acts.CommandAct):
             return Objection(_COMMAND_RULES[type(act)], f"This would {act}, and {who} is read-only. {hand_over}")
         if isinstance(act, acts.Handoff) and (why := _against(act, settings)):
             return Objection("DELEGATION", f"This would {act}, {why}. {hand_over}")
@@ -93,7 +93,7 @@ def at_gate(act: acts.Gated, refusal: str) -> Objection:
     return Objection(rule, f"This would {act}, which needs {needs} of its exact current head. {refusal}")
 
 
-def _against(handoff: acts.Handoff, settings: Settings) -> str | None:
+def _against(handoff: acts.Handoff, settings: GuardSettings) -> str | None:
     if _is_among(handoff.name, settings.delegates):
         return None
     if handoff.is_worker:

@@ -2,18 +2,18 @@
 
 READ_ONLY_VARIABLE = "DEVLOOPS_MAIN_AGENT_READONLY"
 HOSTS = ("claude", "codex", "gemini", "pi", "opencode")
-DELEGATES = ("dev-loop",)
-HELPERS = ("developer", "fixer", "review", "quality")
+DEFAULT_DELEGATES = ("dev-loop",)
+DEFAULT_HELPERS = ("developer", "fixer", "review", "quality")
 
 
-class Settings:
+class GuardSettings:
     def __init__(
         self,
         host: str = HOSTS[0],
         *,
         read_only: bool = False,
-        delegates: tuple[str, ...] = DELEGATES,
-        helpers: tuple[str, ...] = HELPERS,
+        delegates: tuple[str, ...] = DEFAULT_DELEGATES,
+        helpers: tuple[str, ...] = DEFAULT_HELPERS,
     ) -> None:
         if host not in HOSTS:
             raise ValueError(f"--host must be one of {', '.join(HOSTS)}, not {host!r}.")
@@ -25,8 +25,12 @@ class Settings:
         self.helpers = helpers
 
     @classmethod
-    def from_flags(cls, flags: list[str], *, read_only: bool = False) -> "Settings":
-        values = {"--host": HOSTS[0], "--delegates": ",".join(DELEGATES), "--helpers": ",".join(HELPERS)}
+    def from_flags(cls, flags: list[str], *, read_only: bool = False) -> "GuardSettings":
+        values = {
+            "--host": HOSTS[0],
+            "--delegates": ",".join(DEFAULT_DELEGATES),
+            "--helpers": ",".join(DEFAULT_HELPERS),
+        }
         words = iter(flags)
         for word in words:
             flag, equals, attached = word.partition("=")
@@ -38,18 +42,18 @@ class Settings:
                 raise ValueError(f"{flag} needs a value.")
             else:
                 values[flag] = value
-        delegates, helpers = names(values["--delegates"]), names(values["--helpers"])
+        delegates, helpers = split_names(values["--delegates"]), split_names(values["--helpers"])
         return cls(values["--host"], read_only=read_only, delegates=delegates, helpers=helpers)
 
     def flags(self) -> list[str]:
         flags = ["--host", self.host] + ["--read-only"] * self.read_only
-        flags += ["--delegates", ",".join(self.delegates)] * (self.delegates != DELEGATES)
-        return flags + ["--helpers", ",".join(self.helpers)] * (self.helpers != HELPERS)
+        flags += ["--delegates", ",".join(self.delegates)] * (self.delegates != DEFAULT_DELEGATES)
+        return flags + ["--helpers", ",".join(self.helpers)] * (self.helpers != DEFAULT_HELPERS)
 
 
-def names(text: str) -> tuple[str, ...]:
+def split_names(text: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, text.split(","))))
 
 
-def asks_for_read_only(environment: dict[str, str]) -> bool:
+def is_read_only_requested(environment: dict[str, str]) -> bool:
     return environment.get(READ_ONLY_VARIABLE, "").strip().lower() in ("1", "true", "yes", "on")

@@ -9,10 +9,16 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.command import Answer, command, names
 from rollproof_playbooks.cli.screen import Screen
-from rollproof_runtime.guard.settings import DELEGATES, HELPERS, HOSTS, Settings, asks_for_read_only
+from rollproof_runtime.guard.settings import (
+    DEFAULT_DELEGATES,
+    DEFAULT_HELPERS,
+    HOSTS,
+    GuardSettings,
+    is_read_only_requested,
+)
 
 if TYPE_CHECKING:
-    from rollproof_playbooks.guard.install import Contents
+    from rollproof_playbooks.guard.install import FileContents
 
 _HOSTS = f"{', '.join(HOSTS)}; several with commas, or all."
 
@@ -30,8 +36,8 @@ def install(
     host: str = HOSTS[0],
     read_only: bool = False,
     subagent: bool = False,
-    delegates: str = ",".join(DELEGATES),
-    helpers: str = ",".join(HELPERS),
+    delegates: str = ",".join(DEFAULT_DELEGATES),
+    helpers: str = ",".join(DEFAULT_HELPERS),
     program: str | None = None,
 ) -> Answer:
     """Add the guard to a host's settings for the repository here."""
@@ -44,13 +50,15 @@ def install(
         )
     if program and os.path.basename(program) != installing.PROGRAM:
         raise RollproofError("BAD_CALL", f"--program must be {installing.PROGRAM}, or a path that ends in it.")
-    contents: Contents = {}
+    contents: FileContents = {}
     for each in chosen:
-        settings = Settings(each, read_only=read_only, delegates=names(delegates), helpers=names(helpers))
-        contents |= installing.with_guard(top, settings, program or installing.own_program(), subagent=subagent)
+        settings = GuardSettings(each, read_only=read_only, delegates=names(delegates), helpers=names(helpers))
+        contents |= installing.plan_install(
+            top, settings, program or installing.find_guard_program(), subagent=subagent
+        )
     answer = _applied(screen, "install", top, contents)
     screen.say("The main agent is read-only." if read_only else "The agent may write. The draft gate applies.")
-    notes = [note for each in chosen for note in installing.notes(each, delegates=read_only or subagent)]
+    notes = [note for each in chosen for note in installing.list_manual_steps(each, delegates=read_only or subagent)]
     for note in notes:
         screen.say(note)
     return answer | {"hosts": chosen, "readOnly": read_only, "notes": notes}
@@ -62,7 +70,7 @@ def uninstall(screen: Screen, host: str = "all") -> Answer:
     from rollproof_playbooks.guard import install as installing
 
     chosen, top = _hosts(host), _top()
-    contents = {path: content for each in chosen for path, content in installing.without_guard(top, each).items()}
+    contents = {path: content for each in chosen for path, content in installing.plan_uninstall(top, each).items()}
     if not contents:
         screen.row(Verdict.PASS, "uninstall", "The guard is not installed here.")
     return _applied(screen, "uninstall", top, contents)
@@ -85,19 +93,20 @@ def explain(
 ) -> Answer:
     """Show what the guard would say to a command, and why."""
     from rollproof_playbooks.guard import install as installing
-    from rollproof_runtime.guard import acts, deciding, hosts, places
+    from rollproof_runtime.guard import acts, hosts, paths
+    from rollproof_runtime.guard import decision as deciding
 
     if (command is None) == (path is None):
         raise RollproofError("BAD_CALL", "Pass either --command 'COMMAND' or --path FILE.")
     chosen, folder, environment = _hosts(host or "all"), os.getcwd(), dict(os.environ)
-    top = places.top_of(folder)
-    found = (installing.installed(Path(top), each) for each in chosen if top)
-    settings = next(filter(None, found), Settings(chosen[0]))
-    settings.read_only |= read_only or asks_for_read_only(environment)
+    top = paths.find_worktree_root(folder)
+    found = (installing.read_installed_settings(Path(top), each) for each in chosen if top)
+    settings = next(filter(None, found), GuardSettings(chosen[0]))
+    settings.read_only |= read_only or is_read_only_requested(environment)
     writes: list[acts.Act] = [acts.Write(os.path.join(folder, os.path.expanduser(path)))] if path else []
-    decided = deciding.decide(hosts.Call(folder, agent, command=command, found=writes), settings, environment)
+    decided = deciding.decide(hosts.HookCall(folder, agent, command=command, found=writes), settings, environment)
     objection, mode = decided.objection, "read-only" if settings.read_only else "single-agent"
-    decision = hosts.decision(settings.host, objection) if objection else "allow"
+    decision = hosts.choose_decision(settings.host, objection) if objection else "allow"
     verdict = {"allow": Verdict.PASS, "ask": Verdict.WAITING, "deny": Verdict.FAIL}[decision]
     reason = objection.reason if objection else "No objection."
     screen.row(verdict, decision, f"{reason} [{objection.rule}]" if objection else reason)
@@ -122,10 +131,10 @@ def _top() -> Path:
     return Path(find_repository().top)
 
 
-def _applied(screen: Screen, task: str, top: Path, contents: "Contents") -> Answer:
+def _applied(screen: Screen, task: str, top: Path, contents: "FileContents") -> Answer:
     from rollproof_playbooks.guard import install as installing
 
-    changed = installing.apply(top, contents)
+    changed = installing.write_files(top, contents)
     for path in contents:
         done = "Left as it is:" if path not in changed else "Wrote" if path.exists() else "Removed"
         screen.row(Verdict.PASS, task, f"{done} {path.relative_to(top)}")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from rollproof_runtime.guard.shell import programs
 from rollproof_runtime.guard.shell.options import Options
-from rollproof_runtime.guard.shell.run import Run
-from rollproof_runtime.guard.shell.scope import BREAK, UNKNOWN, Outcome, Scope, is_known, unknown
+from rollproof_runtime.guard.shell.program_call import ProgramCall
+from rollproof_runtime.guard.shell.scope import UNKNOWN, WORD_BREAK, Scope, ShellOutcome, is_known, unknown_stream
 
 DECLARING = ("declare", "typeset", "local", "readonly")
 STOPS = "-e"
@@ -14,28 +14,28 @@ STOPS = "-e"
 _STACK = "DIRSTACK"
 
 
-def _leaving(scope: Scope) -> Outcome:
-    return Outcome(scope, scope)
+def _leaving(scope: Scope) -> ShellOutcome:
+    return ShellOutcome(scope, scope)
 
 
-def _cd(run: Run) -> Outcome:
+def _cd(run: ProgramCall) -> ShellOutcome:
     options, scope = Options(run.words), run.scope
     target = options.operand(0, scope.get("HOME") or UNKNOWN)
     stack = scope.get(_STACK) or UNKNOWN
     if run.name == "popd":
-        target, _, stack = stack.partition(BREAK)
+        target, _, stack = stack.partition(WORD_BREAK)
     elif run.name == "pushd":
-        target, stack = options.operand(0, UNKNOWN), scope.folder + BREAK + stack
+        target, stack = options.operand(0, UNKNOWN), scope.folder + WORD_BREAK + stack
     if target == "-":
         target = scope.get("OLDPWD") or UNKNOWN
     folder = run.path(target or UNKNOWN)
     folder = UNKNOWN if UNKNOWN in folder else (os.path.realpath if options.has("-P") else os.path.normpath)(folder)
     moved = scope.having({"PWD": folder, "OLDPWD": scope.folder, _STACK: stack})
     # If it may fail, what follows a mere `;` may run where it stood.
-    return Outcome(moved, None if run.is_folder(folder) else scope, str)
+    return ShellOutcome(moved, None if run.is_folder(folder) else scope, str)
 
 
-def _declare(run: Run) -> Outcome:
+def _declare(run: ProgramCall) -> ShellOutcome:
     """Plain assignments have been made already. These are quoted ones, and bare names."""
     options = Options(run.words)
     pairs = [word.partition("=") for word in options.operands]
@@ -44,22 +44,22 @@ def _declare(run: Run) -> Outcome:
     return _leaving(run.scope.having({name: value for name, equals, value in pairs if equals}))
 
 
-def _unset(run: Run) -> Outcome:
+def _unset(run: ProgramCall) -> ShellOutcome:
     return _leaving(run.scope.having(dict.fromkeys(Options(run.words).operands, "")))
 
 
-def _read(run: Run) -> Outcome:
+def _read(run: ProgramCall) -> ShellOutcome:
     options = Options(run.words, "-a -d -i -n -N -p -t -u" if run.name == "read" else "-d -n -O -s -u")
     return _leaving(run.scope.having(dict.fromkeys([*options.operands, *options.values("-a"), "REPLY"], UNKNOWN)))
 
 
-def _printf(run: Run) -> Outcome:
+def _printf(run: ProgramCall) -> ShellOutcome:
     if run.words[:1] == ["-v"]:
         return _leaving(run.scope.having(dict.fromkeys(run.words[1:2], UNKNOWN)))
-    return Outcome(run.scope, run.scope, programs.read(run) or unknown)
+    return ShellOutcome(run.scope, run.scope, programs.read(run) or unknown_stream)
 
 
-def _set(run: Run) -> Outcome:
+def _set(run: ProgramCall) -> ShellOutcome:
     options = Options([word.replace("+", "-", 1) if word[:1] == "+" else word for word in run.words], "-o", stops=True)
     scope = run.scope.with_arguments(options.operands) if options.operands else run.scope
     if options.has("-e") or "errexit" in options.values("-o"):
@@ -67,38 +67,38 @@ def _set(run: Run) -> Outcome:
     return _leaving(scope)
 
 
-def _shift(run: Run) -> Outcome:
+def _shift(run: ProgramCall) -> ShellOutcome:
     arguments = run.scope.get("@") or UNKNOWN
     known = is_known(arguments) and not run.words
-    return _leaving(run.scope.having({"@": arguments.partition(BREAK)[2] if known else UNKNOWN}))
+    return _leaving(run.scope.having({"@": arguments.partition(WORD_BREAK)[2] if known else UNKNOWN}))
 
 
-def _eval(run: Run) -> Outcome:
+def _eval(run: ProgramCall) -> ShellOutcome:
     return run.shell.script(" ".join(run.words), run.scope, run.stdin)
 
 
-def _source(run: Run) -> Outcome:
+def _source(run: ProgramCall) -> ShellOutcome:
     """A file is an unknown program. A pipe is code."""
     if run.words and run.words[0].startswith("/dev/"):
         return run.shell.script(run.stdin() if run.words[0] == "/dev/stdin" else UNKNOWN, run.scope, run.stdin)
     return _leaving(run.scope)
 
 
-def _trap(run: Run) -> Outcome:
+def _trap(run: ProgramCall) -> ShellOutcome:
     operands = Options(run.words).operands
     if len(operands) > 1:
         run.shell.script(operands[0], run.scope, run.stdin)
     return _leaving(run.scope)
 
 
-def _command(run: Run) -> Outcome:
+def _command(run: ProgramCall) -> ShellOutcome:
     options = Options(run.words, "-a", stops=True)
     if options.has("-v -V"):
-        return Outcome(run.scope, run.scope, lambda: f"{UNKNOWN}/{options.operand(0)}")
+        return ShellOutcome(run.scope, run.scope, lambda: f"{UNKNOWN}/{options.operand(0)}")
     return run.shell.program(options.operands, run.scope, run.stdin)
 
 
-READERS: dict[str, Callable[[Run], Outcome]] = {
+READERS: dict[str, Callable[[ProgramCall], ShellOutcome]] = {
     **dict.fromkeys(("cd", "pushd", "popd"), _cd),
     **dict.fromkeys((*DECLARING, "export"), _declare),
     **dict.fromkeys(("read", "mapfile", "readarray", "getopts"), _read),
@@ -110,5 +110,5 @@ READERS: dict[str, Callable[[Run], Outcome]] = {
     "shift": _shift,
     "eval": _eval,
     "trap": _trap,
-    "exit": lambda run: Outcome(None, None),
+    "exit": lambda run: ShellOutcome(None, None),
 }

@@ -2,10 +2,10 @@
 
 import os
 
-from rollproof_runtime.guard import acts, places
+from rollproof_runtime.guard import acts, paths
 from rollproof_runtime.guard.shell.options import Options
-from rollproof_runtime.guard.shell.run import Run
-from rollproof_runtime.guard.shell.scope import SOME_NAME, UNKNOWN, Stream, is_known
+from rollproof_runtime.guard.shell.program_call import ProgramCall
+from rollproof_runtime.guard.shell.scope import UNKNOWN, UNKNOWN_NAME, Stream, is_known
 
 _GLOBAL = "-C -c --git-dir --work-tree --namespace --config-env --super-prefix --attr-source"
 _READS = """annotate blame cat-file check-attr check-ignore check-mailmap check-ref-format cherry count-objects describe
@@ -37,7 +37,7 @@ _FILTERS = "--contains --no-contains --merged --no-merged --points-at"
 _VALUED = "-m -F --message --file --format --sort --author -S -G"
 
 
-def read(run: Run, seen: tuple[str, ...] = ()) -> Stream | None:
+def read(run: ProgramCall, seen: tuple[str, ...] = ()) -> Stream | None:
     options = Options(run.words, _GLOBAL, stops=True)
     for folder in options.values("-C"):
         run = run.inside(folder)
@@ -50,13 +50,13 @@ def read(run: Run, seen: tuple[str, ...] = ()) -> Stream | None:
         pass
     elif name == "rev-parse":
         if words[:1] in (["--short"], ["HEAD"]):
-            return lambda: SOME_NAME
-        top = words == ["--show-toplevel"] and is_known(run.scope.folder) and places.top_of(run.scope.folder)
+            return lambda: UNKNOWN_NAME
+        top = words == ["--show-toplevel"] and is_known(run.scope.folder) and paths.find_worktree_root(run.scope.folder)
         return (lambda: top) if top else None
     elif name in _READS.split():
         run.writes(*Options(words, "--output").values("--output"))
         if name in ("rev-list", "merge-base") and not Options(words).has("--objects --format --pretty --oneline"):
-            return lambda: SOME_NAME
+            return lambda: UNKNOWN_NAME
     elif (changes := _changes(run, name, words)) is None:
         return None if name in seen else _alias(run, options, (*seen, name))
     elif changes and not _is_scratch(run, options, name):
@@ -65,7 +65,7 @@ def read(run: Run, seen: tuple[str, ...] = ()) -> Stream | None:
     return None
 
 
-def _is_scratch(run: Run, options: Options, name: str) -> bool:
+def _is_scratch(run: ProgramCall, options: Options, name: str) -> bool:
     """Whether it stays in a repository that this very script has made."""
     elsewhere = (
         options.has("--git-dir --work-tree") or any(map(run.scope.get, _ELSEWHERE)) or UNKNOWN in run.scope.folder
@@ -74,7 +74,7 @@ def _is_scratch(run: Run, options: Options, name: str) -> bool:
     return not elsewhere and name not in _REACHING.split() and here.startswith(tuple(run.shell.repositories))
 
 
-def _changes(run: Run, name: str, words: list[str]) -> bool | None:
+def _changes(run: ProgramCall, name: str, words: list[str]) -> bool | None:
     """None for a command that is not git's own."""
     options = Options(words, _VALUED)
     if name in _CHANGES.split():
@@ -108,7 +108,7 @@ def _changes(run: Run, name: str, words: list[str]) -> bool | None:
     return False if _writes_files(run, name, words) else None
 
 
-def _configures(run: Run, options: Options) -> bool:
+def _configures(run: ProgramCall, options: Options) -> bool:
     verb = options.operand(0)
     reads = options.has("--get --get-all --get-regexp --get-urlmatch --get-color -l --list") or verb in ("get", "list")
     edits = options.has("--unset --unset-all --remove-section -e --edit") or verb == "edit"
@@ -118,7 +118,7 @@ def _configures(run: Run, options: Options) -> bool:
     return not options.has("-f --file --global --system")
 
 
-def _writes_files(run: Run, name: str, words: list[str]) -> bool:
+def _writes_files(run: ProgramCall, name: str, words: list[str]) -> bool:
     """Whether it is one of the commands that are judged by where their output goes."""
     valued = "-o -b -c -j --output --output-directory --branch --depth --origin --config --reference --template"
     options = Options(words, f"{valued} --initial-branch --filter --format --prefix")
@@ -131,7 +131,7 @@ def _writes_files(run: Run, name: str, words: list[str]) -> bool:
         case "archive":
             run.writes(*options.values("-o --output"))
         case "format-patch" if not options.has("--stdout"):
-            run.writes(options.value("-o --output-directory --output", "."), how=acts.Fill)
+            run.writes(options.value("-o --output-directory --output", "."), how=acts.WriteInFolder)
         case "bundle" if options.operand(0) == "create" and options.operand(1) != "-":
             run.writes(options.operand(1))
         case "merge-file" if not options.has("-p --stdout"):
@@ -141,24 +141,29 @@ def _writes_files(run: Run, name: str, words: list[str]) -> bool:
     return True
 
 
-def makes_clone(run: Run, folder: str, source: str = "") -> None:
+def makes_clone(run: ProgramCall, folder: str, source: str = "") -> None:
     """A clone may fail, and then so does a `cd` into it: the folder does not count as made."""
     folder = folder or os.path.basename(source.rstrip("/")).removesuffix(".git")
-    run.writes(folder, how=acts.Fill)
+    run.writes(folder, how=acts.WriteInFolder)
     path = os.path.realpath(run.path(folder))
-    if run.shell.with_files and UNKNOWN not in path and not os.path.lexists(path) and not places.top_of(path):
+    if (
+        run.shell.with_files
+        and UNKNOWN not in path
+        and not os.path.lexists(path)
+        and not paths.find_worktree_root(path)
+    ):
         run.shell.repositories.add(f"{path}/")
 
 
-def _alias(run: Run, options: Options, seen: tuple[str, ...]) -> Stream | None:
+def _alias(run: ProgramCall, options: Options, seen: tuple[str, ...]) -> Stream | None:
     name, *words = options.operands
     settings = [word for setting in options.values("-c") if setting.startswith("alias.") for word in ("-c", setting)]
     folder = run.scope.folder if os.path.isdir(run.scope.folder) else os.sep
-    meaning = places.git(folder, [*settings, "config", "--get", f"alias.{name}"], run.shell.environment).strip()
+    meaning = paths.run_git(folder, [*settings, "config", "--get", f"alias.{name}"], run.shell.environment).strip()
     if meaning.startswith("!"):  # It runs at the top, with the words appended.
-        return run.inside(places.top_of(folder) or "").starts_shell(f'{meaning[1:]} "$@"', ["git", *words])
+        return run.inside(paths.find_worktree_root(folder) or "").starts_shell(f'{meaning[1:]} "$@"', ["git", *words])
     if not meaning:
         return None
     import shlex
 
-    return read(Run(run.shell, "git", [*settings, *shlex.split(meaning), *words], run.scope, run.stdin), seen)
+    return read(ProgramCall(run.shell, "git", [*settings, *shlex.split(meaning), *words], run.scope, run.stdin), seen)

@@ -7,8 +7,8 @@ import re
 from rollproof_runtime.guard import acts
 from rollproof_runtime.guard.shell import git
 from rollproof_runtime.guard.shell.options import Options
-from rollproof_runtime.guard.shell.run import Run
-from rollproof_runtime.guard.shell.scope import UNKNOWN, is_known, shown
+from rollproof_runtime.guard.shell.program_call import ProgramCall
+from rollproof_runtime.guard.shell.scope import UNKNOWN, is_known, mask_unknown
 
 _OWN = """api pr issue repo run release alias auth browse cache codespace completion config extension gist gpg-key help
     label org project ruleset search secret ssh-key status variable workflow attestation version"""
@@ -28,7 +28,7 @@ _MOVING = ("git push", "git checkout", "git switch", "git remote", "gh pr checko
 _FILE_BYTES = 1_000_000
 
 
-def read(run: Run) -> None:
+def read(run: ProgramCall) -> None:
     options = Options(run.words, _VALUED)
     group, verb = options.operand(0), options.operand(1)
     if group == "api":
@@ -46,12 +46,12 @@ def read(run: Run) -> None:
     elif verb == "download" and options.has("-O --output"):
         run.writes(options.value("-O --output").removeprefix("-"))
     elif verb == "download":
-        run.writes(options.value("-D --dir", "."), how=acts.Fill)
+        run.writes(options.value("-D --dir", "."), how=acts.WriteInFolder)
     elif group and group not in _OWN.split():
         _alias(run, group, run.words[run.words.index(group) + 1 :])
 
 
-def _pull_request(run: Run, options: Options) -> None:
+def _pull_request(run: ProgramCall, options: Options) -> None:
     verb = options.operand(1)
     run.does(acts.PullRequestChange(f"gh pr {verb}"))
     # The last one given counts, and --undo=false undoes nothing.
@@ -61,9 +61,11 @@ def _pull_request(run: Run, options: Options) -> None:
         _gate(run, verb, selector=options.operand(2), repo=repo, head=head)
 
 
-def _gate(run: Run, step: str, *, selector: str = "", node: str = "", repo: str = "", head: str = "") -> None:
+def _gate(run: ProgramCall, step: str, *, selector: str = "", node: str = "", repo: str = "", head: str = "") -> None:
     repo, folder, doubt = repo or run.scope.get("GH_REPO") or "", run.scope.folder, ""
-    earlier = [act.words for act in run.shell.found if isinstance(act, acts.Command) and act.words.startswith(_MOVING)]
+    earlier = [
+        act.words for act in run.shell.found if isinstance(act, acts.CommandAct) and act.words.startswith(_MOVING)
+    ]
     if not is_known(selector + node + repo + head + folder * (not repo)):
         doubt = "The pull request or its head is computed. Spell it out."
     elif earlier:
@@ -71,10 +73,14 @@ def _gate(run: Run, step: str, *, selector: str = "", node: str = "", repo: str 
     if step == "merge" and {"rollproof run", "rollproof pr"} & set(earlier):  # A look-up now would find no rollout.
         run.does(acts.Undecided("a rollout may open the pull request before it is merged", may_be_gated=True))
     given = {"selector": selector, "node": node, "repo": repo, "head": head}
-    run.does(acts.Gated(step, shown(folder), doubt=doubt, **{key: shown(value) for key, value in given.items()}))
+    run.does(
+        acts.Gated(
+            step, mask_unknown(folder), doubt=doubt, **{key: mask_unknown(value) for key, value in given.items()}
+        )
+    )
 
 
-def _api(run: Run, options: Options) -> None:
+def _api(run: ProgramCall, options: Options) -> None:
     path = re.sub(r"^https?://[^/]+|[?#].*", "", options.operand(0)).strip("/")
     path = re.sub(r"^api/(v3/)?", "", path)
     default = "POST" if options.has(f"{_FIELDS} --input") else "GET"
@@ -84,7 +90,7 @@ def _api(run: Run, options: Options) -> None:
     elif method in ("GET", "HEAD"):
         pass
     elif found := re.fullmatch(r"(?:repos/(.+?)|repositories/\d+)/pulls(?:/([^/]+)(?:/(.+))?)?", path):
-        run.does(acts.PullRequestChange(shown(f"gh api -X {method} {path}")))
+        run.does(acts.PullRequestChange(mask_unknown(f"gh api -X {method} {path}")))
         repo, number, rest = (part or "" for part in found.groups())
         repo, fields = "" if repo[:1] in ("{", ":") else repo or UNKNOWN, _fields(run, options)
         if rest in ("merge", "merge-async") or not is_known(rest):
@@ -92,12 +98,12 @@ def _api(run: Run, options: Options) -> None:
         elif rest == "ready_for_review" or (number and not rest and fields.get("draft", "true").lower() != "true"):
             _gate(run, "ready", selector=number, repo=repo)
     elif re.match(r"repos/.+?/(contents|git|merges|merge-upstream|branches)(/|$)", path):
-        run.does(acts.GitChange(shown(f"gh api -X {method} {path}")))
+        run.does(acts.GitChange(mask_unknown(f"gh api -X {method} {path}")))
     elif UNKNOWN in path and not re.search(r"/(issues|labels|milestones|actions|releases)\b", path):
         run.does(acts.Undecided("gh api's endpoint is computed", may_be_gated=True))
 
 
-def _fields(run: Run, options: Options) -> dict[str, str]:
+def _fields(run: ProgramCall, options: Options) -> dict[str, str]:
     fields = {}
     for flag, text in options.given:
         name, _, value = text.partition("=")
@@ -113,7 +119,7 @@ def _fields(run: Run, options: Options) -> dict[str, str]:
     return fields
 
 
-def _content(run: Run, name: str) -> str:
+def _content(run: ProgramCall, name: str) -> str:
     if name == "-":
         return run.stdin()
     path = run.path(name)
@@ -123,7 +129,7 @@ def _content(run: Run, name: str) -> str:
         return file.read(_FILE_BYTES) + UNKNOWN * bool(file.read(1))
 
 
-def _graphql(run: Run, fields: dict[str, str]) -> None:
+def _graphql(run: ProgramCall, fields: dict[str, str]) -> None:
     query = fields.get("query", "")
     code = re.sub(r'(?s)""".*?"""|"(?>(?:\\.|[^"\\])*)"|#[^\n]*', lambda text: " " * len(text[0]), query)
     if not re.search(r"\bmutation\b", code):
@@ -146,7 +152,7 @@ def _argument(key: str, arguments: str, fields: dict[str, str]) -> str:
     return (found[1] or fields.get(found[2], UNKNOWN)) if found else fields.get(f"input[{key}]", "")
 
 
-def _alias(run: Run, name: str, words: list[str]) -> None:
+def _alias(run: ProgramCall, name: str, words: list[str]) -> None:
     import shlex
 
     import yaml

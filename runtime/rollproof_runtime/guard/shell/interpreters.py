@@ -5,14 +5,12 @@ import re
 from rollproof_runtime.guard.shell import javascript, mentions_gate
 from rollproof_runtime.guard.shell.files import edits_in_place
 from rollproof_runtime.guard.shell.options import Options
-from rollproof_runtime.guard.shell.run import Reader, Run
-from rollproof_runtime.guard.shell.scope import SOME_NAME, UNKNOWN, Stream, is_known, unknown
+from rollproof_runtime.guard.shell.program_call import Handler, ProgramCall
+from rollproof_runtime.guard.shell.scope import UNKNOWN, UNKNOWN_NAME, Stream, is_known, unknown_stream
 
 _FROM_INPUT = ("", "-", "/dev/stdin")
 _BRACKETS = r"\[\^?\]?(?>(?:\[:\w+:\]|[^\]\n]){0,200})\]"  # A delimiter in them is plain text.
-_SED_ADDRESS = (
-    rf"(?:[\d{UNKNOWN}{SOME_NAME}]+|\$|/(?>(?:\\.|{_BRACKETS}|[^/\\\n])*)/I?|\\[|#%,@!:](?>(?:\\.|[^|#%,@!:\\\n])*).I?)"
-)
+_SED_ADDRESS = rf"(?:[\d{UNKNOWN}{UNKNOWN_NAME}]+|\$|/(?>(?:\\.|{_BRACKETS}|[^/\\\n])*)/I?|\\[|#%,@!:](?>(?:\\.|[^|#%,@!:\\\n])*).I?)"
 _SED_COMMAND = (
     rf"[\s;{{}}]*+(?:{_SED_ADDRESS}(?:[,~]\+?{_SED_ADDRESS})?)?[\s!]*+"
     rf"(?:[sy](?P<cut>[^\n\\])(?>(?:\\[\s\S]|{_BRACKETS}|(?!(?P=cut))[^\\])*)(?P=cut)"
@@ -36,7 +34,7 @@ _INLINE = {
 }
 
 
-def _shell(run: Run) -> Stream | None:
+def _shell(run: ProgramCall) -> Stream | None:
     words = ["-o" if word in ("+o", "+O") else word for word in run.words]
     options = Options(words, "-o -O --rcfile --init-file", stops=True)
     if options.has("-n"):
@@ -51,7 +49,7 @@ def _shell(run: Run) -> Stream | None:
     return None
 
 
-def _python(run: Run) -> Stream | None:
+def _python(run: ProgramCall) -> Stream | None:
     for index, word in enumerate(run.words):  # -c and -m end the options.
         if found := re.fullmatch(r"(?s)-[bBdEiIOPqsSuv]*([cm])(.*)", word):
             given = [found[2]] * bool(found[2]) + run.words[index + 1 :]
@@ -65,7 +63,7 @@ def _python(run: Run) -> Stream | None:
     return None if Options(run.words).has("-V -h") else _python_code(run, run.stdin())
 
 
-def _python_code(run: Run, code: str) -> Stream | None:
+def _python_code(run: ProgramCall, code: str) -> Stream | None:
     if run.shell.with_files or mentions_gate(code):
         from rollproof_runtime.guard.shell import python
 
@@ -74,13 +72,13 @@ def _python_code(run: Run, code: str) -> Stream | None:
     return None
 
 
-def _inline(run: Run, code: str = "") -> None:
+def _inline(run: ProgramCall, code: str = "") -> None:
     """Code that names a gated command matters to an agent that may write only if it can start a program."""
     starts = re.search(r"\b(subprocess|child_process|system|popen|qx)\b", code)
     run.cannot_tell(f"{run.name} runs inline code that may write", code if starts else "")
 
 
-def _perl(run: Run) -> None:
+def _perl(run: ProgramCall) -> None:
     """And ruby, which has its options."""
     options = Options(run.words, "-e -E -I" + " -r" * (run.name == "ruby"), attached="-i -M -m -F -C -x", stops=True)
     code = options.values("-e -E")
@@ -91,7 +89,7 @@ def _perl(run: Run) -> None:
         _inline(run, "\n".join(code) or run.stdin())
 
 
-def _other(run: Run) -> None:
+def _other(run: ProgramCall) -> None:
     inline, valued = _INLINE[run.name.partition("@")[0].rstrip("0123456789.")]
     options = Options(run.words, f"{inline} {valued}", stops=True)
     if options.has(inline) or (options.operand(0) in _FROM_INPUT and not options.has("-v -h --test --run")):
@@ -101,7 +99,7 @@ def _other(run: Run) -> None:
             _inline(run, code)
 
 
-def _sed(run: Run) -> None:
+def _sed(run: ProgramCall) -> None:
     words = run.words
     if "-i" in words and words[(after := words.index("-i") + 1) : after + 1] in ([""], [".bak"], [".orig"]):
         words = words[:after] + words[after + 1 :]  # BSD's sed takes the suffix as a word.
@@ -119,7 +117,7 @@ def _sed(run: Run) -> None:
                 _inline(run)
 
 
-def _awk(run: Run) -> None:
+def _awk(run: ProgramCall) -> None:
     options = Options(run.words, "-F -v -f -i -e --include --file --assign --source", stops=True)
     own = int(not options.has("-f -e --file --source"))
     if "inplace" in options.values("-i --include"):
@@ -134,7 +132,7 @@ def _awk(run: Run) -> None:
     code = re.sub(r'"(?>(?:\\.|[^"\\\n])*)"|(?<![\w)\]])(?<![\w)\]] )/(?>(?:\\.|[^/\\\n])+)/', numbered, program)
     piped = r'(?<!\|)\| *"(\d+)"(?= *(?:[;}\n]|$))'
     for number in re.findall(piped, code):
-        Run(run.shell, run.name, [], run.scope, unknown).starts_shell(texts[int(number)])
+        ProgramCall(run.shell, run.name, [], run.scope, unknown_stream).starts_shell(texts[int(number)])
     if re.search(r"\bsystem *\(|(?<!\|)\|(?!\|)", re.sub(piped, "", code)):
         _inline(run, program)
     for statement in re.findall(r"\bprintf?\b[^;}\n]*", code):
@@ -145,7 +143,7 @@ def _awk(run: Run) -> None:
             run.writes(name if is_known(name) else UNKNOWN)
 
 
-READERS: dict[str, Reader] = {
+READERS: dict[str, Handler] = {
     "sh bash zsh dash ksh ash": _shell,
     "python pypy": _python,
     "perl ruby": _perl,

@@ -5,11 +5,11 @@ import re
 
 from rollproof_runtime.guard.shell import archives, files, git, github, interpreters, tasks, wrappers
 from rollproof_runtime.guard.shell.options import Options
-from rollproof_runtime.guard.shell.run import Run, table
-from rollproof_runtime.guard.shell.scope import SOME_NAME, UNKNOWN, Stream, is_known, unknown
+from rollproof_runtime.guard.shell.program_call import ProgramCall, table
+from rollproof_runtime.guard.shell.scope import UNKNOWN, UNKNOWN_NAME, Stream, is_known, unknown_stream
 
 
-def read(run: Run) -> Stream | None:
+def read(run: ProgramCall) -> Stream | None:
     if not is_known(run.name):
         run.cannot_tell("the name of a program, or a whole command, is computed", " ".join(run.words))
         return None
@@ -20,18 +20,18 @@ def read(run: Run) -> Stream | None:
     return reader(run)
 
 
-def content(run: Run, names: list[str]) -> Stream:
+def content(run: ProgramCall, names: list[str]) -> Stream:
     """Of files that are read as input. Only stdin is known."""
-    return run.stdin if names in ([], ["-"], ["/dev/stdin"]) else unknown
+    return run.stdin if names in ([], ["-"], ["/dev/stdin"]) else unknown_stream
 
 
-def _echo(run: Run) -> Stream:
+def _echo(run: ProgramCall) -> Stream:
     count = next((n for n, word in enumerate(run.words) if not re.fullmatch("-[neE]+", word)), len(run.words))
     flags, text = "".join(run.words[:count]), " ".join(run.words[count:])
     return lambda: (_unescaped(text) if "e" in flags else text) + "\n" * ("n" not in flags)
 
 
-def _printf(run: Run) -> Stream | None:
+def _printf(run: ProgramCall) -> Stream | None:
     form, *values = run.words or [""]
     pieces = _unescaped(form).split("%s")
     if "%" in "".join(pieces) or form.startswith("-"):
@@ -48,11 +48,11 @@ def _unescaped(text: str) -> str:
     return text.replace("\\n", "\n").replace("\\t", "\t").replace("\\0", "\0")
 
 
-def _part_of_path(run: Run) -> Stream | None:
+def _part_of_path(run: ProgramCall) -> Stream | None:
     path, *suffix = Options(run.words).operands or [UNKNOWN]
     if run.name == "basename":
         name = os.path.basename(path.rstrip("/")).removesuffix("".join(suffix))
-        return lambda: name.replace(UNKNOWN, SOME_NAME)
+        return lambda: name.replace(UNKNOWN, UNKNOWN_NAME)
     if UNKNOWN in path:
         return None
     if run.name == "dirname":
@@ -60,8 +60,8 @@ def _part_of_path(run: Run) -> Stream | None:
     return (lambda: os.path.realpath(run.path(path))) if run.words[:-1] in ([], ["-f"], ["-m"], ["-e"]) else None
 
 
-def _name(run: Run) -> Stream | None:
-    return None if re.search("/|%[Dx]", "".join(run.words)) else lambda: SOME_NAME
+def _name(run: ProgramCall) -> Stream | None:
+    return None if re.search("/|%[Dx]", "".join(run.words)) else lambda: UNKNOWN_NAME
 
 
 _READERS = table(

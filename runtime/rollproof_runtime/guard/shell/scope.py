@@ -6,9 +6,9 @@ from rollproof_runtime.guard.acts import COMPUTED
 
 UNKNOWN = "\U000f0100"
 """Stands in a word for what only running the command would tell."""
-SOME_NAME = "\U000f0101"
+UNKNOWN_NAME = "\U000f0101"
 """The same, where it is known to hold no slash: a process id, a date, the random part of a temporary name."""
-BREAK = "\U000f0102"
+WORD_BREAK = "\U000f0102"
 """Between two words, or two elements of an array."""
 
 MAX_VARIABLES = 2000
@@ -17,16 +17,16 @@ Stream = Callable[[], str]
 """A command's input or output, worked out only if something depends on it."""
 
 
-def unknown() -> str:
+def unknown_stream() -> str:
     return UNKNOWN
 
 
 def is_known(text: str) -> bool:
-    return UNKNOWN not in text and SOME_NAME not in text
+    return UNKNOWN not in text and UNKNOWN_NAME not in text
 
 
-def shown(text: str) -> str:
-    return text.replace(UNKNOWN, COMPUTED).replace(SOME_NAME, COMPUTED)
+def mask_unknown(text: str) -> str:
+    return text.replace(UNKNOWN, COMPUTED).replace(UNKNOWN_NAME, COMPUTED)
 
 
 class Scope:
@@ -54,7 +54,7 @@ class Scope:
         return Scope(self._environment, kept | {"PWD": self.folder})
 
     def with_arguments(self, words: list[str]) -> "Scope":
-        return self.having({"@": BREAK.join(words)})
+        return self.having({"@": WORD_BREAK.join(words)})
 
     def either(self, other: "Scope | None") -> "Scope":
         """Where two ways meet, what they disagree on is unknown."""
@@ -64,21 +64,21 @@ class Scope:
         return self.having({name: UNKNOWN for name in names if self.get(name) != other.get(name)})
 
 
-def either(*scopes: Scope | None) -> Scope | None:
+def merge_scopes(*scopes: Scope | None) -> Scope | None:
     merged = None
     for scope in filter(None, scopes):
         merged = scope.either(merged)
     return merged
 
 
-class Outcome:
+class ShellOutcome:
     """The scope after success and after failure. None where that cannot happen."""
 
-    def __init__(self, passed: Scope | None, failed: Scope | None, output: Stream = unknown) -> None:
+    def __init__(self, passed: Scope | None, failed: Scope | None, output: Stream = unknown_stream) -> None:
         self.passed = passed
         self.failed = failed
         self.output = output
 
     @property
     def after(self) -> Scope | None:
-        return either(self.passed, self.failed)
+        return merge_scopes(self.passed, self.failed)

@@ -38,11 +38,11 @@ _ONE_LINE = {
 _Edit = tuple[int, int, bytes]
 
 
-class UnreadableError(Exception):
+class ShellSyntaxError(Exception):
     """The message completes "Cannot tell what this does: ..."."""
 
 
-def text_of(node: Node) -> str:
+def node_text(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
@@ -50,11 +50,11 @@ def text_of(node: Node) -> str:
 def parse(script: str) -> Node:
     source = script.encode(errors="replace")
     if len(source) > MAX_BYTES:
-        raise UnreadableError(f"the command is longer than {MAX_BYTES:,} bytes")
+        raise ShellSyntaxError(f"the command is longer than {MAX_BYTES:,} bytes")
     # The parser's memory grows with the square of a pipeline's length, if that ends in an error.
     lines = re.split(rb"(?<![|\s\\])[ \t]*\n", source) if source.count(b"|") > MAX_PIPES else ()
     if any(line.count(b"|") > MAX_PIPES for line in lines):
-        raise UnreadableError(f"it has more than {MAX_PIPES:,} pipes in a row")
+        raise ShellSyntaxError(f"it has more than {MAX_PIPES:,} pipes in a row")
     source += b"\n"
     for _ in range(_ROUNDS):
         source = _without_documents(source)
@@ -69,7 +69,7 @@ def parse(script: str) -> Node:
                 break
             return root
         source = b"".join([*pieces, source[done:]])
-    raise UnreadableError("it does not parse as bash")
+    raise ShellSyntaxError("it does not parse as bash")
 
 
 def _missing_commands(node: Node) -> Iterator[_Edit]:
@@ -140,7 +140,7 @@ def _without_documents(source: bytes) -> bytes:
         if opening is None:
             return source
         source, position = _lifted(source, opening), opening.start()
-    raise UnreadableError(f"it has more than {MAX_DOCUMENTS} here-documents")
+    raise ShellSyntaxError(f"it has more than {MAX_DOCUMENTS} here-documents")
 
 
 def _is_redirection(root: Node, position: int) -> bool:
@@ -180,4 +180,4 @@ def _end_of_substitution(body: bytes, opening: re.Match[bytes]) -> int:
             break
         if not _PARSER.parse(b': "%s"' % body[opening.start() : end]).root_node.has_error:
             return end
-    raise UnreadableError("a substitution in a here-document does not parse")
+    raise ShellSyntaxError("a substitution in a here-document does not parse")

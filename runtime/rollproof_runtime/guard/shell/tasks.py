@@ -4,7 +4,7 @@ import os
 
 from rollproof_runtime.guard import acts
 from rollproof_runtime.guard.shell.options import Options
-from rollproof_runtime.guard.shell.run import Reader, Run
+from rollproof_runtime.guard.shell.program_call import Handler, ProgramCall
 from rollproof_runtime.guard.shell.scope import is_known
 
 _READS = """status review doctor contract agents.list agents.show evidence.verify evidence.report evidence.export
@@ -20,7 +20,7 @@ _TEXTS = "--command --id --playbook --path --agent --name --dir --only --note --
 _LOOP_READS = "info loop-state reviewer-state gate-coordination linked-issue-pr issue-refinement watch-ci spec-lint"
 
 
-def _rollproof(run: Run) -> None:
+def _rollproof(run: ProgramCall) -> None:
     """One line can name several tasks."""
     options = Options(run.words, " ".join({word for word in run.words if word[:1] == "-"} - set(_SWITCHES.split())))
     through_invoke = run.name in ("invoke", "inv")
@@ -30,7 +30,7 @@ def _rollproof(run: Run) -> None:
         return
     for task in _PERSONS:  # After a switch that is not listed above, it would pass for a value.
         if task in options.operands or (task in run.words and task not in options.values(_TEXTS)):
-            run.does(acts.PersonsTask(f"rollproof {task}"))
+            run.does(acts.HumanOnlyTask(f"rollproof {task}"))
     run.writes(*options.values(_OUTPUTS))
     for task in options.operands:
         stands_alone = task in ("ci", "schema") and options.has("--repo --url --command")
@@ -42,7 +42,7 @@ def _rollproof(run: Run) -> None:
             run.does(acts.TaskChange(f"rollproof {task}"))
 
 
-def _has_other_tasks(run: Run) -> bool:
+def _has_other_tasks(run: ProgramCall) -> bool:
     """Whether the nearest tasks.py leaves Rollproof out."""
     folder = run.scope.folder
     while not os.path.isfile(path := os.path.join(folder, "tasks.py")):
@@ -52,7 +52,7 @@ def _has_other_tasks(run: Run) -> bool:
         return b"rollproof" not in file.read()
 
 
-def _dev_loops(run: Run) -> None:
+def _dev_loops(run: ProgramCall) -> None:
     options = Options(run.words, "--repo --pr --issue")
     group, verb = options.operand(0), options.operand(1)
     if options.has("-h --help"):
@@ -67,4 +67,4 @@ def _dev_loops(run: Run) -> None:
         run.does(acts.TaskChange(f"dev-loops {group} {verb}".strip()))
 
 
-READERS: dict[str, Reader] = {"rollproof rollproof_playbooks invoke inv": _rollproof, "dev-loops": _dev_loops}
+READERS: dict[str, Handler] = {"rollproof rollproof_playbooks invoke inv": _rollproof, "dev-loops": _dev_loops}

@@ -7,7 +7,7 @@ from functools import partial
 
 from rollproof_runtime.guard.acts import Replace
 from rollproof_runtime.guard.shell.options import Options
-from rollproof_runtime.guard.shell.run import Reader, Run
+from rollproof_runtime.guard.shell.program_call import Handler, ProgramCall
 from rollproof_runtime.guard.shell.scope import UNKNOWN, Stream
 
 MAX_MATCHES = 5000
@@ -33,10 +33,10 @@ _RUNNER_VALUED = (
 )
 
 
-def _wrapper(valued: str = "", *, skips: int = 0, folder: str = "", output: str = "", script: str = "") -> Reader:
+def _wrapper(valued: str = "", *, skips: int = 0, folder: str = "", output: str = "", script: str = "") -> Handler:
     """`skips` operands come before the command. `folder`, `output` and `script` name the options that give one."""
 
-    def read(run: Run) -> Stream:
+    def read(run: ProgramCall) -> Stream:
         options = Options(run.words, f"{valued} {folder} {output} {script}", stops=True)
         run.writes(*options.values(output))
         run, words = run.inside(options.value(folder)), options.operands[skips:]
@@ -58,7 +58,7 @@ def _quoted(word: str) -> str:
     return "'" + word.replace("'", "'\\''") + "'"
 
 
-def _script(run: Run) -> Stream:
+def _script(run: ProgramCall) -> Stream:
     options = Options(run.words, "-c --command")
     if run.name == "script":
         run.writes(options.operand(0, "typescript"))
@@ -66,11 +66,11 @@ def _script(run: Run) -> Stream:
     return run.starts_shell(given[0]) if given else run.starts(options.operands[1:])
 
 
-def _watch(run: Run) -> Stream:
+def _watch(run: ProgramCall) -> Stream:
     return run.starts_shell(" ".join(Options(run.words, "-n --interval", stops=True).operands))
 
 
-def _runner(run: Run) -> Stream | None:
+def _runner(run: ProgramCall) -> Stream | None:
     """Of a package's program. A package's own scripts, such as `npm test`, are unknown programs."""
     options = Options(run.words, _RUNNER_VALUED, stops=True)
     run, words = run.inside(options.value(_RUNNER_FOLDERS)), options.operands
@@ -82,7 +82,7 @@ def _runner(run: Run) -> Stream | None:
     return run.starts(words) if run.name in ("pnpm", "yarn") and words[:1] == ["dev-loops"] else None
 
 
-def _with_items(run: Run, items: Callable[[], list[str]], start: Callable[[list[str]], object]) -> None:
+def _with_items(run: ProgramCall, items: Callable[[], list[str]], start: Callable[[list[str]], object]) -> None:
     """Most such commands only read, so the items are worked out only if something depends on them."""
     before = len(run.shell.found)
     start([UNKNOWN])
@@ -91,7 +91,7 @@ def _with_items(run: Run, items: Callable[[], list[str]], start: Callable[[list[
         start(known)
 
 
-def _xargs(run: Run) -> None:
+def _xargs(run: ProgramCall) -> None:
     valued = "-a -d -E -I -j -L -n -P -s --arg-file --delimiter --max-args --max-procs --jobs"
     options = Options(run.words, valued, attached="-i -e -l", stops=True)
     words, listed = options.operands, None
@@ -119,7 +119,7 @@ def _xargs(run: Run) -> None:
     _with_items(run, items, start)
 
 
-def _find(run: Run) -> Stream | None:
+def _find(run: ProgramCall) -> Stream | None:
     words = run.words
     flags = next((n for n, word in enumerate(words) if word not in ("-H", "-L", "-P")), len(words))
     first = next((n for n, word in enumerate(words) if n >= flags and word[:1] in ("-", "(", "!")), len(words))
@@ -149,7 +149,7 @@ def _find(run: Run) -> Stream | None:
     return None
 
 
-def _act(run: Run, action: list[str], paths: list[str]) -> None:
+def _act(run: ProgramCall, action: list[str], paths: list[str]) -> None:
     verb, *words = action
     if verb == "-delete":
         run.writes(*paths, how=Replace)
@@ -161,7 +161,7 @@ def _act(run: Run, action: list[str], paths: list[str]) -> None:
             run.inside(folder).starts([word.replace("{}", name) for word in words[:-1]])
 
 
-def _found(run: Run, flags: list[str], roots: list[str], tests: list[str]) -> list[str]:
+def _found(run: ProgramCall, flags: list[str], roots: list[str], tests: list[str]) -> list[str]:
     if not run.shell.with_files or UNKNOWN in "".join([run.scope.folder, *roots]):
         return [UNKNOWN]
     import subprocess
@@ -185,7 +185,7 @@ def _found(run: Run, flags: list[str], roots: list[str], tests: list[str]) -> li
 
 
 _RUN_PACKAGE = _wrapper(_RUNNER_VALUED, folder=_RUNNER_FOLDERS, script="-c --call")
-READERS: dict[str, Reader] = {
+READERS: dict[str, Handler] = {
     "env": _wrapper("-u --unset", folder="-C --chdir", script="-S --split-string"),
     "sudo doas": _wrapper("-u -g -h -p -C -T -U --user --group", folder="-D --chdir"),
     "timeout gtimeout": _wrapper("-s -k --signal --kill-after", skips=1),

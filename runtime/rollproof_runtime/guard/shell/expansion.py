@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 
 from tree_sitter import Node
 
-from rollproof_runtime.guard.shell.scope import BREAK, SOME_NAME, UNKNOWN, Scope, is_known
-from rollproof_runtime.guard.shell.syntax import UnreadableError, text_of
+from rollproof_runtime.guard.shell.scope import UNKNOWN, UNKNOWN_NAME, WORD_BREAK, Scope, is_known
+from rollproof_runtime.guard.shell.syntax import ShellSyntaxError, node_text
 
 MAX_WORDS = 100_000
 # While a word is expanded, each quoted character that would be special is swapped for a private one.
@@ -15,7 +15,7 @@ _QUOTED = {ord(character): 0xF0000 + ord(character) for character in "*?[{},~"}
 _EMPTY = "\U000f0103"
 _PLAIN = {hidden: chr(plain) for plain, hidden in _QUOTED.items()} | {ord(_EMPTY): ""}
 _AS_PATTERN = _PLAIN | {_QUOTED[ord(character)]: f"[{character}]" for character in "*?["}
-_FROM_VARIABLE = {ord(each): chr(_QUOTED[ord(each)]) for each in "{},~"} | dict.fromkeys(b" \t\n", BREAK)
+_FROM_VARIABLE = {ord(each): chr(_QUOTED[ord(each)]) for each in "{},~"} | dict.fromkeys(b" \t\n", WORD_BREAK)
 _EXPANSIONS = {"simple_expansion", "expansion", "command_substitution", "arithmetic_expansion"}
 _NUMBERS = {"$", "!", "?", "#", "RANDOM", "BASHPID", "PPID", "SECONDS", "UID", "EUID", "EPOCHSECONDS"}
 
@@ -33,13 +33,15 @@ class Expander:
         for node in nodes:  # The grammar parts some words, so those that touch are joined.
             raw.append((raw.pop() if node.start_byte == end else "") + self._raw(node))
             end = node.end_byte
-        fields = (field for word in raw for each in _braces(word) for field in self._home(each).split(BREAK) if field)
+        fields = (
+            field for word in raw for each in _braces(word) for field in self._home(each).split(WORD_BREAK) if field
+        )
         return [word for field in fields for word in self._matches(field)]
 
     def value(self, node: Node | None) -> str:
         """Of an assignment or a here-string, which is neither split nor globbed."""
         if node is not None and node.type == "array":
-            return BREAK.join(self.words(each for each in node.named_children if each.type != "comment"))
+            return WORD_BREAK.join(self.words(each for each in node.named_children if each.type != "comment"))
         return self._home(self._raw(node, splits=False)).translate(_PLAIN) if node else ""
 
     def _raw(self, node: Node, *, splits: bool = True) -> str:
@@ -47,9 +49,9 @@ class Expander:
             case "concatenation" | "command_name" | "translated_string" | "variable_assignment":
                 return "".join(self._raw(child, splits=splits) for child in node.children)
             case "raw_string":
-                return _quoted(text_of(node)[1:-1])
+                return _quoted(node_text(node)[1:-1])
             case "ansi_c_string":
-                escaped = text_of(node)[2:-1].encode("latin-1", "backslashreplace")
+                escaped = node_text(node)[2:-1].encode("latin-1", "backslashreplace")
                 return _quoted(
                     re.sub(rb"\\(?=[^\\'\"abfnrtvxuU0-7])", rb"\\\\", escaped).decode("unicode_escape", "replace")
                 )
@@ -63,7 +65,7 @@ class Expander:
         if node.type != "brace_expression" and node.named_child_count:
             self._substitute(node)
             return UNKNOWN
-        text = text_of(node)
+        text = node_text(node)
         return re.sub(r"(?s)\\(.)", lambda found: _quoted(found[1]), text) if "\\" in text else text
 
     def _string(self, node: Node) -> str:
@@ -80,13 +82,13 @@ class Expander:
     def _expanded(self, node: Node) -> str:
         if node.type == "command_substitution":
             return self._substitute(node).rstrip("\n")
-        text = text_of(node).lstrip()
+        text = node_text(node).lstrip()
         found = re.fullmatch(
             r"(?s)\$\{?(\w+|[@*$!?#])(?:\[([@*]|\d+)\])?(?:(:?[-=?]|%%?|##?|//?)(.*))?(?:\}|(?<!\}))", text
         )
         if node.type == "arithmetic_expansion" or not found:
             self._substitute(node)
-            return SOME_NAME if node.type == "arithmetic_expansion" or text.startswith("${#") else UNKNOWN
+            return UNKNOWN_NAME if node.type == "arithmetic_expansion" or text.startswith("${#") else UNKNOWN
         value, operator = self._variable(found[1], found[2]), found[3]
         if not operator:
             return UNKNOWN if value is None else value
@@ -102,7 +104,7 @@ class Expander:
 
     def _variable(self, name: str, index: str | None) -> str | None:
         if name in _NUMBERS:
-            return SOME_NAME
+            return UNKNOWN_NAME
         if name.isdigit() and name != "0":
             name, index = "@", str(int(name) - 1)
         elif name in "@*":
@@ -110,7 +112,7 @@ class Expander:
         value = self._scope.get(name)
         if value is None or index in ("@", "*"):
             return value
-        elements, position = value.split(BREAK), int(index or 0)
+        elements, position = value.split(WORD_BREAK), int(index or 0)
         return elements[position] if position < len(elements) else "" if is_known(value) else UNKNOWN
 
     def _home(self, word: str) -> str:
@@ -148,13 +150,13 @@ def _braces(word: str) -> list[str]:
         choices = found[1].split(",") if found[1] else _numbers(found[2], found[3])
         waiting += [word[: found.start()] + choice + word[found.end() :] for choice in reversed(choices)]
         if len(done) + len(waiting) > MAX_WORDS:
-            raise UnreadableError(f"it expands to more than {MAX_WORDS:,} words")
+            raise ShellSyntaxError(f"it expands to more than {MAX_WORDS:,} words")
     return done
 
 
 def _numbers(first: str, last: str) -> list[str]:
     if not 0 <= int(last) - int(first) <= 100:
-        return [SOME_NAME]
+        return [UNKNOWN_NAME]
     return [str(number).zfill(len(first) * first.startswith("0")) for number in range(int(first), int(last) + 1)]
 
 

@@ -8,10 +8,19 @@ from tree_sitter import Node
 
 from rollproof_runtime.guard import acts
 from rollproof_runtime.guard.shell import builtins, mentions_gate, programs, syntax
-from rollproof_runtime.guard.shell.run import Run
-from rollproof_runtime.guard.shell.scope import BREAK, UNKNOWN, Outcome, Scope, Stream, either, is_known, unknown
-from rollproof_runtime.guard.shell.syntax import DOCUMENT, UnreadableError, text_of
-from rollproof_runtime.guard.shell.words import Expander
+from rollproof_runtime.guard.shell.expansion import Expander
+from rollproof_runtime.guard.shell.program_call import ProgramCall
+from rollproof_runtime.guard.shell.scope import (
+    UNKNOWN,
+    WORD_BREAK,
+    Scope,
+    ShellOutcome,
+    Stream,
+    is_known,
+    merge_scopes,
+    unknown_stream,
+)
+from rollproof_runtime.guard.shell.syntax import DOCUMENT, ShellSyntaxError, node_text
 
 MAX_COMMANDS = 50_000
 _SEQUENCES = {"program", "do_group", "compound_statement", "else_clause", "variable_assignments"}
@@ -20,10 +29,10 @@ _SIMPLE = {"command", "declaration_command", "unset_command", "file_redirect"}
 _WRITING = {">", ">>", ">|", "&>", "&>>", ">&"}
 
 
-def read(command: str, folder: str, environment: dict[str, str], *, with_files: bool) -> list[acts.Act]:
+def analyze_command(command: str, folder: str, environment: dict[str, str], *, with_files: bool) -> list[acts.Act]:
     walk = _Walk(environment, with_files)
     try:
-        walk.script(command, Scope(environment, {"PWD": folder, "OLDPWD": UNKNOWN}), unknown)
+        walk.script(command, Scope(environment, {"PWD": folder, "OLDPWD": UNKNOWN}), unknown_stream)
     except (RecursionError, OverflowError) as error:
         why = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
         walk.found.append(acts.Undecided(why, may_be_gated=mentions_gate(command)))
@@ -42,26 +51,26 @@ class _Walk:
         self._functions: dict[str, Node] = {}
         self._count = 0
 
-    def script(self, text: str, scope: Scope, stdin: Stream) -> Outcome:
+    def script(self, text: str, scope: Scope, stdin: Stream) -> ShellOutcome:
         try:
             return self._node(syntax.parse(text), scope, stdin)
-        except UnreadableError as error:
+        except ShellSyntaxError as error:
             self.found.append(acts.Undecided(str(error), may_be_gated=mentions_gate(text)))
-            return Outcome(scope, scope)
+            return ShellOutcome(scope, scope)
 
-    def program(self, words: list[str], scope: Scope, stdin: Stream) -> Outcome:
+    def program(self, words: list[str], scope: Scope, stdin: Stream) -> ShellOutcome:
         self._count += 1
         if self._count > MAX_COMMANDS:
             raise OverflowError(f"it runs more than {MAX_COMMANDS:,} commands")
         if not words:
-            return Outcome(scope, scope)
-        run = Run(self, os.path.basename(words[0]), words[1:], scope, stdin)
+            return ShellOutcome(scope, scope)
+        run = ProgramCall(self, os.path.basename(words[0]), words[1:], scope, stdin)
         if builtin := builtins.READERS.get(words[0]):
             return builtin(run)
-        output = programs.read(run) or unknown
-        return Outcome(scope, scope if run.may_fail else None, output)
+        output = programs.read(run) or unknown_stream
+        return ShellOutcome(scope, scope if run.may_fail else None, output)
 
-    def _node(self, node: Node, scope: Scope, stdin: Stream, redirects: tuple[Node, ...] = ()) -> Outcome:
+    def _node(self, node: Node, scope: Scope, stdin: Stream, redirects: tuple[Node, ...] = ()) -> ShellOutcome:
         """The grammar hangs `redirects` on a whole list or pipeline, but they belong to its last command."""
         kind, children = node.type, [child for child in node.named_children if child.type != "comment"]
         if kind == "redirected_statement":
@@ -75,23 +84,23 @@ class _Walk:
         if kind == "pipeline":
             for child in children:
                 stdin = self._node(child, scope, stdin, redirects if child is children[-1] else ()).output
-            return Outcome(scope, scope, stdin)
+            return ShellOutcome(scope, scope, stdin)
         if kind == "negated_command":
             outcome = self._node(children[0], scope, stdin, redirects)
-            return Outcome(outcome.failed, outcome.passed)
+            return ShellOutcome(outcome.failed, outcome.passed)
         stdin = self._redirected(redirects, scope, stdin)
         if kind in _SEQUENCES:
             return self._sequence(node.children, scope, stdin)
         if kind in _SUBSHELLS:
-            return Outcome(scope, scope, self._sequence(node.children, scope, stdin).output)
+            return ShellOutcome(scope, scope, self._sequence(node.children, scope, stdin).output)
         if kind == "if_statement":
             return self._choice(node.children, scope, stdin)
         if kind == "variable_assignment":
             assigned = self._assigned(node, scope)
             scope = scope.having(assigned)
-            return Outcome(scope, scope if UNKNOWN in "".join(assigned.values()) else None)
+            return ShellOutcome(scope, scope if UNKNOWN in "".join(assigned.values()) else None)
         if kind == "function_definition":
-            self._functions[text_of(children[0])] = node
+            self._functions[node_text(children[0])] = node
         elif kind == "for_statement":
             scope = self._each(node, scope, stdin)
         elif kind in ("while_statement", "c_style_for_statement"):
@@ -102,11 +111,11 @@ class _Walk:
         elif kind == "case_item":
             return self._sequence(node.children, scope, stdin)
         else:  # A case, a test or an expansion: any part of it may run.
-            scope = either(scope, *(self._node(child, scope, stdin).after for child in children)) or scope
-        return Outcome(scope, scope)
+            scope = merge_scopes(scope, *(self._node(child, scope, stdin).after for child in children)) or scope
+        return ShellOutcome(scope, scope)
 
-    def _sequence(self, nodes: list[Node], scope: Scope, stdin: Stream) -> Outcome:
-        outcome, outputs, has_ended = Outcome(scope, None), [], False
+    def _sequence(self, nodes: list[Node], scope: Scope, stdin: Stream) -> ShellOutcome:
+        outcome, outputs, has_ended = ShellOutcome(scope, None), [], False
         for node, following in zip_longest(nodes, nodes[1:]):
             if node.is_named and node.type != "comment":
                 has_ended = has_ended or outcome.after is None
@@ -114,13 +123,13 @@ class _Walk:
                 outcome = self._node(node, scope, stdin)
                 outputs.append(outcome.output)
                 if following and following.type == "&":
-                    outcome = Outcome(scope, scope)
+                    outcome = ShellOutcome(scope, scope)
                 elif following and outcome.passed and _stops_on_failure(node, scope):
-                    outcome = Outcome(outcome.passed, None)
+                    outcome = ShellOutcome(outcome.passed, None)
         passed, failed = (None, None) if has_ended else (outcome.passed, outcome.failed)
-        return Outcome(passed, failed, lambda: "".join(output() for output in outputs))
+        return ShellOutcome(passed, failed, lambda: "".join(output() for output in outputs))
 
-    def _list(self, node: Node, scope: Scope, stdin: Stream, redirects: tuple[Node, ...]) -> Outcome:
+    def _list(self, node: Node, scope: Scope, stdin: Stream, redirects: tuple[Node, ...]) -> ShellOutcome:
         links: list[tuple[bool, Node]] = []
         while node.type == "list":  # It leans left, as deep as it is long.
             parts = [child for child in node.children if child.type != "comment"]
@@ -132,12 +141,12 @@ class _Walk:
             last = self._node(node, start or skipped or scope, stdin, redirects if node is links[0][1] else ())
             passed, failed = (last.passed, last.failed) if start else (None, None)
             if on_success:
-                outcome = Outcome(passed, either(failed, skipped), _joined(outcome.output, last.output))
+                outcome = ShellOutcome(passed, merge_scopes(failed, skipped), _joined(outcome.output, last.output))
             else:
-                outcome = Outcome(either(passed, skipped), failed)
+                outcome = ShellOutcome(merge_scopes(passed, skipped), failed)
         return outcome
 
-    def _choice(self, nodes: list[Node], scope: Scope, stdin: Stream) -> Outcome:
+    def _choice(self, nodes: list[Node], scope: Scope, stdin: Stream) -> ShellOutcome:
         kinds = [node.type for node in nodes]
         then = kinds.index("then")
         other = next((n for n, kind in enumerate(kinds) if kind in ("elif_clause", "else_clause")), len(nodes))
@@ -148,24 +157,24 @@ class _Walk:
             left = self._choice([*nodes[other].children, *nodes[other + 1 :]], left or scope, stdin).after
         elif other < len(nodes):
             left = self._node(nodes[other], left or scope, stdin).after
-        after = either(test.passed and taken, test.failed and left)
-        return Outcome(after, after)
+        after = merge_scopes(test.passed and taken, test.failed and left)
+        return ShellOutcome(after, after)
 
     def _each(self, node: Node, scope: Scope, stdin: Stream) -> Scope:
-        name, body = text_of(node.named_children[0]), node.named_children[-1]
+        name, body = node_text(node.named_children[0]), node.named_children[-1]
         if listed := node.children_by_field_name("value"):
             values = self._expander(scope).words(listed)
         else:
-            values = (scope.get("@") or UNKNOWN).split(BREAK)
+            values = (scope.get("@") or UNKNOWN).split(WORD_BREAK)
         if len(values) > MAX_COMMANDS // 25:
             values = [UNKNOWN]
         ends = [scope] * (not all(map(is_known, values)))  # There may be no round at all, or many.
         for value in values * (1 + len(ends)):
             scope = self._node(body, scope.having({name: value}), stdin).after or scope
             ends.append(scope)  # Any round may be the last.
-        return either(*ends) or scope
+        return merge_scopes(*ends) or scope
 
-    def _simple(self, nodes: list[Node], scope: Scope, stdin: Stream, redirects: tuple[Node, ...]) -> Outcome:
+    def _simple(self, nodes: list[Node], scope: Scope, stdin: Stream, redirects: tuple[Node, ...]) -> ShellOutcome:
         redirects = (*(node for node in nodes if node.type == "file_redirect"), *redirects)
         parts = [node for node in nodes if node.type not in ("file_redirect", "variable_assignment", "comment")]
         parts += [node for redirect in redirects for node in _parted(redirect)[2]]
@@ -183,40 +192,40 @@ class _Walk:
             outcome = self.program(words, scope.having(assigned), stdin)
         if assigned and words and words[0] not in (*builtins.DECLARING, "export"):  # They were for it alone.
             after = (outcome.after or scope).having({name: scope.get(name) or UNKNOWN for name in assigned})
-            return Outcome(after, after, outcome.output)
+            return ShellOutcome(after, after, outcome.output)
         return outcome
 
-    def _call(self, function: Node, words: list[str], scope: Scope, stdin: Stream) -> Outcome:
+    def _call(self, function: Node, words: list[str], scope: Scope, stdin: Stream) -> ShellOutcome:
         _, body, *redirects = (child for child in function.named_children if child.type != "comment")
         outcome = self._node(body, scope.with_arguments(words), stdin, tuple(redirects))
         after = (outcome.after or scope).having({"@": scope.get("@") or UNKNOWN})
-        if "local " in text_of(body) or "return" in text_of(body):  # What it set may not last, or not be reached.
+        if "local " in node_text(body) or "return" in node_text(body):  # What it set may not last, or not be reached.
             after = after.either(scope)
-        return Outcome(after, after, outcome.output)
+        return ShellOutcome(after, after, outcome.output)
 
     def _assigned(self, node: Node, scope: Scope) -> dict[str, str]:
         target, value = node.children[0], node.child_by_field_name("value")
-        name, text = text_of(target).partition("[")[0], self._expander(scope).value(value)
+        name, text = node_text(target).partition("[")[0], self._expander(scope).value(value)
         if node.children[1].type == "+=":
             before = scope.get(name) or ""
-            text = before + BREAK * bool(before and value and value.type == "array") + text
+            text = before + WORD_BREAK * bool(before and value and value.type == "array") + text
         return {name: text if target.type == "variable_name" else UNKNOWN}
 
     def _redirected(self, redirects: Iterable[Node], scope: Scope, stdin: Stream) -> Stream:
         for redirect in redirects:
             operator, target, _ = _parted(redirect)
-            if target and text_of(target[0]).startswith(DOCUMENT):
+            if target and node_text(target[0]).startswith(DOCUMENT):
                 stdin = "".join(map(self._expander(scope).value, target)).removeprefix(DOCUMENT).__str__
                 continue
             words = self._expander(scope).words(target)
             if operator == "<":
-                stdin = programs.content(Run(self, operator, words, scope, stdin), words)
+                stdin = programs.content(ProgramCall(self, operator, words, scope, stdin), words)
             elif operator in _WRITING and not (operator == ">&" and "".join(words).rstrip("-").isdigit()):
-                Run(self, "a redirection", words, scope, stdin).writes(*words)
+                ProgramCall(self, "a redirection", words, scope, stdin).writes(*words)
         return stdin
 
     def _expander(self, scope: Scope) -> Expander:
-        return Expander(scope, lambda node: self._node(node, scope, unknown).output(), globs=self.with_files)
+        return Expander(scope, lambda node: self._node(node, scope, unknown_stream).output(), globs=self.with_files)
 
 
 def _stops_on_failure(node: Node, scope: Scope) -> bool:
@@ -236,4 +245,4 @@ def _parted(redirect: Node) -> tuple[str, list[Node], list[Node]]:
 
 
 def _joined(first: Stream, second: Stream) -> Stream:
-    return unknown if unknown in (first, second) else lambda: first() + second()
+    return unknown_stream if unknown_stream in (first, second) else lambda: first() + second()

@@ -6,10 +6,10 @@ from typing import Protocol
 
 from rollproof_runtime.guard import acts
 from rollproof_runtime.guard.shell import mentions_gate
-from rollproof_runtime.guard.shell.scope import SOME_NAME, UNKNOWN, Outcome, Scope, Stream, shown
+from rollproof_runtime.guard.shell.scope import UNKNOWN, UNKNOWN_NAME, Scope, ShellOutcome, Stream, mask_unknown
 
 
-class Shell(Protocol):
+class SimulatedShell(Protocol):
     environment: dict[str, str]
     with_files: bool
     """False where no rule is about files, so that the disk need not be looked at."""
@@ -22,13 +22,13 @@ class Shell(Protocol):
     links: dict[str, str]
     """Likewise, with their targets."""
 
-    def script(self, text: str, scope: Scope, stdin: Stream) -> Outcome: ...
+    def script(self, text: str, scope: Scope, stdin: Stream) -> ShellOutcome: ...
 
-    def program(self, words: list[str], scope: Scope, stdin: Stream) -> Outcome: ...
+    def program(self, words: list[str], scope: Scope, stdin: Stream) -> ShellOutcome: ...
 
 
-class Run:
-    def __init__(self, shell: Shell, name: str, words: list[str], scope: Scope, stdin: Stream) -> None:
+class ProgramCall:
+    def __init__(self, shell: SimulatedShell, name: str, words: list[str], scope: Scope, stdin: Stream) -> None:
         self.shell = shell
         self.name = name
         self.words = words
@@ -42,7 +42,7 @@ class Run:
         self.shell.found.append(act)
 
     def cannot_tell(self, why: str, text: str = "") -> None:
-        self.does(acts.Undecided(shown(why), may_be_gated=mentions_gate(text)))
+        self.does(acts.Undecided(mask_unknown(why), may_be_gated=mentions_gate(text)))
 
     def path(self, word: str) -> str:
         path = word if word.startswith(UNKNOWN) else os.path.join(self.scope.folder, word)
@@ -68,14 +68,14 @@ class Run:
             if UNKNOWN in path:
                 self.cannot_tell(f"{self.name} writes to a computed path, {path}")
             elif not path.startswith("/dev/") or path.startswith("/dev/shm/"):
-                self.does(how(path.replace(SOME_NAME, "0")))
+                self.does(how(path.replace(UNKNOWN_NAME, "0")))
 
-    def inside(self, folder: str) -> "Run":
+    def inside(self, folder: str) -> "ProgramCall":
         """The same program, after an option that changes its folder."""
         return self.having({"PWD": self.path(folder)}) if folder else self
 
-    def having(self, variables: dict[str, str]) -> "Run":
-        return Run(self.shell, self.name, self.words, self.scope.having(variables), self.stdin)
+    def having(self, variables: dict[str, str]) -> "ProgramCall":
+        return ProgramCall(self.shell, self.name, self.words, self.scope.having(variables), self.stdin)
 
     def starts(self, words: list[str]) -> Stream:
         return self.shell.program(words, self.scope, self.stdin).output
@@ -87,10 +87,10 @@ class Run:
         return self.shell.script(text, scope, self.stdin).output
 
 
-Reader = Callable[[Run], Stream | None]
+Handler = Callable[[ProgramCall], Stream | None]
 """Says what a program would do, and returns its output if that can be told."""
 
 
-def table(readers: dict[str, Reader]) -> dict[str, Reader]:
+def table(readers: dict[str, Handler]) -> dict[str, Handler]:
     """From keys that each hold several names."""
     return {name: reader for names, reader in readers.items() for name in names.split()}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rollproof_runtime.guard import places
+from rollproof_runtime.guard import paths
 from tests.support.guard import rule, write
 from tests.support.repositories import Repo
 
@@ -86,7 +86,7 @@ def test_variables_that_point_git_elsewhere_change_nothing(world):
 
 @pytest.mark.parametrize("form", ["--index-version=2", "--index-version=4", "--split-index"])
 def test_the_short_cut_for_a_large_index_gives_the_same_answers(repo, monkeypatch, form):
-    monkeypatch.setattr(places, "LARGE_INDEX_BYTES", 0)
+    monkeypatch.setattr(paths, "LARGE_INDEX_BYTES", 0)
     repo.commit("Track what is ignored", {"build/kept-1.txt": "", "build/kept-2.txt": ""})
     repo.git("update-index", form)
     answers = [rule(repo.path, write(name)) for name in ("src/a.txt", "new", "build/kept-2.txt", "build/kept")]

@@ -3,7 +3,7 @@
 import os
 
 from rollproof_runtime.guard import policy
-from rollproof_runtime.guard.acts import Fill, Replace, Write
+from rollproof_runtime.guard.acts import Replace, Write, WriteInFolder
 
 HOOK_FILES = {
     "claude": ".claude/settings.json",
@@ -21,7 +21,7 @@ _PIPE_BYTES = 8192
 _SEARCH_DEPTH, _SEARCH_FOLDERS = 3, 500
 
 
-def first_protected(writes: list[Write], environment: dict[str, str]) -> tuple[Write, str] | None:
+def find_protected_write(writes: list[Write], environment: dict[str, str]) -> tuple[Write, str] | None:
     """A write that the main agent may not make, and why. One git process serves many paths."""
     endings = tuple(f"/{name}" for name in _SETTINGS) + tuple(
         os.path.join(os.path.realpath(environment[variable]), name)
@@ -55,12 +55,12 @@ def first_protected(writes: list[Write], environment: dict[str, str]) -> tuple[W
     return None
 
 
-def top_of(folder: str) -> str | None:
+def find_worktree_root(folder: str) -> str | None:
     holder = _holder(os.path.realpath(folder), {})
     return holder[0] if holder and not holder[1] else None
 
 
-def git(folder: str, arguments: list[str], environment: dict[str, str], stdin: bytes = b"") -> str:
+def run_git(folder: str, arguments: list[str], environment: dict[str, str], stdin: bytes = b"") -> str:
     """A question whose exit code 1 means "none". rollproof_runtime.git takes longer to import than this may run."""
     variables = {name: value for name, value in environment.items() if not name.startswith("GIT_") or name in _KEPT}
     (given, giving), (answer, answering), (stderr, complaining) = os.pipe(), os.pipe(), os.pipe()
@@ -126,7 +126,7 @@ def _is_top(folder: str) -> bool:
 
 def _holds_repository(path: str) -> bool:
     """The one that the hook runs in, or another near the surface."""
-    if f"{top_of(os.curdir)}/".startswith(os.path.join(path, "")):
+    if f"{find_worktree_root(os.curdir)}/".startswith(os.path.join(path, "")):
         return True
     for count, (folder, below, _) in enumerate(os.walk(path)):
         if _is_top(folder):
@@ -150,7 +150,7 @@ def _ignored(top: str, names: list[str], environment: dict[str, str]) -> set[str
 
     def asked(*flags: str) -> set[str]:
         question = ["check-ignore", "--stdin", "-z", *flags]
-        return {name for batch in batches for name in git(top, question, environment, batch).split("\0")[:-1]}
+        return {name for batch in batches for name in run_git(top, question, environment, batch).split("\0")[:-1]}
 
     index = f"{top}/.git/index"
     if len(names) == 1 and os.path.isfile(index) and os.path.getsize(index) > LARGE_INDEX_BYTES:
@@ -177,7 +177,7 @@ def _is_ignored_as_folder(top: str, name: str, write: Write, environment: dict[s
     path = os.path.join(top, name)
     if isinstance(write, Replace) and _is_folder(path) and os.listdir(path):
         question = ["--literal-pathspecs", "ls-files", "--cached", "--others", "--exclude-standard", "--", name]
-        return not git(top, question, environment)
-    if isinstance(write, Fill) or (isinstance(write, Replace) and not os.path.lexists(path)):
+        return not run_git(top, question, environment)
+    if isinstance(write, WriteInFolder) or (isinstance(write, Replace) and not os.path.lexists(path)):
         return f"{name}/any" in _ignored(top, [f"{name}/any"], environment)
     return False
