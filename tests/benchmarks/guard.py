@@ -1,10 +1,12 @@
+"""The time that the guard takes as a whole process, compared with cc-safety-net and with bare Python."""
+
 import json
 import os
 import subprocess
 import sys
 
 from tests.benchmarks.measuring import elapsed, medians, ms, program, ratio_row, row
-from tests.support.guard import GUARD, payload, write
+from tests.support.guard import GUARD, make_payload, write_call
 from tests.support.programs import TOOLS, search_path
 
 _COMMANDS = {
@@ -14,33 +16,40 @@ _COMMANDS = {
 }
 
 
-def _hook(repo, call, denies, *argv):
-    """A guard that crashed would be quick too, so each answer is checked."""
-    given, variables = json.dumps(payload(repo.path, call)).encode(), os.environ | {"PATH": search_path()}
+def _make_timer(repo, call, denies, *argv):
+    """Return a function that times one run of a hook. It checks the answer, because a crash would be quick too."""
+    stdin = json.dumps(make_payload(repo.path, call)).encode()
+    variables = os.environ | {"PATH": search_path()}
 
     def ask():
-        done = subprocess.run(argv, input=given, cwd=repo.path, env=variables, capture_output=True, check=True)
-        assert (b'"deny"' in done.stdout) == denies, done
-        assert b"GUARD_ERROR" not in done.stdout, done
+        process = subprocess.run(argv, input=stdin, cwd=repo.path, env=variables, capture_output=True, check=True)
+        assert (b'"deny"' in process.stdout) == denies, process
+        assert b"GUARD_ERROR" not in process.stdout, process
 
     return lambda: elapsed(ask)
 
 
 def guard(inputs):
-    ours, peer = (GUARD, "--read-only"), (TOOLS / "node_modules/.bin/cc-safety-net", "hook", "--claude-code")
-    for what, (command, denies) in _COMMANDS.items():
-        own, theirs = medians(*(_hook(inputs.small, command, denies, *argv) for argv in (ours, peer)), runs=31)
-        ratio, met = f"{theirs / own:.1f}x faster", theirs >= 2.5 * own
-        yield row(f"Guard, {what}", ms(own), f"cc-safety-net: {ms(theirs)}", ratio, "2.5x faster", met)
-    for what, repo, path, denies in (
+    guard_argv = (GUARD, "--read-only")
+    peer_argv = (TOOLS / "node_modules/.bin/cc-safety-net", "hook", "--claude-code")
+    for label, (command, denies) in _COMMANDS.items():
+        guard_time, peer_time = medians(
+            *(_make_timer(inputs.small, command, denies, *argv) for argv in (guard_argv, peer_argv)), runs=31
+        )
+        ratio = f"{peer_time / guard_time:.1f}x faster"
+        met = peer_time >= 2.5 * guard_time
+        yield row(f"Guard, {label}", ms(guard_time), f"cc-safety-net: {ms(peer_time)}", ratio, "2.5x faster", met)
+    for label, repo, path, denies in (
         ("a write outside the repository", inputs.small, inputs.folder / "draft.md", False),
         ("a write to a tracked file", inputs.small, "src/a.txt", True),
         ("a write to an ignored path", inputs.small, "build/a.txt", False),
         ("a write to a tracked file; large", inputs.large, "src/a.txt", True),
         ("a write to an ignored path; large", inputs.large, "build/a.txt", False),
     ):
-        own, bare = medians(_hook(repo, write(path), denies, *ours), program(sys.executable, "-c", "pass"), runs=61)
-        yield ratio_row(f"Guard, {what}", own, "bare Python", bare, 2)
+        guard_time, bare_time = medians(
+            _make_timer(repo, write_call(path), denies, *guard_argv), program(sys.executable, "-c", "pass"), runs=61
+        )
+        yield ratio_row(f"Guard, {label}", guard_time, "bare Python", bare_time, 2)
 
 
 BENCHMARKS = (guard,)

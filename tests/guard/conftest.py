@@ -5,11 +5,11 @@ from tests.support.repositories import Repo
 
 @pytest.fixture(scope="session")
 def shared_repo(tmp_path_factory):
-    """For tables of cases that are judged and never run."""
+    """One repository for all the cases that are only judged, and never run."""
     return Repo.seeded(tmp_path_factory.mktemp("guarded") / "repo")
 
 
 @pytest.fixture(autouse=True)
-def _no_mode_of_the_user(monkeypatch):
+def _clear_guard_variables(monkeypatch):
     for name in ("DEVLOOPS_MAIN_AGENT_READONLY", "DEVLOOPS_RUN_ID"):
         monkeypatch.delenv(name, raising=False)

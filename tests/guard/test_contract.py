@@ -2,18 +2,18 @@
 
 import pytest
 
-from tests.support.guard import rule, write
+from tests.support.guard import objecting_rule, write_call
 
 
-def subagent(name, prompt="Look at the tests.", **more):
-    return "Agent", {"subagent_type": name, "description": "A task", "prompt": prompt, **more}
+def subagent_call(name, prompt="Look at the tests.", **other_fields):
+    return "Agent", {"subagent_type": name, "description": "A task", "prompt": prompt, **other_fields}
 
 
-def worker(profile):
+def worker_call(profile):
     return "mcp__rollproof__agent_start", {"workspaceId": "ws", "profile": profile, "prompt": "Go."}
 
 
-MAIN_AGENT_OWNS = [
+ALLOWED_FOR_MAIN_AGENT = [
     ("Read", {"file_path": "src/a.txt"}),
     ("Grep", {"pattern": "a"}),
     ("Glob", {"pattern": "**/*"}),
@@ -23,23 +23,23 @@ MAIN_AGENT_OWNS = [
     "gh issue list",
     'gh issue create --title "..." --body "..."',
     *(f"gh pr {verb}" for verb in ("view 7", "list", "diff 7", "checks 7")),
-    write("/tmp/issue-body.md"),
-    write("build/notes.md"),
+    write_call("/tmp/issue-body.md"),
+    write_call("build/notes.md"),
     "echo draft > /tmp/issue-body.md",
-    subagent("dev-loop", "Implement it.", isolation="worktree"),
-    subagent("dev-loops:dev-loop"),
-    subagent("Explore"),
-    worker("dev-loop"),
+    subagent_call("dev-loop", "Implement it.", isolation="worktree"),
+    subagent_call("dev-loops:dev-loop"),
+    subagent_call("Explore"),
+    worker_call("dev-loop"),
     ("AskUserQuestion", {"questions": []}),
     "npm test",
     "npm run verify",
     "rollproof status --playbook run --json",
     "dev-loops loop info --pr 7",
 ]
-ONLY_THE_DELEGATE = [
-    (write("src/a.txt"), "READ_ONLY_FILE"),
-    (write("packages/core/src/foo.mjs"), "READ_ONLY_FILE"),
-    (write(".git/config"), "READ_ONLY_FILE"),
+ALLOWED_ONLY_FOR_DELEGATE = [
+    (write_call("src/a.txt"), "READ_ONLY_FILE"),
+    (write_call("packages/core/src/foo.mjs"), "READ_ONLY_FILE"),
+    (write_call(".git/config"), "READ_ONLY_FILE"),
     (("Edit", {"file_path": "src/a.txt"}), "READ_ONLY_FILE"),
     (("MultiEdit", {"file_path": "src/a.txt"}), "READ_ONLY_FILE"),
     (("NotebookEdit", {"notebook_path": "a.ipynb"}), "READ_ONLY_FILE"),
@@ -60,13 +60,13 @@ ONLY_THE_DELEGATE = [
     ("npx dev-loops@1.0.0 loop ensure-worktree", "READ_ONLY_TASK"),
     ("dev-loops pr create", "READ_ONLY_TASK"),
     ("rollproof run", "READ_ONLY_TASK"),
-    *((subagent(name), "DELEGATION") for name in ("developer", "fixer", "review", "quality", "dev-loops:fixer")),
-    (subagent("general-purpose", "Implement the parser."), "DELEGATION"),
-    (subagent("my-coder", "## Task\nPlease fix\nthe parser."), "DELEGATION"),
-    (subagent("general-purpose", "Your job is to edit src/a.txt."), "DELEGATION"),
-    (subagent("general-purpose", isolation="worktree"), "DELEGATION"),
-    (worker("developer"), "DELEGATION"),
-    (worker("claude"), "DELEGATION"),
+    *((subagent_call(name), "DELEGATION") for name in ("developer", "fixer", "review", "quality", "dev-loops:fixer")),
+    (subagent_call("general-purpose", "Implement the parser."), "DELEGATION"),
+    (subagent_call("my-coder", "## Task\nPlease fix\nthe parser."), "DELEGATION"),
+    (subagent_call("general-purpose", "Your job is to edit src/a.txt."), "DELEGATION"),
+    (subagent_call("general-purpose", isolation="worktree"), "DELEGATION"),
+    (worker_call("developer"), "DELEGATION"),
+    (worker_call("claude"), "DELEGATION"),
 ]
 
 
@@ -75,26 +75,26 @@ def repo(shared_repo):
     return shared_repo
 
 
-@pytest.mark.parametrize("call", MAIN_AGENT_OWNS, ids=str)
-def test_the_main_agent_may(repo, call):
-    assert rule(repo.path, call) is None
+@pytest.mark.parametrize("call", ALLOWED_FOR_MAIN_AGENT, ids=str)
+def test_the_main_agent_may_read_and_coordinate(repo, call):
+    assert objecting_rule(repo.path, call) is None
 
 
-@pytest.mark.parametrize(("call", "broken"), ONLY_THE_DELEGATE, ids=str)
-def test_only_the_delegate_may(repo, call, broken):
-    assert rule(repo.path, call) == broken
-    assert rule(repo.path, call, "general-purpose") == broken
-    assert rule(repo.path, call, "dev-loop") is None
+@pytest.mark.parametrize(("call", "rule"), ALLOWED_ONLY_FOR_DELEGATE, ids=str)
+def test_only_the_delegate_may_make_changes(repo, call, rule):
+    assert objecting_rule(repo.path, call) == rule
+    assert objecting_rule(repo.path, call, "general-purpose") == rule
+    assert objecting_rule(repo.path, call, "dev-loop") is None
 
 
-def test_a_single_agent_does_it_all_but_meets_the_draft_gate(repo):
-    assert [call for call, _ in ONLY_THE_DELEGATE if rule(repo.path, call, read_only=False)] == []
-    assert rule(repo.path, "gh pr ready 7", read_only=False) == "DRAFT_GATE"
+def test_a_single_agent_may_make_every_change_but_meets_the_draft_gate(repo):
+    assert [call for call, _ in ALLOWED_ONLY_FOR_DELEGATE if objecting_rule(repo.path, call, read_only=False)] == []
+    assert objecting_rule(repo.path, "gh pr ready 7", read_only=False) == "DRAFT_GATE"
 
 
 def test_the_delegate_meets_the_draft_gate_and_the_main_agent_does_not_get_that_far(repo):
-    assert rule(repo.path, "gh pr ready 7", "dev-loop") == "DRAFT_GATE"
-    assert rule(repo.path, "gh pr ready 7") == "READ_ONLY_PR"
+    assert objecting_rule(repo.path, "gh pr ready 7", "dev-loop") == "DRAFT_GATE"
+    assert objecting_rule(repo.path, "gh pr ready 7") == "READ_ONLY_PR"
 
 
 @pytest.mark.parametrize(
@@ -111,12 +111,12 @@ def test_the_delegate_meets_the_draft_gate_and_the_main_agent_does_not_get_that_
         (None, {"ROLLPROOF_MARK": "0a1b2c"}, False),
     ],
 )
-def test_who_is_the_delegate(repo, agent, variables, may_write):
-    assert (rule(repo.path, write("src/a.txt"), agent, **variables) is None) == may_write
+def test_the_agent_type_or_the_environment_identifies_the_delegate(repo, agent, variables, may_write):
+    assert (objecting_rule(repo.path, write_call("src/a.txt"), agent, **variables) is None) == may_write
 
 
 def test_an_agent_cannot_make_itself_the_delegate(repo):
-    assert rule(repo.path, "DEVLOOPS_RUN_ID=1 DEVLOOPS_MAIN_AGENT_READONLY=0 git commit") == "READ_ONLY_GIT"
+    assert objecting_rule(repo.path, "DEVLOOPS_RUN_ID=1 DEVLOOPS_MAIN_AGENT_READONLY=0 git commit") == "READ_ONLY_GIT"
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_an_agent_cannot_make_itself_the_delegate(repo):
 )
 @pytest.mark.parametrize("task", ["approve", "attest"])
 def test_no_agent_approves_or_attests(repo, options, task):
-    spellings = [
+    commands = [
         "rollproof approve",
         "rollproof --playbook x.yaml approve",
         "rollproof status --json approve",
@@ -134,6 +134,6 @@ def test_no_agent_approves_or_attests(repo, options, task):
         "invoke approve",
         "rollproof status --playbook x.yaml --new-switch approve",
     ]
-    spellings = [command.replace("approve", task) for command in spellings]
-    assert {rule(repo.path, command, **options) for command in spellings} == {"HUMAN_APPROVAL"}
-    assert rule(repo.path, f"rollproof {task} --help; echo rollproof {task}", **options) is None
+    commands = [command.replace("approve", task) for command in commands]
+    assert {objecting_rule(repo.path, command, **options) for command in commands} == {"HUMAN_APPROVAL"}
+    assert objecting_rule(repo.path, f"rollproof {task} --help; echo rollproof {task}", **options) is None

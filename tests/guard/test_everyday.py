@@ -1,4 +1,4 @@
-"""The guard's answers, held against what each command really does to a scratch repository.
+"""The guard's answers, compared with what each command really does to a scratch repository.
 
 For the figures: pytest tests/guard/test_everyday.py -s
 """
@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.support import guard
 from tests.support.repositories import Repo
@@ -35,34 +36,59 @@ echo dirty >> src2/b.txt; touch untracked.txt old.log build/out.js src/__pycache
 cd ../outside; echo note > note.txt; echo leaf > tree/leaf; tar czf pack.tgz tree; ln -s ../repo/src into-repo
 """
 # What git writes when it only reads or fetches. The index is compared by its entries.
-_NOT_CHANGES = (".git/objects", ".git/index", ".git/FETCH_HEAD", ".git/refs/remotes", ".git/logs/refs/remotes")
+_GIT_BOOKKEEPING = (".git/objects", ".git/index", ".git/FETCH_HEAD", ".git/refs/remotes", ".git/logs/refs/remotes")
 
 
-def commands():
+class FileState(NamedTuple):
+    content: str | bytes | None
+    """A link's target, a file's bytes, or None for a folder."""
+    mode: int
+
+
+class CommandResult(NamedTuple):
+    command: str
+    answer: str
+    changed: bool
+
+
+def load_commands():
     lines = Path(__file__).with_name("everyday.txt").read_text().splitlines()
     text = "\n".join(line for line in lines if not line.startswith("#"))
     return [command.replace("\0", "\n") for command in text.replace("\n| ", "\0").split("\n")]
 
 
-def files_under(folder):
-    found = {}
+def read_content(path):
+    if os.path.islink(path):
+        return os.readlink(path)
+    return Path(path).read_bytes() if os.path.isfile(path) else None
+
+
+def name_answer(objection):
+    if objection is None:
+        return "silence"
+    return "ask" if objection.asks_user else "deny"
+
+
+def snapshot_files(folder):
+    files = {}
     for parent, folders, names in os.walk(folder):
         for path in (os.path.join(parent, name) for name in folders + names):
-            content = os.readlink(path) if os.path.islink(path) else os.path.isfile(path) and Path(path).read_bytes()
-            found[os.path.relpath(path, folder)] = content, os.lstat(path).st_mode
-    return found
+            files[os.path.relpath(path, folder)] = FileState(read_content(path), os.lstat(path).st_mode)
+    return files
 
 
-class Scratch:
+class ScratchRepository:
     def __init__(self, folder):
-        self._original, self.folder = folder / "original", folder / "scratch"
+        self._original = folder / "original"
+        self.folder = folder / "scratch"
         original = Repo.seeded(self._original / "repo", "--template=")
         original.commit("Grow", _FILES)
         original.sh(_SET_UP)
         shutil.copy(Path.home() / ".gitconfig", self._original / "home")
-        self._rules = Repo(folder / "rules")
-        shutil.copytree(original.path, self._rules.path, symlinks=True)
-        self._files, self._index = files_under(self._original), original.git("ls-files", "--stage")
+        self._ignore_rules_repo = Repo(folder / "rules")
+        shutil.copytree(original.path, self._ignore_rules_repo.path, symlinks=True)
+        self._files = snapshot_files(self._original)
+        self._index = original.git("ls-files", "--stage")
         self.repo = Repo(self.folder / "repo")
         self.variables = {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
@@ -75,21 +101,22 @@ class Scratch:
         }
         self._reset()
 
-    def changes(self, command):
-        """Runs it, and says whether the repository or its remote changed in anything that git does not ignore."""
-        run = {"env": self.variables, "stdin": subprocess.DEVNULL, "capture_output": True, "timeout": 60}
-        subprocess.run(["bash", "-c", command], cwd=self.repo.path, check=False, **run)
-        now = files_under(self.folder)
-        differing = {name for name in now.keys() | self._files.keys() if now.get(name) != self._files.get(name)}
+    def run_and_detect_change(self, command):
+        """Run a command, and return whether it changed the remote or anything in the repository but ignored files."""
+        options = {"env": self.variables, "stdin": subprocess.DEVNULL, "capture_output": True, "timeout": 60}
+        subprocess.run(["bash", "-c", command], cwd=self.repo.path, check=False, **options)
+        current = snapshot_files(self.folder)
+        differing = {name for name in current.keys() | self._files.keys() if current.get(name) != self._files.get(name)}
         if not differing:
             return False
-        kinds = self._files | now
-        inside = [name[5:] + "/" * (kinds[name][0] is False) for name in differing if name.startswith("repo/")]
-        inside = [name for name in inside if not name.startswith(_NOT_CHANGES)]
-        ignored = self._rules.git("check-ignore", "--", *inside, check=False).splitlines() if inside else []
-        left = {name for name in inside if name not in ignored and not name.endswith("__pycache__/")}
+        states = self._files | current
+        marked = [f"{name}/" if states[name].content is None else name for name in differing if name != "repo"]
+        inside = [name.removeprefix("repo/") for name in marked if name.startswith("repo/")]
+        inside = [name for name in inside if not name.startswith(_GIT_BOOKKEEPING)]
+        ignored = self._ignore_rules_repo.git("check-ignore", "--", *inside, check=False).splitlines() if inside else []
+        unignored = {name for name in inside if name not in ignored and not name.endswith("__pycache__/")}
         pushed = any(name.startswith("origin.git/") for name in differing)
-        changed = bool(left) or pushed or self.repo.git("ls-files", "--stage") != self._index
+        changed = bool(unignored) or pushed or self.repo.git("ls-files", "--stage") != self._index
         self._reset()
         return changed
 
@@ -99,16 +126,18 @@ class Scratch:
 
 
 def test_no_change_passes_in_silence_and_hardly_any_harmless_command_is_stopped(tmp_path):
-    scratch, seen = Scratch(tmp_path.resolve()), []
-    for command in commands():
-        objection = guard.objection(scratch.repo.path, command, **scratch.variables)
-        answer = "silence" if objection is None else "ask" if objection.asks else "deny"
-        seen.append((scratch.changes(command), answer, command))
-    counts = Counter((changed, answer) for changed, answer, _ in seen)
-    print(f"\n{len(seen)} commands, by (changed the repository, answer): {dict(sorted(counts.items()))}")
-    harmless = [(answer, command) for changed, answer, command in seen if not changed]
-    stopped = [each for each in harmless if each[0] != "silence"]  # A host that cannot ask denies.
-    print(*(f"{answer}: {command}" for answer, command in stopped), sep="\n")
-    assert min(len(harmless), len(seen) - len(harmless)) >= 150
-    assert [command for changed, answer, command in seen if changed and answer == "silence"] == []
+    scratch = ScratchRepository(tmp_path.resolve())
+    results = []
+    for command in load_commands():
+        answer = name_answer(guard.find_objection(scratch.repo.path, command, **scratch.variables))
+        results.append(CommandResult(command, answer, scratch.run_and_detect_change(command)))
+    counts = Counter((result.changed, result.answer) for result in results)
+    print(f"\n{len(results)} commands, by (changed the repository, answer): {dict(sorted(counts.items()))}")
+    changing = [result for result in results if result.changed]
+    harmless = [result for result in results if not result.changed]
+    stopped = [result for result in harmless if result.answer != "silence"]  # A host that cannot ask denies.
+    print(*(f"{result.answer}: {result.command}" for result in stopped), sep="\n")
+    assert len(harmless) >= 150
+    assert len(changing) >= 150
+    assert [result.command for result in changing if result.answer == "silence"] == []
     assert len(stopped) <= len(harmless) / 100, stopped

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from tests.support.guard import GUARD, hook, payload, rule, said, write
+from tests.support.guard import GUARD, ask_hook, make_payload, objecting_rule, parse_response, run_hook, write_call
 
 PATCH = "*** Begin Patch\n*** Update File: /tmp/x\n*** Move to: src/a.txt\n@@\n+*** Add File: y\n*** End Patch"
 CALLS = {
-    "claude": [write("src/a.txt"), ("Task", {"subagent_type": "fixer"})],
+    "claude": [write_call("src/a.txt"), ("Task", {"subagent_type": "fixer"})],
     "codex": [
         ("apply_patch", {"command": PATCH}),
         ("shell", {"command": ["bash", "-lc", "rm src/a.txt"]}),
@@ -26,45 +26,55 @@ CALLS = {
     ],
     "opencode": [("apply_patch", {"patchText": PATCH}), ("task", {"subagent_type": "fixer"})],
 }
-SHELLS = {"claude": "Bash", "codex": "Bash", "gemini": "run_shell_command", "pi": "bash", "opencode": "bash"}
+SHELL_TOOLS = {"claude": "Bash", "codex": "Bash", "gemini": "run_shell_command", "pi": "bash", "opencode": "bash"}
 
 
 @pytest.mark.parametrize("host", CALLS)
-def test_each_host_is_understood_and_answered_in_its_own_words(shared_repo, host):
-    def answer(command):
-        return hook(payload(shared_repo.path, (SHELLS[host], {"command": command})), "--host", host, "--read-only")
+def test_each_host_is_understood_and_answered_in_its_own_format(shared_repo, host):
+    def run_on_command(command):
+        return run_hook(
+            make_payload(shared_repo.path, (SHELL_TOOLS[host], {"command": command})), "--host", host, "--read-only"
+        )
 
-    assert all(rule(shared_repo.path, call, host=host) in ("READ_ONLY_FILE", "DELEGATION") for call in CALLS[host])
-    denied = answer("git push")
-    decision, reason = said(denied)
+    assert all(
+        objecting_rule(shared_repo.path, call, host=host) in ("READ_ONLY_FILE", "DELEGATION") for call in CALLS[host]
+    )
+    denied = run_on_command("git push")
+    decision, reason = parse_response(denied)
     assert decision == "deny"
     assert "[READ_ONLY_GIT]" in reason
     assert "Hand the change to the `dev-loop`" in reason
-    own = json.loads(denied.stdout).get("hookSpecificOutput", {})
-    assert (own.get("hookEventName") == "PreToolUse") == (host in ("claude", "codex"))
-    assert said(answer("git status")) is None
-    assert said(answer("rm $UNSET"))[0] == ("ask" if host in ("claude", "pi") else "deny")
+    output = json.loads(denied.stdout).get("hookSpecificOutput", {})
+    assert (output.get("hookEventName") == "PreToolUse") == (host in ("claude", "codex"))
+    assert parse_response(run_on_command("git status")) is None
+    assert parse_response(run_on_command("rm $UNSET")).decision == ("ask" if host in ("claude", "pi") else "deny")
 
 
 @pytest.mark.parametrize(("value", "denies"), [("1", True), ("true", True), ("0", False), ("", False)])
 def test_the_variable_turns_the_read_only_mode_on(shared_repo, value, denies):
-    assert bool(said(hook(payload(shared_repo.path, write("src/a.txt")), DEVLOOPS_MAIN_AGENT_READONLY=value))) == denies
+    assert (
+        bool(ask_hook(make_payload(shared_repo.path, write_call("src/a.txt")), DEVLOOPS_MAIN_AGENT_READONLY=value))
+        == denies
+    )
 
 
 def test_the_main_thread_started_as_dev_loop_is_still_the_main_agent(shared_repo):
-    assert said(hook(payload(shared_repo.path, write("a")) | {"agent_type": "dev-loop"}, "--read-only"))[0] == "deny"
+    assert (
+        ask_hook(make_payload(shared_repo.path, write_call("a")) | {"agent_type": "dev-loop"}, "--read-only").decision
+        == "deny"
+    )
 
 
-def test_other_names_replace_the_usual_ones(shared_repo):
+def test_custom_agent_names_replace_the_defaults(shared_repo):
     def may_write(agent):
         flags = ["--read-only", "--delegates=maker, builder", "--helpers", "tester"]
-        return said(hook(payload(shared_repo.path, write("a"), agent), *flags)) is None
+        return ask_hook(make_payload(shared_repo.path, write_call("a"), agent), *flags) is None
 
     assert [may_write(agent) for agent in ("builder", "tester", "dev-loop", "fixer")] == [True, True, False, False]
 
 
 @pytest.mark.parametrize(
-    "given",
+    "payload",
     [
         b"",
         b"{not json",
@@ -75,64 +85,66 @@ def test_other_names_replace_the_usual_ones(shared_repo):
         {"tool_name": "Bash", "tool_input": {"command": 7}},
         {"tool_name": "Write", "tool_input": {"file_path": "a\0b"}},
     ],
-    ids=lambda given: str(given)[:40],
+    ids=lambda payload: str(payload)[:40],
 )
-def test_bad_input_is_denied_in_the_read_only_mode(given):
-    decision, reason = said(hook(given, "--read-only"))
+def test_bad_input_is_denied_in_the_read_only_mode(payload):
+    decision, reason = ask_hook(payload, "--read-only")
     assert decision == "deny"
     assert "[GUARD_ERROR]" in reason
 
 
 def test_for_a_single_agent_an_error_is_only_shown_unless_the_gate_may_be_concerned():
-    done = hook(b"{not json")
-    assert done.returncode == 1
-    assert done.stdout == b""
-    assert b"not JSON" in done.stderr
-    assert said(hook(b'{"tool_name": "Bash", "tool_input": {"command": "gh pr ready'))[0] == "deny"
+    process = run_hook(b"{not json")
+    assert process.returncode == 1
+    assert process.stdout == b""
+    assert b"not JSON" in process.stderr
+    assert ask_hook(b'{"tool_name": "Bash", "tool_input": {"command": "gh pr ready').decision == "deny"
 
 
 def test_a_git_that_is_missing_or_fails_denies(repo):
-    call = payload(repo.path, write("build/x"))
-    assert said(hook(b"\xef\xbb\xbf" + json.dumps(call).encode(), "--read-only")) is None
-    assert "[GUARD_ERROR]" in said(hook(call, "--read-only", PATH="/nonexistent"))[1]
+    call = make_payload(repo.path, write_call("build/x"))
+    assert ask_hook(b"\xef\xbb\xbf" + json.dumps(call).encode(), "--read-only") is None
+    assert "[GUARD_ERROR]" in ask_hook(call, "--read-only", PATH="/nonexistent").reason
     repo.write(".git/index", "damaged")
-    assert "git failed" in said(hook(call, "--read-only"))[1]
+    assert "git failed" in ask_hook(call, "--read-only").reason
 
 
-def test_it_gives_up_before_the_host_would(repo, tmp_path):
+def test_the_hook_gives_up_before_the_host_would(repo, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("from rollproof_runtime.guard import hook\nhook.TIMEOUT_SECONDS = 1\n")
     repo.sh("rm .gitignore; mkfifo .gitignore")  # git waits on it.
     try:
-        done = hook(payload(repo.path, write("a")), "--read-only", PYTHONPATH=str(tmp_path))
+        process = run_hook(make_payload(repo.path, write_call("a")), "--read-only", PYTHONPATH=str(tmp_path))
     finally:
         repo.sh(": <> .gitignore")
-    assert "longer than 1 s" in said(done)[1]
+    assert "longer than 1 s" in parse_response(process).reason
 
 
 def test_a_bad_flag_blocks_and_help_does_not():
-    done = hook(b"{}", "--host", "cursor")
-    assert done.returncode == 2
-    assert b"--host must be one of" in done.stderr
-    assert hook(b"", "--help").stdout.startswith(b"Usage: rollproof-guard")
+    process = run_hook(b"{}", "--host", "cursor")
+    assert process.returncode == 2
+    assert b"--host must be one of" in process.stderr
+    assert run_hook(b"", "--help").stdout.startswith(b"Usage: rollproof-guard")
 
 
 @pytest.mark.parametrize(
     ("call", "slow"),
-    [(write("src/a.txt"), {"json", "typing", "pathlib", "tree_sitter"}), ("git status | tee src/a.txt", set())],
+    [(write_call("src/a.txt"), {"json", "typing", "pathlib", "tree_sitter"}), ("git status | tee src/a.txt", set())],
 )
 def test_nothing_slow_is_imported(shared_repo, call, slow):
-    def imported(command):
-        done = hook(payload(shared_repo.path, call), command=command, PYTHONPROFILEIMPORTTIME="1")
-        return {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
+    def list_imports(command):
+        process = run_hook(make_payload(shared_repo.path, call), command=command, PYTHONPROFILEIMPORTTIME="1")
+        return {line.rpartition("|")[2].strip() for line in process.stderr.decode().splitlines()}
 
-    ours = imported(f"'{GUARD}' --read-only") - imported(f"'{GUARD.removesuffix('rollproof-guard')}python' -c pass")
-    assert "rollproof_runtime.guard.paths" in ours
-    assert not ours & {"invoke", "pydantic", "mcp", "dataclasses", "subprocess", "rollproof_evidence", *slow}
+    guard_modules = list_imports(f"'{GUARD}' --read-only") - list_imports(
+        f"'{GUARD.removesuffix('rollproof-guard')}python' -c pass"
+    )
+    assert "rollproof_runtime.guard.paths" in guard_modules
+    assert not guard_modules & {"invoke", "pydantic", "mcp", "dataclasses", "subprocess", "rollproof_evidence", *slow}
 
 
 def test_a_worker_of_our_runtime_is_the_delegate(workspace, repo, tmp_path):
-    (tmp_path / "call.json").write_text(json.dumps(payload(repo.path, write("src/a.txt"))))
+    (tmp_path / "call.json").write_text(json.dumps(make_payload(repo.path, write_call("src/a.txt"))))
     script = f"'{GUARD}' --read-only < '{tmp_path}/call.json'"
-    assert said(hook(b"", command=script))[0] == "deny"
-    workspace.run(f"{script} > said.txt")
-    assert repo.read("said.txt") == ""
+    assert ask_hook(b"", command=script).decision == "deny"
+    workspace.run(f"{script} > response.txt")
+    assert repo.read("response.txt") == ""

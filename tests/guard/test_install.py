@@ -1,4 +1,4 @@
-"""guard.install, guard.uninstall and guard.explain."""
+"""The tasks guard.install, guard.uninstall and guard.explain."""
 
 import json
 import re
@@ -6,22 +6,22 @@ import re
 import pytest
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_playbooks.guard import install as installing
+from rollproof_playbooks.guard import install as installer
 from rollproof_runtime.guard.settings import GuardSettings
-from tests.support.guard import GUARD, hook, payload, said, write
+from tests.support.guard import GUARD, ask_hook, make_payload, run_hook, write_call
 from tests.support.projects import rollproof
 
-THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "./their-hook 'unclosed"}]}
-SETTINGS = {"model": "x", "hooks": {"PreToolUse": [THEIRS], "Stop": [THEIRS]}, "env": {"NAME": "Zoë"}}
+USER_HOOKS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "./their-hook 'unclosed"}]}
+SETTINGS = {"model": "x", "hooks": {"PreToolUse": [USER_HOOKS], "Stop": [USER_HOOKS]}, "env": {"NAME": "Zoë"}}
 
 
 def install(repo, program=GUARD, **options):
     settings = GuardSettings(**options)
-    return installing.write_files(repo.path, installing.plan_install(repo.path, settings, program, subagent=False))
+    return installer.write_files(repo.path, installer.plan_install(repo.path, settings, program, subagent=False))
 
 
-def ours(repo, name=".claude/settings.json"):
-    (group,) = [each for each in json.loads(repo.read(name))["hooks"]["PreToolUse"] if "rollproof" in str(each)]
+def read_guard_group(repo, name=".claude/settings.json"):
+    (group,) = [group for group in json.loads(repo.read(name))["hooks"]["PreToolUse"] if "rollproof" in str(group)]
     return group
 
 
@@ -33,10 +33,15 @@ def test_installing_twice_changes_nothing_and_uninstalling_leaves_no_trace(repo)
     assert rollproof(*flags, cwd=repo.path)["changed"] == []
     assert repo.everything() == before
     merged = json.loads(repo.read(".claude/settings.json"))
-    assert merged == SETTINGS | {"hooks": {"PreToolUse": [THEIRS, ours(repo)], "Stop": [THEIRS]}}
-    assert said(hook(payload(repo.path, write("a")), command=ours(repo)["hooks"][0]["command"]))[0] == "deny"
+    assert merged == SETTINGS | {"hooks": {"PreToolUse": [USER_HOOKS, read_guard_group(repo)], "Stop": [USER_HOOKS]}}
+    assert (
+        ask_hook(
+            make_payload(repo.path, write_call("a")), command=read_guard_group(repo)["hooks"][0]["command"]
+        ).decision
+        == "deny"
+    )
     tools = ("Bash", "Monitor", "NotebookEdit", "Agent", "mcp__any__agent_start", "Read", "BashOutput")
-    assert [bool(re.search(ours(repo)["matcher"], tool)) for tool in tools] == [True] * 5 + [False] * 2
+    assert [bool(re.search(read_guard_group(repo)["matcher"], tool)) for tool in tools] == [True] * 5 + [False] * 2
 
     assert len(rollproof("guard.uninstall", cwd=repo.path)["changed"]) == 7
     assert repo.git("status", "--porcelain") == ""
@@ -52,26 +57,26 @@ def test_installing_twice_changes_nothing_and_uninstalling_leaves_no_trace(repo)
         "\ufeff" + json.dumps(SETTINGS, indent=2, ensure_ascii=False).replace("\n", "\r\n") + "\r\n",
     ],
 )
-def test_a_file_keeps_its_form_its_mode_and_its_link(repo, tmp_path, text):
-    real = tmp_path / "dotfiles.json"
-    real.write_bytes(text.encode())
-    real.chmod(0o640)
+def test_a_file_keeps_its_formatting_its_mode_and_its_link(repo, tmp_path, text):
+    target = tmp_path / "dotfiles.json"
+    target.write_bytes(text.encode())
+    target.chmod(0o640)
     (repo.path / ".claude").mkdir()
-    (repo.path / ".claude/settings.json").symlink_to(real)
+    (repo.path / ".claude/settings.json").symlink_to(target)
     install(repo)
-    assert b"rollproof-guard" in real.read_bytes()
-    installing.write_files(repo.path, installing.plan_uninstall(repo.path, "claude"))
-    assert real.read_bytes() == text.encode()
-    assert real.stat().st_mode & 0o777 == 0o640
+    assert b"rollproof-guard" in target.read_bytes()
+    installer.write_files(repo.path, installer.plan_uninstall(repo.path, "claude"))
+    assert target.read_bytes() == text.encode()
+    assert target.stat().st_mode & 0o777 == 0o640
 
 
-def test_another_mode_replaces_our_entry_and_spares_a_hook_that_was_put_beside_it(repo):
+def test_another_mode_replaces_the_guards_entry_and_keeps_a_hook_that_was_put_beside_it(repo):
     install(repo, read_only=True, delegates=("maker",))
-    assert installing.read_installed_settings(repo.path, "claude").delegates == ("maker",)
-    shared = ours(repo) | {"hooks": ours(repo)["hooks"] + THEIRS["hooks"]}
+    assert installer.read_installed_settings(repo.path, "claude").delegates == ("maker",)
+    shared = read_guard_group(repo) | {"hooks": read_guard_group(repo)["hooks"] + USER_HOOKS["hooks"]}
     repo.write(".claude/settings.json", json.dumps({"hooks": {"PreToolUse": [shared]}}))
     install(repo)
-    assert [each["command"] for each in ours(repo)["hooks"]] == [f"{GUARD} --host claude"]
+    assert [handler["command"] for handler in read_guard_group(repo)["hooks"]] == [f"{GUARD} --host claude"]
     assert "their-hook" in repo.read(".claude/settings.json")
 
 
@@ -101,16 +106,16 @@ def test_one_bad_file_or_flag_changes_nothing(repo):
 
 def test_the_users_own_subagent_is_neither_replaced_nor_removed(repo):
     repo.write(".claude/agents/dev-loop.md", "mine")
-    installing.write_files(repo.path, installing.plan_install(repo.path, GuardSettings(), GUARD, subagent=True))
-    installing.write_files(repo.path, installing.plan_uninstall(repo.path, "claude"))
+    installer.write_files(repo.path, installer.plan_install(repo.path, GuardSettings(), GUARD, subagent=True))
+    installer.write_files(repo.path, installer.plan_uninstall(repo.path, "claude"))
     assert repo.read(".claude/agents/dev-loop.md") == "mine"
 
 
 def test_a_program_that_is_gone_blocks_in_the_read_only_mode(repo):
     install(repo, "/no where/it's/rollproof-guard", host="codex", read_only=True)
-    done = hook(b"{}", command=ours(repo, ".codex/hooks.json")["hooks"][0]["command"])
-    assert done.returncode == 2
-    assert b"/no where/it's/rollproof-guard" in done.stderr
+    process = run_hook(b"{}", command=read_guard_group(repo, ".codex/hooks.json")["hooks"][0]["command"])
+    assert process.returncode == 2
+    assert b"/no where/it's/rollproof-guard" in process.stderr
 
 
 def test_explain_shows_the_decision_under_the_installed_settings(repo):
@@ -133,7 +138,7 @@ def test_explain_shows_the_decision_under_the_installed_settings(repo):
 def test_the_users_own_hook_stays_though_it_names_the_guard(repo, command):
     text = json.dumps({"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": command}]}]}}, indent=2)
     repo.write(".claude/settings.json", text)
-    assert installing.read_installed_settings(repo.path, "claude") is None
+    assert installer.read_installed_settings(repo.path, "claude") is None
     install(repo)
-    installing.write_files(repo.path, installing.plan_uninstall(repo.path, "claude"))
+    installer.write_files(repo.path, installer.plan_uninstall(repo.path, "claude"))
     assert repo.read(".claude/settings.json") == text

@@ -3,15 +3,16 @@
 import pytest
 
 from rollproof_runtime.guard import paths
-from tests.support.guard import rule, write
+from tests.support.guard import objecting_rule, write_call
 from tests.support.repositories import Repo
 
-FILE, SETTINGS = "READ_ONLY_FILE", "GUARD_SETTINGS"
+FILE = "READ_ONLY_FILE"
+SETTINGS = "GUARD_SETTINGS"
 
 
 @pytest.fixture(scope="module")
-def world(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("world")
+def layout(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("layout")
     repo = Repo.seeded(folder / "work/repo")
     repo.commit("Track what is ignored", {"build/kept.txt": "", ".gitignore": "build/\r\n\r\n*.log\r\n.claude/\r\n"})
     repo.git("remote", "add", "origin", "https://example.invalid/some/other.git")
@@ -58,8 +59,8 @@ def world(tmp_path_factory):
         ("stray/file", None),
     ],
 )
-def test_a_write(world, start, path, expected):
-    assert rule(world / start, write(world / path)) == expected
+def test_a_write_is_judged_by_its_real_target(layout, start, path, expected):
+    assert objecting_rule(layout / start, write_call(layout / path)) == expected
 
 
 @pytest.mark.parametrize(
@@ -75,20 +76,22 @@ def test_a_write(world, start, path, expected):
         ("touch work/repo/{1..99}{1..20}.log work/repo/last", FILE),
     ],
 )
-def test_a_command_from_outside(world, command, expected):
-    assert rule(world, command) == expected
+def test_a_command_from_outside_a_repository_is_judged_by_its_targets(layout, command, expected):
+    assert objecting_rule(layout, command) == expected
 
 
-def test_variables_that_point_git_elsewhere_change_nothing(world):
-    elsewhere = {"GIT_DIR": str(world / "bare.git"), "GIT_INDEX_FILE": "/nonexistent"}
-    assert rule(world, write("work/repo/build/kept.txt"), **elsewhere) == FILE
+def test_variables_that_point_git_elsewhere_change_nothing(layout):
+    elsewhere = {"GIT_DIR": str(layout / "bare.git"), "GIT_INDEX_FILE": "/nonexistent"}
+    assert objecting_rule(layout, write_call("work/repo/build/kept.txt"), **elsewhere) == FILE
 
 
 @pytest.mark.parametrize("form", ["--index-version=2", "--index-version=4", "--split-index"])
-def test_the_short_cut_for_a_large_index_gives_the_same_answers(repo, monkeypatch, form):
+def test_the_shortcut_for_a_large_index_gives_the_same_answers(repo, monkeypatch, form):
     monkeypatch.setattr(paths, "LARGE_INDEX_BYTES", 0)
     repo.commit("Track what is ignored", {"build/kept-1.txt": "", "build/kept-2.txt": ""})
     repo.git("update-index", form)
-    answers = [rule(repo.path, write(name)) for name in ("src/a.txt", "new", "build/kept-2.txt", "build/kept")]
+    answers = [
+        objecting_rule(repo.path, write_call(name)) for name in ("src/a.txt", "new", "build/kept-2.txt", "build/kept")
+    ]
     assert answers == [FILE, FILE, FILE, None]
-    assert rule(repo.path, write("build/new")) is None
+    assert objecting_rule(repo.path, write_call("build/new")) is None

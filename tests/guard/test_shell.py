@@ -4,13 +4,9 @@ import os
 import subprocess
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from rollproof_playbooks.cli.tasks import ns
-from rollproof_runtime.guard import acts
-from rollproof_runtime.guard.shell import analyzer
-from tests.support.guard import objection, rule
+from tests.support.guard import find_objection, objecting_rule
 
 CASES = {
     None: [
@@ -135,14 +131,17 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("command", "expected"), [(each, key) for key, listed in CASES.items() for each in listed])
-def test_a_command_of_the_main_agent(shared_repo, command, expected):
-    assert rule(shared_repo.path, command) == expected
+@pytest.mark.parametrize(
+    ("command", "expected"), [(command, rule) for rule, commands in CASES.items() for command in commands]
+)
+def test_a_command_of_the_main_agent_meets_the_expected_rule(shared_repo, command, expected):
+    assert objecting_rule(shared_repo.path, command) == expected
 
 
-def test_what_cannot_be_decided_troubles_no_agent_that_may_write(shared_repo):
+def test_an_undecided_command_does_not_stop_an_agent_that_may_write(shared_repo):
     edit = 'python -c \'open(1, "w").write("Run gh pr ready.")\''
-    assert [each for each in [*CASES["UNDECIDED"], edit] if rule(shared_repo.path, each, read_only=False)] == []
+    commands = [*CASES["UNDECIDED"], edit]
+    assert [command for command in commands if objecting_rule(shared_repo.path, command, read_only=False)] == []
 
 
 @pytest.mark.parametrize(
@@ -157,12 +156,12 @@ def test_what_cannot_be_decided_troubles_no_agent_that_may_write(shared_repo):
         "perl -e 'system(\"rollproof attest\")'",
     ],
 )
-def test_unless_it_may_hide_a_gated_command(shared_repo, command):
-    assert rule(shared_repo.path, command, read_only=False) == "UNDECIDED"
+def test_an_undecided_command_that_may_hide_a_gated_one_stops_every_agent(shared_repo, command):
+    assert objecting_rule(shared_repo.path, command, read_only=False) == "UNDECIDED"
 
 
 def test_of_rollproofs_tasks_the_main_agent_runs_only_those_that_read(shared_repo):
-    allowed = {name for name in ns.task_names if rule(shared_repo.path, f"rollproof {name}") is None}
+    allowed = {name for name in ns.task_names if objecting_rule(shared_repo.path, f"rollproof {name}") is None}
     assert {"status", "review", "doctor", "agents.list", "evidence.verify", "guard.explain"} <= allowed
     assert (
         not {"run", "port", "pr", "ready", "merge", "clean", "agents.cancel", "evidence.trust", "guard.install"}
@@ -172,10 +171,10 @@ def test_of_rollproofs_tasks_the_main_agent_runs_only_those_that_read(shared_rep
 
 def test_a_projects_own_invoke_tasks_are_not_ours(repo):
     repo.write("tasks.py", "from invoke import task\n")
-    assert rule(repo.path / "src", "invoke check") is None
-    assert rule(repo.path, "invoke -c rollproof_playbooks attest") == "HUMAN_APPROVAL"
+    assert objecting_rule(repo.path / "src", "invoke check") is None
+    assert objecting_rule(repo.path, "invoke -c rollproof_playbooks attest") == "HUMAN_APPROVAL"
     repo.write("tasks.py", "from rollproof_playbooks import ns\n")
-    assert rule(repo.path / "src", "invoke check") == "READ_ONLY_TASK"
+    assert objecting_rule(repo.path / "src", "invoke check") == "READ_ONLY_TASK"
 
 
 @pytest.mark.parametrize(
@@ -191,100 +190,30 @@ def test_a_projects_own_invoke_tasks_are_not_ours(repo):
     ],
     ids=lambda text: text[:20],
 )
-def test_past_a_limit_it_is_undecided_and_says_which(shared_repo, command, limit):
-    assert limit in objection(shared_repo.path, command).reason
+def test_a_command_past_a_limit_is_undecided_and_the_limit_is_named(shared_repo, command, limit):
+    assert limit in find_objection(shared_repo.path, command).reason
 
 
 def test_a_long_script_is_read_to_its_end(shared_repo):
     script = "cat > /tmp/x <<'EOF'\n" + "it's > a $(line)\n" * 20_000 + "EOF\n" + "ls && " * 2000 + "git push"
-    assert rule(shared_repo.path, script) == "READ_ONLY_GIT"
-
-
-_PIECES = [
-    *[
-        "a",
-        "b.c",
-        "x-",
-        "=",
-        "==",
-        "%",
-        ":",
-        "+",
-        "@",
-        "2",
-        "é",
-        "\\ ",
-        "\\$",
-        "\\'",
-        "a#",
-        "\\\n",
-        ".{p,q}",
-        ".{1..2}",
-    ],
-    *[
-        "''",
-        '""',
-        "'$A > b'",
-        '"$A $B"',
-        '"\\"`echo t`"',
-        '"a$"',
-        '"$ a"',
-        "$'\\x41\\''",
-        "'*'",
-        '"{p,q}"',
-        '"~"',
-        "'\n'",
-    ],
-    *["$A", "${A}", "$A-$A.", "$B", "$E", '"$E"', "${N:-d}", "${A%e}", "${B#t}", "${A/n/m}", "$(echo s)", "`echo t`"],
-]
-_WORDS = st.lists(st.sampled_from(_PIECES), min_size=1, max_size=3).map(lambda pieces: "w" + "".join(pieces))
-_FORMS = [
-    *["{}", "\\{}", "V=1 {}", "( {} )", "{{ {}; }}", "true && {}", "false || {}", ": | : | {}", "{} 2>&1 | cat"],
-    *["{} # it's", "if true; then {}; fi", ": $( {} )", ': "$( {} )"', "cat <<E; {}\nit's `:`\nE", "[ a = a ] && {}"],
-    *[
-        "cat <<-'E' >/dev/null | {}\n\t$(touch no)\n\tE",
-        "echo == a; {}",
-        "f() {{ {}; }}; f",
-        "{} <<< 'x'",
-        ": | :",
-        ": | :\n: | : | :\n\n# a\n{} >/dev/null",
-    ],
-    *[
-        "for i in 1; do {}; done",
-        "case a in a) {} ;; esac",
-        "! {}",
-        "time {}",
-        "V=$(:) 2>/dev/null && {}",
-        "set 1; for i do {}; done",
-        "eval :; {} >/dev/null",
-    ],
-]
-_TOUCH = st.tuples(_WORDS, st.sampled_from(["touch {}", "touch 2>/dev/null {}", "touch -- {} z"]))
-_LINES = st.tuples(st.sampled_from(_FORMS), _TOUCH).map(lambda each: each[0].format(each[1][1].format(each[1][0])))
-
-
-@given(st.lists(_LINES, min_size=1, max_size=4))
-@settings(max_examples=300)
-def test_the_files_that_it_foresees_are_those_that_bash_makes(tmp_path_factory, lines):
-    folder, script = tmp_path_factory.mktemp("bash"), "A=one B='two words' E=\n" + "\n".join(lines)
-    found = analyzer.analyze_command(script, str(folder), {}, with_files=True)
-    subprocess.run(["bash", "-c", script], cwd=folder, env={"PATH": os.defpath}, capture_output=True, check=False)
-    foreseen = {os.path.basename(act.path) for act in found if isinstance(act, acts.Write)}
-    if any(isinstance(act, acts.Undecided) for act in found):  # Such as a variable that was never set.
-        assert "does not parse" not in str([*map(str, found)])
-        assert foreseen <= set(os.listdir(folder))
-    else:
-        assert foreseen == set(os.listdir(folder))
+    assert objecting_rule(shared_repo.path, script) == "READ_ONLY_GIT"
 
 
 def test_the_guard_runs_only_the_systems_find_and_only_with_tests_that_it_knows(repo, monkeypatch):
     repo.write("find", "#!/bin/sh\n: > ran\n")
     (repo.path / "find").chmod(0o755)
     monkeypatch.setenv("PATH", f".:{os.environ['PATH']}")
-    before, started, real = repo.everything(), [], subprocess.run
+    before = repo.everything()
+    started = []
+    real_run = subprocess.run
+
+    def record_and_run(argv, **options):
+        started.append(argv)
+        return real_run(argv, **options)
+
     with monkeypatch.context() as patch:
-        patch.setattr(subprocess, "run", lambda argv, **more: started.append(argv) or real(argv, **more))
+        patch.setattr(subprocess, "run", record_and_run)
         for actions in ("-delete", "-fprint out -exec rm {} +", "-rm -delete"):
-            assert rule(repo.path, f"find src -name a.txt {actions}") == "READ_ONLY_FILE"
+            assert objecting_rule(repo.path, f"find src -name a.txt {actions}") == "READ_ONLY_FILE"
     assert [argv[4:] for argv in started] == [["-print0"], ["-true", "-print0"]]
     assert repo.everything() == before

@@ -1,1 +1,1 @@
-"""Installing the delegation guard, and answering its questions about rollouts."""
+"""The installer of the delegation guard, and the look-up that answers the guard's questions about rollouts."""

@@ -1,6 +1,6 @@
-"""Putting the guard into a repository's settings for each host, and taking it out.
+"""Add the guard to each host's settings for a repository, and remove it again.
 
-Every file's new content is worked out before any is written, so a file that cannot be used changes none.
+The new content of every file is planned before any file is written, so one unusable file leaves all files unchanged.
 """
 
 import json
@@ -15,151 +15,242 @@ from pathlib import Path
 from typing import Any
 
 from rollproof_evidence import durable
+from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError
-from rollproof_playbooks.guard.settings_file import SettingsFile
+from rollproof_playbooks.guard.settings_file import BAD_HOST_SETTINGS, SettingsFile
 from rollproof_runtime.guard import hook, hosts
 from rollproof_runtime.guard.paths import HOOK_FILES
 from rollproof_runtime.guard.settings import GuardSettings
 
 PROGRAM = "rollproof-guard"
-_TRUST = {
+_TRUST_NOTES = {
     "codex": "Codex skips the hook until you trust both it and the project: open Codex here, and see /hooks.",
     "gemini": "Gemini CLI runs a project's hooks only in a trusted folder.",
 }
-_EVENTS = {"claude": "PreToolUse", "codex": "PreToolUse", "gemini": "BeforeTool"}
+# The hosts that read hooks from a JSON file, with the event that precedes a tool call. The others load a plugin.
+_HOOK_EVENTS = {"claude": "PreToolUse", "codex": "PreToolUse", "gemini": "BeforeTool"}
 _AGENT_FOLDERS = {"claude": ".claude/agents", "opencode": ".opencode/agents"}
-_TIMEOUT_SECONDS = hook.TIMEOUT_SECONDS + 15
-_FAIL_CLOSED = " || exit 2"  # A program that is gone, or crashes, would otherwise be taken for consent.
+_HOST_TIMEOUT_SECONDS = hook.TIMEOUT_SECONDS + 15
+_FAIL_CLOSED_SUFFIX = " || exit 2"  # Without this, a host allows the call if the guard is missing or crashes.
 
 FileContents = dict[Path, bytes | None]
-"""What each file is to hold. None removes it."""
+"""The planned content of each file. None means that the file is to be removed."""
 
 
 def find_guard_program() -> str:
-    """By its full path, since a host started from a desktop has another PATH."""
-    found = shutil.which(PROGRAM, path=sysconfig.get_path("scripts")) or shutil.which(PROGRAM)
-    if found is None:
-        raise RollproofError("NO_GUARD", f"{PROGRAM} is not beside this Python or on PATH. Name it with --program.")
-    return os.path.abspath(found)
+    """Return the guard's full path. A host that is started from a desktop may have a different PATH."""
+    path = shutil.which(PROGRAM, path=sysconfig.get_path("scripts")) or shutil.which(PROGRAM)
+    if path is None:
+        raise RollproofError(
+            "NO_GUARD", f"{PROGRAM} was not found next to this Python or on PATH. Give its path with --program."
+        )
+    return os.path.abspath(path)
 
 
-def plan_install(top: Path, settings: GuardSettings, program: str, *, subagent: bool) -> FileContents:
-    host, path = settings.host, top / HOOK_FILES[settings.host]
-    argv = [program, *settings.flags()]
+def plan_install(repo_root: Path, settings: GuardSettings, program: str, *, subagent: bool) -> FileContents:
+    """Return the files that install the guard for one host. With `subagent`, add the delegate's definition."""
+    host = settings.host
+    hook_file = repo_root / HOOK_FILES[host]
+    argv = [program, *settings.to_flags()]
     contents: FileContents = {}
-    if host in _EVENTS:
-        command = shlex.join(argv) + _FAIL_CLOSED * settings.read_only
-        handler = {
-            "type": "command",
-            "command": command,
-            "timeout": _TIMEOUT_SECONDS * (1000 if host == "gemini" else 1),
-        }
-        handler |= {"onFailure": "block"} if settings.read_only and host == "claude" else {}
-        contents[path] = _merged(path, host, {"matcher": hosts.tool_pattern(host), "hooks": [handler]})
+    if host in _HOOK_EVENTS:
+        contents[hook_file] = _replace_guard_group(hook_file, _HOOK_EVENTS[host], _build_hook_group(argv, settings))
     else:
-        given = {"COMMAND": json.dumps(argv), "TOOLS": hosts.tool_pattern(host), "SECONDS": str(_TIMEOUT_SECONDS)}
-        contents[path] = _filled([_template("ask.js"), _template(f"{host}.js")], given)
+        contents[hook_file] = _render_plugin(argv, host)
     if subagent and host in _AGENT_FOLDERS:
-        definition, text = _definition(top, settings)
-        contents[definition] = definition.read_bytes() if definition.exists() else text  # The user's own stays.
+        path = _locate_delegate_definition(repo_root, settings)
+        # A definition that already exists may be the user's own, so it is kept.
+        contents[path] = path.read_bytes() if path.exists() else _render_delegate_definition(settings)
     return contents
 
 
-def list_manual_steps(host: str, *, delegates: bool) -> list[str]:
-    """What is left for the user to do. `delegates` is whether they mean to hand changes to one."""
-    found = [_TRUST[host]] if host in _TRUST else []
-    if delegates and host == "codex":
-        found.append("No subagent is defined for Codex. Give it an agent role with the delegate's name.")
-    elif delegates and host not in _AGENT_FOLDERS:
-        found.append(f"{host} does not tell a hook which agent calls. Start its delegate with DEVLOOPS_RUN_ID set.")
-    return found
+def list_manual_steps(host: str, *, uses_delegate: bool) -> list[str]:
+    """Return notes on what the user still has to do. `uses_delegate` says whether a delegate is to make changes."""
+    notes = [_TRUST_NOTES[host]] if host in _TRUST_NOTES else []
+    if uses_delegate and host == "codex":
+        notes.append("No subagent is defined for Codex. Give it an agent role with the delegate's name.")
+    elif uses_delegate and host not in _AGENT_FOLDERS:
+        notes.append(f"{host} does not tell a hook which agent calls. Start its delegate with DEVLOOPS_RUN_ID set.")
+    return notes
 
 
-def plan_uninstall(top: Path, host: str) -> FileContents:
-    path, settings = top / HOOK_FILES[host], read_installed_settings(top, host)
+def plan_uninstall(repo_root: Path, host: str) -> FileContents:
+    """Return the changes that remove the guard for one host. A delegate's definition that was edited is kept."""
+    settings = read_installed_settings(repo_root, host)
     if settings is None:
         return {}
-    contents: FileContents = {path: _merged(path, host, None) if host in _EVENTS else None}
+    hook_file = repo_root / HOOK_FILES[host]
+    contents: FileContents = {hook_file: None}
+    if host in _HOOK_EVENTS:
+        contents[hook_file] = _replace_guard_group(hook_file, _HOOK_EVENTS[host], None)
     if host in _AGENT_FOLDERS:
-        definition, text = _definition(top, settings)
-        if definition.is_file() and definition.read_bytes() == text:
-            contents[definition] = None
+        path = _locate_delegate_definition(repo_root, settings)
+        if path.is_file() and path.read_bytes() == _render_delegate_definition(settings):
+            contents[path] = None
     return contents
 
 
-def read_installed_settings(top: Path, host: str) -> GuardSettings | None:
-    """What the host's settings for this repository say."""
-    path = top / HOOK_FILES[host]
-    if not path.is_file() or (host in _EVENTS and PROGRAM.encode() not in path.read_bytes()):
+def read_installed_settings(repo_root: Path, host: str) -> GuardSettings | None:
+    """Return the settings with which the guard is installed for a host, or None if it is not installed."""
+    path = repo_root / HOOK_FILES[host]
+    if not path.is_file():
+        return None
+    flags = _read_hook_flags(path, _HOOK_EVENTS[host]) if host in _HOOK_EVENTS else _read_plugin_flags(path, host)
+    if flags is None:
         return None
     try:
-        if host not in _EVENTS:
-            found = re.search(r"const COMMAND = (\[.*?\]);", path.read_text(errors="replace"), re.DOTALL)
-            return GuardSettings.from_flags(json.loads(found[1])[1:]) if found else GuardSettings(host)
-        groups = SettingsFile.read(path, _EVENTS[host]).data.get("hooks", {}).get(_EVENTS[host], [])
-        ours = [_flags(handler) for group in groups for handler in group.get("hooks", [])]
-        return next((GuardSettings.from_flags(flags) for flags in ours if flags is not None), None)
+        return GuardSettings.from_flags(flags)
     except ValueError as error:
-        raise RollproofError("BAD_HOST_SETTINGS", f"{path}: {error} Run `rollproof guard.install` again.") from error
+        raise _bad_guard_entry(path, str(error)) from error
 
 
-def write_files(top: Path, contents: FileContents) -> list[Path]:
-    """Returns the files that changed."""
-    changed = [path for path, content in contents.items() if content != (path.read_bytes() if path.exists() else None)]
+def write_files(repo_root: Path, contents: FileContents) -> list[Path]:
+    """Write or remove the planned files, and return the paths that changed."""
+    changed = [path for path, content in contents.items() if content != _read_if_exists(path)]
     for path in changed:
-        real, content = path.resolve(), contents[path]  # A link into the user's dotfiles stays a link.
-        if content is None and not path.is_symlink():
-            path.unlink()
-            with suppress(OSError):
-                for folder in path.relative_to(top).parents[:-1]:
-                    (top / folder).rmdir()
-            continue
-        real.parent.mkdir(parents=True, exist_ok=True)
-        mode = real.stat().st_mode if real.exists() else real.parent.stat().st_mode & 0o666
-        durable.write(real, b"{}\n" if content is None else content)
-        real.chmod(mode)
+        content = contents[path]
+        if content is not None:
+            _write_keeping_mode(path, content)
+        elif path.is_symlink():  # A link into the user's dotfiles stays a link, so its target is emptied instead.
+            _write_keeping_mode(path, b"{}\n")
+        else:
+            _remove_with_empty_parents(path, repo_root)
     return changed
 
 
-def _merged(path: Path, host: str, group: dict[str, Any] | None) -> bytes | None:
-    """With our entry where it was, or last; with None, without it."""
-    event, file = _EVENTS[host], SettingsFile.read(path, _EVENTS[host])
-    groups, waiting = [], [group] if group else []
-    for each in file.data.get("hooks", {}).get(event, []):
-        others = [handler for handler in each.get("hooks", []) if _flags(handler) is None]
-        if others == each.get("hooks", []):
-            groups.append(each)
-        else:
-            groups += [each | {"hooks": others}] * bool(others) + waiting
-            waiting = []
-    hooks = _with(file.data.get("hooks", {}), event, groups + waiting)
-    return file.holding(_with(file.data, "hooks", hooks))
+def _read_if_exists(path: Path) -> bytes | None:
+    return path.read_bytes() if path.exists() else None
 
 
-def _with(mapping: dict[str, Any], key: str, value: object) -> dict[str, Any]:
-    return mapping | {key: value} if value else {name: each for name, each in mapping.items() if name != key}
+def _write_keeping_mode(path: Path, content: bytes) -> None:
+    """Write a file through any link. A new file gets its folder's read and write permissions."""
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    mode = target.stat().st_mode if target.exists() else target.parent.stat().st_mode & 0o666
+    durable.write(target, content)
+    target.chmod(mode)
 
 
-def _flags(handler: dict[str, Any]) -> list[str] | None:
-    """Those that follow our program. A hook that names it among other things is the user's own, and gives None."""
-    command = str(handler.get("command")).removesuffix(_FAIL_CLOSED)
-    with suppress(ValueError):
-        program, *flags = words = shlex.split(command)
-        if os.path.basename(program) == PROGRAM and shlex.join(words) == command:
-            return flags
+def _remove_with_empty_parents(path: Path, repo_root: Path) -> None:
+    path.unlink()
+    with suppress(OSError):  # The first folder that is not empty ends the loop.
+        for folder in path.relative_to(repo_root).parents[:-1]:
+            (repo_root / folder).rmdir()
+
+
+def _build_hook_group(argv: list[str], settings: GuardSettings) -> dict[str, Any]:
+    """Return the guard's entry for a host's JSON settings."""
+    command = shlex.join(argv)
+    if settings.read_only:
+        command += _FAIL_CLOSED_SUFFIX
+    # Gemini CLI measures the timeout in milliseconds.
+    timeout = _HOST_TIMEOUT_SECONDS * 1000 if settings.host == "gemini" else _HOST_TIMEOUT_SECONDS
+    handler = {"type": "command", "command": command, "timeout": timeout}
+    if settings.read_only and settings.host == "claude":
+        handler["onFailure"] = "block"
+    return {"matcher": hosts.build_tool_pattern(settings.host), "hooks": [handler]}
+
+
+def _replace_guard_group(path: Path, event: str, guard_group: dict[str, Any] | None) -> bytes | None:
+    """Return the file's content with the guard's entry replaced in place or added last. None removes the entry."""
+    file = SettingsFile.read(path, event)
+    hooks = file.data.get("hooks", {})
+    groups = []
+    for group in hooks.get(event, []):
+        handlers = group.get("hooks", [])
+        user_handlers = [handler for handler in handlers if _parse_guard_flags(handler) is None]
+        if user_handlers == handlers:
+            groups.append(group)
+            continue
+        if user_handlers:
+            groups.append(group | {"hooks": user_handlers})
+        if guard_group:
+            groups.append(guard_group)
+            guard_group = None
+    if guard_group:
+        groups.append(guard_group)
+    return file.serialize(_set_or_drop(file.data, "hooks", _set_or_drop(hooks, event, groups)))
+
+
+def _set_or_drop(mapping: dict[str, Any], key: str, value: object) -> dict[str, Any]:
+    """Return a copy with `key` set to `value`, or without `key` if the value is empty."""
+    if value:
+        return mapping | {key: value}
+    return {name: item for name, item in mapping.items() if name != key}
+
+
+def _read_hook_flags(path: Path, event: str) -> list[str] | None:
+    """Return the guard's flags from a host's JSON settings, or None if the file has no entry for the guard."""
+    if PROGRAM.encode() not in path.read_bytes():
+        return None
+    for group in SettingsFile.read(path, event).data.get("hooks", {}).get(event, []):
+        for handler in group.get("hooks", []):
+            flags = _parse_guard_flags(handler)
+            if flags is not None:
+                return flags
     return None
 
 
-def _definition(top: Path, settings: GuardSettings) -> tuple[Path, bytes]:
-    name = settings.delegates[0].rpartition(":")[2]
-    own = f"name: {name}" if settings.host == "claude" else "mode: subagent"
-    given = {"KEY": own, "HELPERS": ", ".join(settings.helpers) or "no other"}
-    return top / _AGENT_FOLDERS[settings.host] / f"{name}.md", _filled([_template("dev-loop.md")], given)
+def _read_plugin_flags(path: Path, host: str) -> list[str]:
+    """Return the guard's flags from a plugin file, or the host's default flags if the file shows no command."""
+    match = re.search(r"const COMMAND = (\[.*?\]);", path.read_text(errors="replace"), re.DOTALL)
+    if match is None:
+        return GuardSettings(host).to_flags()
+    try:
+        flags: list[str] = json.loads(match[1])[1:]
+    except ValueError as error:
+        raise _bad_guard_entry(path, f"COMMAND is not valid JSON: {error}.") from error
+    if not all(isinstance(flag, str) for flag in flags):
+        raise _bad_guard_entry(path, "COMMAND is not a list of strings.")
+    return flags
 
 
-def _template(name: str) -> str:
-    return (resources.files(__package__) / "templates" / name).read_text()
+def _bad_guard_entry(path: Path, problem: str) -> RollproofError:
+    return RollproofError(BAD_HOST_SETTINGS, f"{path}: {problem} Run `rollproof guard.install` again.")
 
 
-def _filled(templates: list[str], given: dict[str, str]) -> bytes:
-    return re.sub(r"__([A-Z]+)__", lambda found: given[found[1]], "\n".join(templates)).encode()
+def _parse_guard_flags(handler: dict[str, Any]) -> list[str] | None:
+    """Return the guard's flags if the handler is the guard's own, and otherwise None.
+
+    A handler that names the guard as part of a larger command belongs to the user.
+    """
+    command = str(handler.get("command")).removesuffix(_FAIL_CLOSED_SUFFIX)
+    try:
+        argv = shlex.split(command)
+    except ValueError as error:
+        debug(f"A hook's command does not parse, so it is treated as the user's own: {error}")
+        return None
+    if argv and os.path.basename(argv[0]) == PROGRAM and shlex.join(argv) == command:
+        return argv[1:]
+    return None
+
+
+def _get_delegate_name(settings: GuardSettings) -> str:
+    """Return the first delegate's name without a `PLUGIN:` prefix."""
+    return settings.delegates[0].split(":")[-1]
+
+
+def _locate_delegate_definition(repo_root: Path, settings: GuardSettings) -> Path:
+    return repo_root / _AGENT_FOLDERS[settings.host] / f"{_get_delegate_name(settings)}.md"
+
+
+def _render_delegate_definition(settings: GuardSettings) -> bytes:
+    host_field = f"name: {_get_delegate_name(settings)}" if settings.host == "claude" else "mode: subagent"
+    helpers = ", ".join(settings.helpers) or "no other"
+    return _render_templates(["dev-loop.md"], {"FIELD": host_field, "HELPERS": helpers})
+
+
+def _render_plugin(argv: list[str], host: str) -> bytes:
+    values = {
+        "COMMAND": json.dumps(argv),
+        "TOOLS": hosts.build_tool_pattern(host),
+        "MILLISECONDS": str(_HOST_TIMEOUT_SECONDS * 1000),
+    }
+    return _render_templates(["ask.js", f"{host}.js"], values)
+
+
+def _render_templates(names: list[str], values: dict[str, str]) -> bytes:
+    """Join the named templates, and replace each __KEY__ with its value."""
+    folder = resources.files(__package__) / "templates"
+    text = "\n".join((folder / name).read_text() for name in names)
+    return re.sub(r"__([A-Z]+)__", lambda match: values[match[1]], text).encode()

@@ -1,9 +1,10 @@
-"""Which pull request a gh command means, worked out as gh does."""
+"""Work out which pull request a gh command refers to, in the same way as gh does."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.forges.github import address
 from rollproof_playbooks.playbook.file import find_repository
@@ -15,61 +16,104 @@ _PREFERRED_REMOTES = ("upstream", "github", "origin")
 
 @dataclass(frozen=True)
 class PullRequestSelection:
-    """With neither a number nor branches, it may be any pull request."""
+    """What a gh command says about its pull request. With no number and no branches, any pull request may be meant."""
 
     number: int | None
     branches: tuple[str, ...]
     repos: tuple[str, ...]
-    """As owner/name. The first is the one that gh takes, unless it is not logged in to that host."""
+    """The candidate repositories, as owner/name. gh uses the first, unless it is not logged in to that host."""
     host: str | None
     is_explicit: bool
-    """The command names the repository."""
+    """Whether the command names the repository."""
     here: Repository | None
+    """The local repository that the command runs in."""
 
     def may_be(self, number: int, branch: str) -> bool:
-        return number == self.number if self.number is not None else not self.branches or branch in self.branches
+        """Return whether the command may refer to the pull request with this number and branch."""
+        if self.number is not None:
+            return number == self.number
+        return not self.branches or branch in self.branches
+
+
+class _RankedRemote(NamedTuple):
+    """A remote's repository, with the fields by which gh orders remotes. The lowest comes first."""
+
+    is_not_default: bool
+    name_rank: int
+    repo: str
 
 
 def select_pull_request(act: Gated) -> PullRequestSelection:
-    here = None
-    with suppress(RollproofError):
-        here = find_repository()
-    selector, (host, repo) = act.selector, _named(act.repo)
-    if url := re.match(r"(https?://[^/]+/[^/]+/[^/]+)/pull/(\d+)", selector):
-        selector, (host, repo) = url[2], _named(url[1])
+    """Return the pull requests that a gated command may refer to when it runs in the current folder."""
+    local_repo = None
+    with suppress_and_log(RollproofError):
+        local_repo = find_repository()
+    selector = act.selector
+    host, repo = _parse_repo(act.repo)
+    if url := re.match(r"(?P<repo_url>https?://[^/]+/[^/]+/[^/]+)/pull/(?P<number>\d+)", selector):
+        selector = url["number"]
+        host, repo = _parse_repo(url["repo_url"])
     branches: tuple[str, ...] = ()
-    if not selector and not act.node and here:
-        branches = _current(here)
-        selector = next((found[1] for name in branches if (found := re.fullmatch(r"refs/pull/(\d+)/head", name))), "")
+    if not selector and not act.node and local_repo:
+        branches = _list_current_branch_names(local_repo)
+        selector = _find_pull_ref_number(branches)
     number = int(selector.removeprefix("#")) if re.fullmatch(r"#?[0-9]+", selector) else None
     if selector and number is None and COMPUTED not in selector:
-        branches = (selector.rpartition(":")[2],)
-    return PullRequestSelection(number, branches, (repo,) if repo else _remotes(here), host, bool(repo), here)
+        branches = (selector.split(":")[-1],)  # The selector is BRANCH or OWNER:BRANCH.
+    return PullRequestSelection(
+        number=number,
+        branches=branches,
+        repos=(repo,) if repo else _list_remote_repos(local_repo),
+        host=host,
+        is_explicit=bool(repo),
+        here=local_repo,
+    )
 
 
-def _named(text: str) -> tuple[str | None, str | None]:
-    """From [HOST/]OWNER/NAME, or a URL."""
+def _parse_repo(text: str) -> tuple[str | None, str | None]:
+    """Return the host and the lower-case owner/name from [HOST/]OWNER/NAME or a URL."""
     if COMPUTED in text:
         return None, None
     host, repo = address.parse(text if "://" in text or "@" in text else f"https://{text}")
-    return (host, repo.lower()) if repo else (None, text.lower() or None)
+    if repo:
+        return host, repo.lower()
+    return None, text.lower() or None
 
 
-def _current(here: Repository) -> tuple[str, ...]:
-    """The branch's name, and that of the branch that it tracks."""
-    branch = here.git.line("branch", "--show-current") or "HEAD"
-    return branch, (value_of(here.settings(), f"branch.{branch}.merge") or branch).removeprefix("refs/heads/")
+def _list_current_branch_names(local_repo: Repository) -> tuple[str, ...]:
+    """Return the name of the current branch, and the name of the branch that it tracks."""
+    branch = local_repo.git.line("branch", "--show-current") or "HEAD"
+    tracked = value_of(local_repo.settings(), f"branch.{branch}.merge") or branch
+    return branch, tracked.removeprefix("refs/heads/")
 
 
-def _remotes(here: Repository | None) -> tuple[str, ...]:
-    if here is None:
+def _find_pull_ref_number(branches: tuple[str, ...]) -> str:
+    """Return N if one of the branches is refs/pull/N/head, and otherwise an empty string."""
+    for branch in branches:
+        if match := re.fullmatch(r"refs/pull/(\d+)/head", branch):
+            return match[1]
+    return ""
+
+
+def _list_remote_repos(local_repo: Repository | None) -> tuple[str, ...]:
+    """Return the owner/name of each remote, in gh's order of preference."""
+    if local_repo is None:
         return ()
-    settings = here.settings()
-    ranked = []
-    for name in here.git.line("remote").split():
-        chosen = value_of(settings, f"remote.{name}.gh-resolved")  # By `gh repo set-default`.
-        urls = value_of(settings, f"remote.{name}.url") or "", here.git.line("remote", "get-url", "--", name)
-        repo = chosen if chosen and chosen != "base" else address.parse(urls[0])[1] or address.parse(urls[1])[1]
+    settings = local_repo.settings()
+    remotes = []
+    for name in local_repo.git.line("remote").split():
+        default_repo = value_of(settings, f"remote.{name}.gh-resolved")  # `gh repo set-default` sets this.
+        configured_url = value_of(settings, f"remote.{name}.url") or ""
+        rewritten_url = local_repo.git.line("remote", "get-url", "--", name)
+        repo = default_repo
+        if not repo or repo == "base":
+            repo = _find_repo_in_url(configured_url) or _find_repo_in_url(rewritten_url)
         if repo:
-            ranked.append((not chosen, (*_PREFERRED_REMOTES, name).index(name), repo.lower()))
-    return tuple(repo for *_, repo in sorted(ranked))
+            name_rank = _PREFERRED_REMOTES.index(name) if name in _PREFERRED_REMOTES else len(_PREFERRED_REMOTES)
+            remotes.append(_RankedRemote(not default_repo, name_rank, repo.lower()))
+    return tuple(remote.repo for remote in sorted(remotes))
+
+
+def _find_repo_in_url(url: str) -> str | None:
+    _, repo = address.parse(url)
+    return repo

@@ -1,15 +1,15 @@
-"""What a tool call would do, in the same words for every host and program."""
+"""The effects that a tool call would have, described in the same way for every host and program."""
 
 COMPUTED = "..."
-"""Stands for a part that only running the command would tell."""
+"""The placeholder for text that is known only once the command runs."""
 
 
 class Act:
-    """One effect of a call. As text, it completes "This would ..."."""
+    """One effect of a tool call. Its string form completes the sentence "This would ..."."""
 
 
 class Write(Act):
-    """To an absolute path, through any links."""
+    """A write to an absolute path. The write follows symbolic links."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -19,33 +19,35 @@ class Write(Act):
 
 
 class WriteInFolder(Write):
-    """Makes a folder, or puts files of unknown names into one."""
+    """The creation of a folder, or of files with unknown names inside a folder."""
 
     def __str__(self) -> str:
         return f"write in {self.path}"
 
 
 class Replace(Write):
-    """Takes away or replaces a name and all below it. If the name is a link, its target is left alone."""
+    """The removal or replacement of a path and everything below it. A symbolic link's target is left alone."""
 
     def __str__(self) -> str:
         return f"remove or replace {self.path}"
 
 
 class CommandAct(Act):
-    def __init__(self, words: str) -> None:
-        self.words = words
+    """An effect that is described by the command that has it, such as `git push`."""
+
+    def __init__(self, command: str) -> None:
+        self.command = command
 
     def __str__(self) -> str:
-        return f"run `{self.words}`"
+        return f"run `{self.command}`"
 
 
 class GitChange(CommandAct):
-    """Of the index, refs, worktrees or settings, here or on a remote."""
+    """A change to a repository's index, refs, worktrees or settings, locally or on a remote."""
 
 
 class PullRequestChange(CommandAct):
-    pass
+    """The creation of a pull request, or a change to one."""
 
 
 class TaskChange(CommandAct):
@@ -53,49 +55,54 @@ class TaskChange(CommandAct):
 
 
 class HumanOnlyTask(CommandAct):
-    """It records a person's own word."""
+    """A task that records a person's own approval or attestation."""
 
 
 class Gated(Act):
-    """Takes a pull request out of draft, or merges it. The fields are as the command gave them, or empty."""
+    """Taking a pull request out of draft, or merging it. A field that the command does not give is empty."""
 
     def __init__(
         self, step: str, folder: str, *, selector: str = "", node: str = "", repo: str = "", head: str = "", doubt: str
     ) -> None:
         self.step = step
-        """`ready` or `merge`."""
+        """Either `ready` or `merge`."""
         self.folder = folder
         self.selector = selector
-        """A number, a URL or a branch."""
+        """The pull request's number, URL or branch."""
         self.node = node
-        """Its id in GraphQL."""
+        """The pull request's GraphQL node id."""
         self.repo = repo
         self.head = head
         self.doubt = doubt
-        """Why a look-up made now may not be about the pull request or the head that the command will meet."""
+        """The reason why a look-up might see a different pull request or head than the command will act on."""
 
     def __str__(self) -> str:
-        which = f"pull request {self.selector or self.node}" if self.selector or self.node else "a pull request"
-        return f"merge {which}" if self.step == "merge" else f"take {which} out of draft"
+        identifier = self.selector or self.node
+        subject = f"pull request {identifier}" if identifier else "a pull request"
+        return f"merge {subject}" if self.step == "merge" else f"take {subject} out of draft"
 
 
 class Handoff(Act):
-    """Starts a subagent, whose own calls the guard will see, or a worker, which counts as the delegate."""
+    """The start of a subagent or a worker. The guard sees a subagent's own calls. A worker counts as the delegate."""
 
-    def __init__(self, name: str, task: str = "", *, is_worker: bool = False, in_worktree: bool = False) -> None:
+    def __init__(self, name: str, prompt: str = "", *, is_worker: bool = False, in_worktree: bool = False) -> None:
         self.name = name
-        self.task = task
+        self.prompt = prompt
         self.is_worker = is_worker
         self.in_worktree = in_worktree
 
     def __str__(self) -> str:
-        return f"hand work to the {'profile' if self.is_worker else 'subagent'} `{self.name}`"
+        kind = "profile" if self.is_worker else "subagent"
+        return f"hand work to the {kind} `{self.name}`"
 
 
 class Undecided(Act):
-    def __init__(self, why: str, *, may_be_gated: bool = False) -> None:
-        self.why = why
+    """An effect that the guard cannot determine."""
+
+    def __init__(self, reason: str, *, may_be_gated: bool = False) -> None:
+        self.reason = reason
         self.may_be_gated = may_be_gated
+        """Whether the effect could be a gated command, which matters even for an agent that may write."""
 
     def __str__(self) -> str:
-        return f"do what cannot be told: {self.why}"
+        return f"do something that the guard cannot determine: {self.reason}"

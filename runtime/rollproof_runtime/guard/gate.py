@@ -1,4 +1,7 @@
-"""Asks the playbooks whether a pull request may leave draft or be merged. They may not be imported from here."""
+"""Ask the playbooks package whether a pull request may leave draft or be merged.
+
+The runtime may not import that package, so the look-up runs as a separate process.
+"""
 
 import json
 import subprocess
@@ -7,21 +10,24 @@ import sys
 from rollproof_runtime.guard.acts import Gated
 
 OPEN = "open"
-_LOOK_UP = "rollproof_playbooks.guard.gate_lookup"
-_SECONDS = 30
+"""What the look-up prints when the gate is open. Any other output is the reason why the gate is closed."""
+_LOOKUP_MODULE = "rollproof_playbooks.guard.gate_lookup"
+_TIMEOUT_SECONDS = 30
 
 
 def find_refusal(act: Gated, environment: dict[str, str]) -> str | None:
-    """None only if the look-up ran to its end and said so."""
-    argv = [sys.executable, "-P", "-m", _LOOK_UP]  # Without -P, the agent's folder would come first on the path.
+    """Return the reason why the gate is closed. Return None only if the look-up finished and printed OPEN."""
+    # Without -P, the agent's folder would come first on the module search path.
+    argv = [sys.executable, "-P", "-m", _LOOKUP_MODULE]
     try:
-        done = subprocess.run(
-            argv, input=json.dumps(vars(act)), env=environment, capture_output=True, text=True, timeout=_SECONDS
+        lookup = subprocess.run(
+            argv, input=json.dumps(vars(act)), env=environment, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS
         )
     except subprocess.TimeoutExpired:
-        return f"The look-up gave no answer in {_SECONDS} s. Try again."
-    said = done.stdout.strip()
-    if done.returncode or not said:
-        why = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
-        return f"The look-up failed: {why}. Run `rollproof doctor`."
-    return None if said == OPEN else said
+        return f"The look-up timed out after {_TIMEOUT_SECONDS} s. Try again."
+    answer = lookup.stdout.strip()
+    if lookup.returncode or not answer:
+        last_error_line = lookup.stderr.strip().split("\n")[-1]
+        cause = last_error_line or f"exit code {lookup.returncode}"
+        return f"The look-up failed: {cause}. Run `rollproof doctor`."
+    return None if answer == OPEN else answer

@@ -1,4 +1,4 @@
-// Written by `rollproof guard.install`, which writes it anew each time. `rollproof guard.uninstall` removes it.
+// Written by `rollproof guard.install`, which overwrites it each time. `rollproof guard.uninstall` removes it.
 import { execFile } from "node:child_process";
 
 const COMMAND = __COMMAND__;
@@ -6,10 +6,10 @@ const TOOLS = /__TOOLS__/;
 const READ_ONLY =
   COMMAND.includes("--read-only") || /^\s*(1|true|yes|on)\s*$/i.test(process.env.DEVLOOPS_MAIN_AGENT_READONLY ?? "");
 
-// Resolves to {decision, reason}, or to nothing where the guard has no objection.
-function ask(call) {
+// Runs the guard on a tool call. Resolves to {decision, reason}, or to undefined if the guard has no objection.
+function askGuard(call) {
   return new Promise((resolve) => {
-    const guard = execFile(COMMAND[0], COMMAND.slice(1), { timeout: __SECONDS__000 }, (error, output) => {
+    const guard = execFile(COMMAND[0], COMMAND.slice(1), { timeout: __MILLISECONDS__ }, (error, output) => {
       try {
         if (error) throw error;
         resolve(output ? JSON.parse(output) : undefined);

@@ -6,8 +6,8 @@ export const RollproofGuard = async ({ client, directory }) => {
       if (!TOOLS.test(tool)) return;
       const session = await client.session.get({ path: { id: sessionID } });
       const subagent = session.data?.parentID && { agent_id: sessionID, agent_type: agents.get(sessionID) };
-      const said = await ask({ tool_name: tool, tool_input: args, cwd: directory, ...subagent });
-      if (said) throw new Error(said.reason);
+      const objection = await askGuard({ tool_name: tool, tool_input: args, cwd: directory, ...subagent });
+      if (objection) throw new Error(objection.reason);
     },
   };
 };

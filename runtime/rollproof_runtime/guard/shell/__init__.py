@@ -1,13 +1,16 @@
-"""What a shell command would do, read from its syntax tree."""
+"""Work out what a shell command would do from its syntax tree, without running the command."""
 
 import re
 
-_GATE_WORDS = (
+_GATED_COMMAND_PATTERN = (
     r"\bpr\b.{0,99}\b(ready|merge)\b|PullRequest(Ready|Auto|\()|pulls/.{0,99}/merge"
     r"|rollproof.{0,99}\b(approve|attest)\b"
 )
 
 
 def mentions_gate(text: str) -> bool:
-    """For text that could not be read: whether that matters to an agent that may write."""
-    return bool(re.search(_GATE_WORDS, text))
+    """Return whether text may hold a gated command.
+
+    Text that the guard cannot analyze matters for an agent that may write only if this is true.
+    """
+    return bool(re.search(_GATED_COMMAND_PATTERN, text))

@@ -1,248 +1,225 @@
-"""Follows a script as bash would run it, down every branch, and collects what its commands would do."""
+"""Walk a script as bash would run it, down every branch, and collect what its commands would do."""
 
 import os
 from collections.abc import Iterable
-from itertools import zip_longest
 
 from tree_sitter import Node
 
-from rollproof_runtime.guard import acts
-from rollproof_runtime.guard.shell import builtins, mentions_gate, programs, syntax
+from rollproof_runtime.guard.acts import Act, Undecided
+from rollproof_runtime.guard.shell import builtins, control_flow, mentions_gate, programs, syntax
 from rollproof_runtime.guard.shell.expansion import Expander
 from rollproof_runtime.guard.shell.program_call import ProgramCall
 from rollproof_runtime.guard.shell.scope import (
     UNKNOWN,
     WORD_BREAK,
     Scope,
+    ScriptLimitError,
     ShellOutcome,
     Stream,
-    is_known,
     merge_scopes,
     unknown_stream,
 )
-from rollproof_runtime.guard.shell.syntax import DOCUMENT, ShellSyntaxError, node_text
+from rollproof_runtime.guard.shell.syntax import HEREDOC_PREFIX, ShellSyntaxError, drop_comments, node_text
 
 MAX_COMMANDS = 50_000
-_SEQUENCES = {"program", "do_group", "compound_statement", "else_clause", "variable_assignments"}
-_SUBSHELLS = {"subshell", "command_substitution", "process_substitution"}
-_SIMPLE = {"command", "declaration_command", "unset_command", "file_redirect"}
-_WRITING = {">", ">>", ">|", "&>", "&>>", ">&"}
+_MAX_LOOP_VALUES = MAX_COMMANDS // 25
+_SEQUENCE_TYPES = {"program", "do_group", "compound_statement", "else_clause", "variable_assignments", "case_item"}
+_SUBSHELL_TYPES = {"subshell", "command_substitution", "process_substitution"}
+_SIMPLE_COMMAND_TYPES = {"command", "declaration_command", "unset_command"}
+_WRITING_OPERATORS = {">", ">>", ">|", "&>", "&>>", ">&"}
 
 
-def analyze_command(command: str, folder: str, environment: dict[str, str], *, with_files: bool) -> list[acts.Act]:
-    walk = _Walk(environment, with_files)
+def analyze_command(command: str, folder: str, environment: dict[str, str], *, checks_files: bool) -> list[Act]:
+    """Return what a shell command would do. `checks_files` says whether a file rule applies to the caller."""
+    walker = _ScriptWalker(environment, checks_files)
     try:
-        walk.script(command, Scope(environment, {"PWD": folder, "OLDPWD": UNKNOWN}), unknown_stream)
-    except (RecursionError, OverflowError) as error:
-        why = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
-        walk.found.append(acts.Undecided(why, may_be_gated=mentions_gate(command)))
-    return walk.found
+        walker.analyze_script(command, Scope(environment, {"PWD": folder, "OLDPWD": UNKNOWN}), unknown_stream)
+    except RecursionError:
+        walker.acts.append(Undecided("it is nested too deeply", may_be_gated=mentions_gate(command)))
+    except ScriptLimitError as error:
+        walker.acts.append(Undecided(str(error), may_be_gated=mentions_gate(command)))
+    return walker.acts
 
 
-class _Walk:
-    def __init__(self, environment: dict[str, str], with_files: bool) -> None:
+class _Redirection:
+    """The parts of a redirection's node."""
+
+    def __init__(self, node: Node) -> None:
+        self.operator = next(child.type for child in node.children if not child.is_named)
+        nodes = node.children_by_field_name("destination")
+        count = 0
+        if nodes and not self.operator.endswith("-"):  # An operator such as >&- has no target.
+            count = 1
+            while count < len(nodes) and nodes[count].start_byte == nodes[count - 1].end_byte:
+                count += 1
+        self.target = nodes[:count]
+        self.trailing_arguments = nodes[count:]
+        """The command's arguments after the target, which the grammar mistakes for more targets."""
+
+
+class _ScriptWalker:
+    """The SimulatedShell that walks the syntax tree."""
+
+    def __init__(self, environment: dict[str, str], checks_files: bool) -> None:
         self.environment = environment
-        self.with_files = with_files
-        self.found: list[acts.Act] = []
+        self.checks_files = checks_files
+        self.acts: list[Act] = []
         self.exported: set[str] = set()
-        self.folders: set[str] = set()
-        self.repositories: set[str] = set()
-        self.links: dict[str, str] = {}
+        self.new_folders: set[str] = set()
+        self.new_repositories: set[str] = set()
+        self.new_links: dict[str, str] = {}
         self._functions: dict[str, Node] = {}
-        self._count = 0
+        self._command_count = 0
 
-    def script(self, text: str, scope: Scope, stdin: Stream) -> ShellOutcome:
+    def analyze_script(self, script: str, scope: Scope, stdin: Stream) -> ShellOutcome:
         try:
-            return self._node(syntax.parse(text), scope, stdin)
+            return self._visit(syntax.parse_script(script), scope, stdin)
         except ShellSyntaxError as error:
-            self.found.append(acts.Undecided(str(error), may_be_gated=mentions_gate(text)))
+            self.acts.append(Undecided(str(error), may_be_gated=mentions_gate(script)))
             return ShellOutcome(scope, scope)
 
-    def program(self, words: list[str], scope: Scope, stdin: Stream) -> ShellOutcome:
-        self._count += 1
-        if self._count > MAX_COMMANDS:
-            raise OverflowError(f"it runs more than {MAX_COMMANDS:,} commands")
-        if not words:
+    def analyze_program(self, argv: list[str], scope: Scope, stdin: Stream) -> ShellOutcome:
+        self._command_count += 1
+        if self._command_count > MAX_COMMANDS:
+            raise ScriptLimitError(f"it runs more than {MAX_COMMANDS:,} commands")
+        if not argv:
             return ShellOutcome(scope, scope)
-        run = ProgramCall(self, os.path.basename(words[0]), words[1:], scope, stdin)
-        if builtin := builtins.READERS.get(words[0]):
-            return builtin(run)
-        output = programs.read(run) or unknown_stream
-        return ShellOutcome(scope, scope if run.may_fail else None, output)
+        call = ProgramCall(self, os.path.basename(argv[0]), argv[1:], scope, stdin)
+        if handle_builtin := builtins.HANDLERS.get(argv[0]):
+            return handle_builtin(call)
+        output = programs.handle_call(call) or unknown_stream
+        return ShellOutcome(scope, scope if call.may_fail else None, output)
 
-    def _node(self, node: Node, scope: Scope, stdin: Stream, redirects: tuple[Node, ...] = ()) -> ShellOutcome:
-        """The grammar hangs `redirects` on a whole list or pipeline, but they belong to its last command."""
-        kind, children = node.type, [child for child in node.named_children if child.type != "comment"]
-        if kind == "redirected_statement":
-            own = (*(child for child in children if child.type == "file_redirect"), *redirects)
-            body = node.child_by_field_name("body")
-            return self._node(body, scope, stdin, own) if body else self._simple([], scope, stdin, own)
-        if kind in _SIMPLE:
-            return self._simple([node] if kind == "file_redirect" else node.children, scope, stdin, redirects)
+    def _visit(self, node: Node, scope: Scope, stdin: Stream, redirects: tuple[Node, ...] = ()) -> ShellOutcome:
+        """Analyze one node, with the redirections that apply to it.
+
+        The grammar attaches redirections to a whole list or pipeline, but they belong to the last command.
+        """
+        kind = node.type
+        if kind in _SIMPLE_COMMAND_TYPES:
+            return self._visit_simple_command(node.children, scope, stdin, redirects)
+        if kind == "file_redirect":
+            return self._visit_simple_command([node], scope, stdin, redirects)
         if kind == "list":
-            return self._list(node, scope, stdin, redirects)
+            return control_flow.follow_list(self._visit, node, scope, stdin, redirects)
+        children = drop_comments(node.named_children)
+        if kind == "redirected_statement":
+            redirects = (*(child for child in children if child.type == "file_redirect"), *redirects)
+            if body := node.child_by_field_name("body"):
+                return self._visit(body, scope, stdin, redirects)
+            return self._visit_simple_command([], scope, stdin, redirects)
         if kind == "pipeline":
             for child in children:
-                stdin = self._node(child, scope, stdin, redirects if child is children[-1] else ()).output
+                stdin = self._visit(child, scope, stdin, redirects if child is children[-1] else ()).output
             return ShellOutcome(scope, scope, stdin)
         if kind == "negated_command":
-            outcome = self._node(children[0], scope, stdin, redirects)
-            return ShellOutcome(outcome.failed, outcome.passed)
-        stdin = self._redirected(redirects, scope, stdin)
-        if kind in _SEQUENCES:
-            return self._sequence(node.children, scope, stdin)
-        if kind in _SUBSHELLS:
-            return ShellOutcome(scope, scope, self._sequence(node.children, scope, stdin).output)
+            outcome = self._visit(children[0], scope, stdin, redirects)
+            return ShellOutcome(on_success=outcome.on_failure, on_failure=outcome.on_success)
+
+        stdin = self._apply_redirects(redirects, scope, stdin)
+        if kind in _SEQUENCE_TYPES:
+            return control_flow.follow_sequence(self._visit, node.children, scope, stdin)
+        if kind in _SUBSHELL_TYPES:
+            output = control_flow.follow_sequence(self._visit, node.children, scope, stdin).output
+            return ShellOutcome(scope, scope, output)
         if kind == "if_statement":
-            return self._choice(node.children, scope, stdin)
+            scope_after = control_flow.follow_if(self._visit, node.children, scope, stdin)
+            return ShellOutcome(scope_after, scope_after)
         if kind == "variable_assignment":
-            assigned = self._assigned(node, scope)
-            scope = scope.having(assigned)
-            return ShellOutcome(scope, scope if UNKNOWN in "".join(assigned.values()) else None)
+            assigned = self._evaluate_assignment(node, scope)
+            scope = scope.with_variables(assigned)
+            may_fail = UNKNOWN in "".join(assigned.values())
+            return ShellOutcome(scope, scope if may_fail else None)
         if kind == "function_definition":
             self._functions[node_text(children[0])] = node
         elif kind == "for_statement":
-            scope = self._each(node, scope, stdin)
+            scope = self._visit_for_loop(node, scope, stdin)
         elif kind in ("while_statement", "c_style_for_statement"):
-            after = scope.either(self._sequence(children, scope, stdin).after)
-            if after.variables != scope.variables:  # The next time round, what it changed is unknown.
-                after = after.either(self._sequence(children, after, stdin).after)
-            scope = after
-        elif kind == "case_item":
-            return self._sequence(node.children, scope, stdin)
-        else:  # A case, a test or an expansion: any part of it may run.
-            scope = merge_scopes(scope, *(self._node(child, scope, stdin).after for child in children)) or scope
+            scope = control_flow.follow_while(self._visit, children, scope, stdin)
+        else:  # This is a `case`, a test or an expansion, and any part of it may run.
+            branch_scopes = [self._visit(child, scope, stdin).scope_after for child in children]
+            scope = merge_scopes(scope, *branch_scopes) or scope
         return ShellOutcome(scope, scope)
 
-    def _sequence(self, nodes: list[Node], scope: Scope, stdin: Stream) -> ShellOutcome:
-        outcome, outputs, has_ended = ShellOutcome(scope, None), [], False
-        for node, following in zip_longest(nodes, nodes[1:]):
-            if node.is_named and node.type != "comment":
-                has_ended = has_ended or outcome.after is None
-                scope = outcome.after or scope
-                outcome = self._node(node, scope, stdin)
-                outputs.append(outcome.output)
-                if following and following.type == "&":
-                    outcome = ShellOutcome(scope, scope)
-                elif following and outcome.passed and _stops_on_failure(node, scope):
-                    outcome = ShellOutcome(outcome.passed, None)
-        passed, failed = (None, None) if has_ended else (outcome.passed, outcome.failed)
-        return ShellOutcome(passed, failed, lambda: "".join(output() for output in outputs))
-
-    def _list(self, node: Node, scope: Scope, stdin: Stream, redirects: tuple[Node, ...]) -> ShellOutcome:
-        links: list[tuple[bool, Node]] = []
-        while node.type == "list":  # It leans left, as deep as it is long.
-            parts = [child for child in node.children if child.type != "comment"]
-            links.append((parts[1].type == "&&", parts[2]))
-            node = parts[0]
-        outcome = self._node(node, scope, stdin)
-        for on_success, node in reversed(links):
-            start, skipped = (outcome.passed, outcome.failed) if on_success else (outcome.failed, outcome.passed)
-            last = self._node(node, start or skipped or scope, stdin, redirects if node is links[0][1] else ())
-            passed, failed = (last.passed, last.failed) if start else (None, None)
-            if on_success:
-                outcome = ShellOutcome(passed, merge_scopes(failed, skipped), _joined(outcome.output, last.output))
-            else:
-                outcome = ShellOutcome(merge_scopes(passed, skipped), failed)
-        return outcome
-
-    def _choice(self, nodes: list[Node], scope: Scope, stdin: Stream) -> ShellOutcome:
-        kinds = [node.type for node in nodes]
-        then = kinds.index("then")
-        other = next((n for n, kind in enumerate(kinds) if kind in ("elif_clause", "else_clause")), len(nodes))
-        test = self._sequence(nodes[:then], scope, stdin)
-        taken = self._sequence(nodes[then:other], test.passed or scope, stdin).after
-        left = test.failed
-        if other < len(nodes) and kinds[other] == "elif_clause":
-            left = self._choice([*nodes[other].children, *nodes[other + 1 :]], left or scope, stdin).after
-        elif other < len(nodes):
-            left = self._node(nodes[other], left or scope, stdin).after
-        after = merge_scopes(test.passed and taken, test.failed and left)
-        return ShellOutcome(after, after)
-
-    def _each(self, node: Node, scope: Scope, stdin: Stream) -> Scope:
-        name, body = node_text(node.named_children[0]), node.named_children[-1]
-        if listed := node.children_by_field_name("value"):
-            values = self._expander(scope).words(listed)
+    def _visit_for_loop(self, node: Node, scope: Scope, stdin: Stream) -> Scope:
+        variable = node_text(node.named_children[0])
+        body = node.named_children[-1]
+        if value_nodes := node.children_by_field_name("value"):
+            values = self._make_expander(scope).expand_words(value_nodes)
         else:
-            values = (scope.get("@") or UNKNOWN).split(WORD_BREAK)
-        if len(values) > MAX_COMMANDS // 25:
+            values = scope.get_or_unknown("@").split(WORD_BREAK)
+        if len(values) > _MAX_LOOP_VALUES:
             values = [UNKNOWN]
-        ends = [scope] * (not all(map(is_known, values)))  # There may be no round at all, or many.
-        for value in values * (1 + len(ends)):
-            scope = self._node(body, scope.having({name: value}), stdin).after or scope
-            ends.append(scope)  # Any round may be the last.
-        return merge_scopes(*ends) or scope
+        return control_flow.follow_for(self._visit, body, variable, values, scope, stdin)
 
-    def _simple(self, nodes: list[Node], scope: Scope, stdin: Stream, redirects: tuple[Node, ...]) -> ShellOutcome:
+    def _visit_simple_command(
+        self, nodes: list[Node], scope: Scope, stdin: Stream, redirects: tuple[Node, ...]
+    ) -> ShellOutcome:
         redirects = (*(node for node in nodes if node.type == "file_redirect"), *redirects)
-        parts = [node for node in nodes if node.type not in ("file_redirect", "variable_assignment", "comment")]
-        parts += [node for redirect in redirects for node in _parted(redirect)[2]]
-        words = self._expander(scope).words(sorted(parts, key=lambda node: node.start_byte))
+        word_nodes = [node for node in nodes if node.type not in ("file_redirect", "variable_assignment", "comment")]
+        for redirect in redirects:
+            word_nodes += _Redirection(redirect).trailing_arguments
+        argv = self._make_expander(scope).expand_words(sorted(word_nodes, key=lambda node: node.start_byte))
         assigned: dict[str, str] = {}
         for node in nodes:
             if node.type == "variable_assignment":
-                assigned |= self._assigned(node, scope.having(assigned))
-        stdin = self._redirected(redirects, scope, stdin)
-        self.exported.update(assigned if words and words[0] not in builtins.DECLARING else ())
-        if words and (function := self._functions.pop(words[0], None)):  # Taken out, so that recursion ends.
-            outcome = self._call(function, words[1:], scope.having(assigned), stdin)
-            self._functions.setdefault(words[0], function)
+                assigned |= self._evaluate_assignment(node, scope.with_variables(assigned))
+        stdin = self._apply_redirects(redirects, scope, stdin)
+        exports_assignments = bool(argv) and argv[0] not in builtins.DECLARING_COMMANDS
+        if exports_assignments:
+            self.exported.update(assigned)
+        if argv and argv[0] in self._functions:
+            outcome = self._call_function(argv[0], argv[1:], scope.with_variables(assigned), stdin)
         else:
-            outcome = self.program(words, scope.having(assigned), stdin)
-        if assigned and words and words[0] not in (*builtins.DECLARING, "export"):  # They were for it alone.
-            after = (outcome.after or scope).having({name: scope.get(name) or UNKNOWN for name in assigned})
-            return ShellOutcome(after, after, outcome.output)
+            outcome = self.analyze_program(argv, scope.with_variables(assigned), stdin)
+        if assigned and exports_assignments and argv[0] != "export":  # The assignments were for this command alone.
+            previous_values = {name: scope.get_or_unknown(name) for name in assigned}
+            scope_after = (outcome.scope_after or scope).with_variables(previous_values)
+            return ShellOutcome(scope_after, scope_after, outcome.output)
         return outcome
 
-    def _call(self, function: Node, words: list[str], scope: Scope, stdin: Stream) -> ShellOutcome:
-        _, body, *redirects = (child for child in function.named_children if child.type != "comment")
-        outcome = self._node(body, scope.with_arguments(words), stdin, tuple(redirects))
-        after = (outcome.after or scope).having({"@": scope.get("@") or UNKNOWN})
-        if "local " in node_text(body) or "return" in node_text(body):  # What it set may not last, or not be reached.
-            after = after.either(scope)
-        return ShellOutcome(after, after, outcome.output)
+    def _call_function(self, name: str, args: list[str], scope: Scope, stdin: Stream) -> ShellOutcome:
+        function = self._functions.pop(name)  # The function is undefined while it runs, so that recursion ends.
+        _, body, *redirects = drop_comments(function.named_children)
+        outcome = self._visit(body, scope.with_arguments(args), stdin, tuple(redirects))
+        self._functions.setdefault(name, function)
+        scope_after = (outcome.scope_after or scope).with_variables({"@": scope.get_or_unknown("@")})
+        if "local " in node_text(body) or "return" in node_text(body):  # An assignment may be local, or be skipped.
+            scope_after = scope_after.merge(scope)
+        return ShellOutcome(scope_after, scope_after, outcome.output)
 
-    def _assigned(self, node: Node, scope: Scope) -> dict[str, str]:
-        target, value = node.children[0], node.child_by_field_name("value")
-        name, text = node_text(target).partition("[")[0], self._expander(scope).value(value)
-        if node.children[1].type == "+=":
-            before = scope.get(name) or ""
-            text = before + WORD_BREAK * bool(before and value and value.type == "array") + text
-        return {name: text if target.type == "variable_name" else UNKNOWN}
+    def _evaluate_assignment(self, node: Node, scope: Scope) -> dict[str, str]:
+        """Return the assigned variable with its new value. An assignment to one element makes an array unknown."""
+        target, operator = node.children[:2]
+        name, _, _ = node_text(target).partition("[")
+        value_node = node.child_by_field_name("value")
+        value = self._make_expander(scope).expand_value(value_node)
+        if operator.type == "+=" and (old_value := scope.get(name)):
+            appends_elements = value_node is not None and value_node.type == "array"
+            value = old_value + WORD_BREAK + value if appends_elements else old_value + value
+        return {name: value if target.type == "variable_name" else UNKNOWN}
 
-    def _redirected(self, redirects: Iterable[Node], scope: Scope, stdin: Stream) -> Stream:
-        for redirect in redirects:
-            operator, target, _ = _parted(redirect)
-            if target and node_text(target[0]).startswith(DOCUMENT):
-                stdin = "".join(map(self._expander(scope).value, target)).removeprefix(DOCUMENT).__str__
+    def _apply_redirects(self, redirects: Iterable[Node], scope: Scope, stdin: Stream) -> Stream:
+        """Record the writes of output redirections, and return the command's input after input redirections."""
+        for redirection in map(_Redirection, redirects):
+            if redirection.target and node_text(redirection.target[0]).startswith(HEREDOC_PREFIX):
+                stdin = self._expand_heredoc(redirection.target, scope)
                 continue
-            words = self._expander(scope).words(target)
-            if operator == "<":
-                stdin = programs.content(ProgramCall(self, operator, words, scope, stdin), words)
-            elif operator in _WRITING and not (operator == ">&" and "".join(words).rstrip("-").isdigit()):
-                ProgramCall(self, "a redirection", words, scope, stdin).writes(*words)
+            names = self._make_expander(scope).expand_words(redirection.target)
+            duplicates_descriptor = redirection.operator == ">&" and "".join(names).rstrip("-").isdigit()
+            if redirection.operator == "<":
+                stdin = programs.stream_files(names, stdin)
+            elif redirection.operator in _WRITING_OPERATORS and not duplicates_descriptor:
+                ProgramCall(self, "a redirection", names, scope, stdin).record_writes(*names)
         return stdin
 
-    def _expander(self, scope: Scope) -> Expander:
-        return Expander(scope, lambda node: self._node(node, scope, unknown_stream).output(), globs=self.with_files)
+    def _expand_heredoc(self, nodes: list[Node], scope: Scope) -> Stream:
+        """Return a here-document's text. It is expanded even if nothing reads it, because it may hold commands."""
+        text = "".join(map(self._make_expander(scope).expand_value, nodes)).removeprefix(HEREDOC_PREFIX)
+        return lambda: text
 
+    def _make_expander(self, scope: Scope) -> Expander:
+        def analyze_commands(node: Node) -> str:
+            return self._visit(node, scope, unknown_stream).output()
 
-def _stops_on_failure(node: Node, scope: Scope) -> bool:
-    """`set -e` surely holds only for a plain command at the top."""
-    is_plain = scope.get(builtins.STOPS) == builtins.STOPS and node.type == "command"
-    return is_plain and node.parent is not None and node.parent.type == "program"
-
-
-def _parted(redirect: Node) -> tuple[str, list[Node], list[Node]]:
-    """Its operator, its target, and the command's further words, which the grammar takes for more targets."""
-    operator = next(child.type for child in redirect.children if not child.is_named)
-    nodes = redirect.children_by_field_name("destination")
-    count = int(bool(nodes) and not operator.endswith("-"))
-    while 0 < count < len(nodes) and nodes[count].start_byte == nodes[count - 1].end_byte:
-        count += 1
-    return operator, nodes[:count], nodes[count:]
-
-
-def _joined(first: Stream, second: Stream) -> Stream:
-    return unknown_stream if unknown_stream in (first, second) else lambda: first() + second()
+        return Expander(scope, analyze_commands, expands_globs=self.checks_files)

@@ -1,4 +1,4 @@
-"""The commands that change the shell itself."""
+"""Handlers for the builtin commands that change the shell's own state."""
 
 import os
 from collections.abc import Callable
@@ -6,109 +6,149 @@ from collections.abc import Callable
 from rollproof_runtime.guard.shell import programs
 from rollproof_runtime.guard.shell.options import Options
 from rollproof_runtime.guard.shell.program_call import ProgramCall
-from rollproof_runtime.guard.shell.scope import UNKNOWN, WORD_BREAK, Scope, ShellOutcome, is_known, unknown_stream
+from rollproof_runtime.guard.shell.scope import (
+    UNKNOWN,
+    WORD_BREAK,
+    Scope,
+    ShellOutcome,
+    empty_stream,
+    is_known,
+    unknown_stream,
+)
 
-DECLARING = ("declare", "typeset", "local", "readonly")
-STOPS = "-e"
-"""A variable that holds its own name under `set -e`."""
-_STACK = "DIRSTACK"
+DECLARING_COMMANDS = ("declare", "typeset", "local", "readonly")
+_ERREXIT = "-e"
+"""A pseudo-variable that holds its own name while `set -e` is on."""
+_FOLDER_STACK = "DIRSTACK"
 
 
-def _leaving(scope: Scope) -> ShellOutcome:
+def is_errexit_on(scope: Scope) -> bool:
+    """Return whether `set -e` is known to be on."""
+    return scope.get(_ERREXIT) == _ERREXIT
+
+
+def _continue_with(scope: Scope) -> ShellOutcome:
+    """Return the outcome of a command that leaves the same scope whether it succeeds or fails."""
     return ShellOutcome(scope, scope)
 
 
-def _cd(run: ProgramCall) -> ShellOutcome:
-    options, scope = Options(run.words), run.scope
-    target = options.operand(0, scope.get("HOME") or UNKNOWN)
-    stack = scope.get(_STACK) or UNKNOWN
-    if run.name == "popd":
+def _handle_cd(call: ProgramCall) -> ShellOutcome:
+    """Handle cd, pushd and popd."""
+    options = Options(call.args)
+    scope = call.scope
+    stack = scope.get_or_unknown(_FOLDER_STACK)
+    if call.name == "popd":
         target, _, stack = stack.partition(WORD_BREAK)
-    elif run.name == "pushd":
-        target, stack = options.operand(0, UNKNOWN), scope.folder + WORD_BREAK + stack
+    elif call.name == "pushd":
+        target = options.operand(0, UNKNOWN)
+        stack = scope.folder + WORD_BREAK + stack
+    else:
+        target = options.operand(0, scope.get_or_unknown("HOME"))
     if target == "-":
-        target = scope.get("OLDPWD") or UNKNOWN
-    folder = run.path(target or UNKNOWN)
-    folder = UNKNOWN if UNKNOWN in folder else (os.path.realpath if options.has("-P") else os.path.normpath)(folder)
-    moved = scope.having({"PWD": folder, "OLDPWD": scope.folder, _STACK: stack})
-    # If it may fail, what follows a mere `;` may run where it stood.
-    return ShellOutcome(moved, None if run.is_folder(folder) else scope, str)
+        target = scope.get_or_unknown("OLDPWD")
+    folder = call.resolve_path(target or UNKNOWN)
+    if UNKNOWN in folder:
+        folder = UNKNOWN
+    elif options.has("-P"):
+        folder = os.path.realpath(folder)
+    else:
+        folder = os.path.normpath(folder)
+    on_success = scope.with_variables({"PWD": folder, "OLDPWD": scope.folder, _FOLDER_STACK: stack})
+    # If the folder may not exist, a command after `;` may run in the old folder.
+    on_failure = None if call.is_folder(folder) else scope
+    return ShellOutcome(on_success, on_failure, empty_stream)
 
 
-def _declare(run: ProgramCall) -> ShellOutcome:
-    """Plain assignments have been made already. These are quoted ones, and bare names."""
-    options = Options(run.words)
-    pairs = [word.partition("=") for word in options.operands]
-    if run.name == "export" or options.has("-x"):
-        run.shell.exported.update(name for name, _, _ in pairs)
-    return _leaving(run.scope.having({name: value for name, equals, value in pairs if equals}))
+def _handle_declare(call: ProgramCall) -> ShellOutcome:
+    """Handle quoted assignments and bare names. The analyzer has already made the plain assignments."""
+    options = Options(call.args)
+    exports = call.name == "export" or options.has("-x")
+    assignments = {}
+    for operand in options.operands:
+        name, equals, value = operand.partition("=")
+        if exports:
+            call.shell.exported.add(name)
+        if equals:
+            assignments[name] = value
+    return _continue_with(call.scope.with_variables(assignments))
 
 
-def _unset(run: ProgramCall) -> ShellOutcome:
-    return _leaving(run.scope.having(dict.fromkeys(Options(run.words).operands, "")))
+def _handle_unset(call: ProgramCall) -> ShellOutcome:
+    return _continue_with(call.scope.with_variables(dict.fromkeys(Options(call.args).operands, "")))
 
 
-def _read(run: ProgramCall) -> ShellOutcome:
-    options = Options(run.words, "-a -d -i -n -N -p -t -u" if run.name == "read" else "-d -n -O -s -u")
-    return _leaving(run.scope.having(dict.fromkeys([*options.operands, *options.values("-a"), "REPLY"], UNKNOWN)))
+def _handle_read(call: ProgramCall) -> ShellOutcome:
+    options = Options(call.args, "-a -d -i -n -N -p -t -u" if call.name == "read" else "-d -n -O -s -u")
+    names = [*options.operands, *options.values("-a"), "REPLY"]
+    return _continue_with(call.scope.with_variables(dict.fromkeys(names, UNKNOWN)))
 
 
-def _printf(run: ProgramCall) -> ShellOutcome:
-    if run.words[:1] == ["-v"]:
-        return _leaving(run.scope.having(dict.fromkeys(run.words[1:2], UNKNOWN)))
-    return ShellOutcome(run.scope, run.scope, programs.read(run) or unknown_stream)
+def _handle_printf(call: ProgramCall) -> ShellOutcome:
+    if call.args[:1] == ["-v"]:
+        return _continue_with(call.scope.with_variables(dict.fromkeys(call.args[1:2], UNKNOWN)))
+    return ShellOutcome(call.scope, call.scope, programs.handle_call(call) or unknown_stream)
 
 
-def _set(run: ProgramCall) -> ShellOutcome:
-    options = Options([word.replace("+", "-", 1) if word[:1] == "+" else word for word in run.words], "-o", stops=True)
-    scope = run.scope.with_arguments(options.operands) if options.operands else run.scope
+def _handle_set(call: ProgramCall) -> ShellOutcome:
+    turns_off = any(word.startswith("+") for word in call.args)
+    args = [f"-{word[1:]}" if word.startswith("+") else word for word in call.args]
+    options = Options(args, "-o", stop_at_operand=True)
+    scope = call.scope.with_arguments(options.operands) if options.operands else call.scope
     if options.has("-e") or "errexit" in options.values("-o"):
-        scope = scope.having({STOPS: "" if any(word[:1] == "+" for word in run.words) else STOPS})
-    return _leaving(scope)
+        scope = scope.with_variables({_ERREXIT: "" if turns_off else _ERREXIT})
+    return _continue_with(scope)
 
 
-def _shift(run: ProgramCall) -> ShellOutcome:
-    arguments = run.scope.get("@") or UNKNOWN
-    known = is_known(arguments) and not run.words
-    return _leaving(run.scope.having({"@": arguments.partition(WORD_BREAK)[2] if known else UNKNOWN}))
+def _handle_shift(call: ProgramCall) -> ShellOutcome:
+    arguments = call.scope.get_or_unknown("@")
+    remaining = UNKNOWN
+    if is_known(arguments) and not call.args:
+        _, _, remaining = arguments.partition(WORD_BREAK)
+    return _continue_with(call.scope.with_variables({"@": remaining}))
 
 
-def _eval(run: ProgramCall) -> ShellOutcome:
-    return run.shell.script(" ".join(run.words), run.scope, run.stdin)
+def _handle_eval(call: ProgramCall) -> ShellOutcome:
+    return call.shell.analyze_script(" ".join(call.args), call.scope, call.stdin)
 
 
-def _source(run: ProgramCall) -> ShellOutcome:
-    """A file is an unknown program. A pipe is code."""
-    if run.words and run.words[0].startswith("/dev/"):
-        return run.shell.script(run.stdin() if run.words[0] == "/dev/stdin" else UNKNOWN, run.scope, run.stdin)
-    return _leaving(run.scope)
+def _handle_source(call: ProgramCall) -> ShellOutcome:
+    """Analyze code that is sourced from a pipe. A sourced file counts as an unknown program."""
+    if not call.args or not call.args[0].startswith("/dev/"):
+        return _continue_with(call.scope)
+    script = call.stdin() if call.args[0] == "/dev/stdin" else UNKNOWN
+    return call.shell.analyze_script(script, call.scope, call.stdin)
 
 
-def _trap(run: ProgramCall) -> ShellOutcome:
-    operands = Options(run.words).operands
+def _handle_trap(call: ProgramCall) -> ShellOutcome:
+    operands = Options(call.args).operands
     if len(operands) > 1:
-        run.shell.script(operands[0], run.scope, run.stdin)
-    return _leaving(run.scope)
+        call.shell.analyze_script(operands[0], call.scope, call.stdin)
+    return _continue_with(call.scope)
 
 
-def _command(run: ProgramCall) -> ShellOutcome:
-    options = Options(run.words, "-a", stops=True)
+def _handle_command(call: ProgramCall) -> ShellOutcome:
+    """Handle command, builtin and exec."""
+    options = Options(call.args, "-a", stop_at_operand=True)
     if options.has("-v -V"):
-        return ShellOutcome(run.scope, run.scope, lambda: f"{UNKNOWN}/{options.operand(0)}")
-    return run.shell.program(options.operands, run.scope, run.stdin)
+        return ShellOutcome(call.scope, call.scope, lambda: f"{UNKNOWN}/{options.operand(0)}")
+    return call.shell.analyze_program(options.operands, call.scope, call.stdin)
 
 
-READERS: dict[str, Callable[[ProgramCall], ShellOutcome]] = {
-    **dict.fromkeys(("cd", "pushd", "popd"), _cd),
-    **dict.fromkeys((*DECLARING, "export"), _declare),
-    **dict.fromkeys(("read", "mapfile", "readarray", "getopts"), _read),
-    **dict.fromkeys(("source", "."), _source),
-    **dict.fromkeys(("command", "builtin", "exec"), _command),
-    "unset": _unset,
-    "printf": _printf,
-    "set": _set,
-    "shift": _shift,
-    "eval": _eval,
-    "trap": _trap,
-    "exit": lambda run: ShellOutcome(None, None),
+def _handle_exit(call: ProgramCall) -> ShellOutcome:
+    return ShellOutcome(on_success=None, on_failure=None)
+
+
+HANDLERS: dict[str, Callable[[ProgramCall], ShellOutcome]] = {
+    **dict.fromkeys(("cd", "pushd", "popd"), _handle_cd),
+    **dict.fromkeys((*DECLARING_COMMANDS, "export"), _handle_declare),
+    **dict.fromkeys(("read", "mapfile", "readarray", "getopts"), _handle_read),
+    **dict.fromkeys(("source", "."), _handle_source),
+    **dict.fromkeys(("command", "builtin", "exec"), _handle_command),
+    "unset": _handle_unset,
+    "printf": _handle_printf,
+    "set": _handle_set,
+    "shift": _handle_shift,
+    "eval": _handle_eval,
+    "trap": _handle_trap,
+    "exit": _handle_exit,
 }

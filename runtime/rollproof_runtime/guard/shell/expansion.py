@@ -1,4 +1,4 @@
-"""From syntax to a command's words: quotes, variables, braces, tildes, splitting and globs, in bash's order."""
+"""Expand syntax nodes into a command's words: quotes, variables, braces, tildes, word splitting and globs."""
 
 import os
 import re
@@ -7,169 +7,224 @@ from collections.abc import Callable, Iterable
 from tree_sitter import Node
 
 from rollproof_runtime.guard.shell.scope import UNKNOWN, UNKNOWN_NAME, WORD_BREAK, Scope, is_known
-from rollproof_runtime.guard.shell.syntax import ShellSyntaxError, node_text
+from rollproof_runtime.guard.shell.syntax import ShellSyntaxError, drop_comments, node_text
 
 MAX_WORDS = 100_000
-# While a word is expanded, each quoted character that would be special is swapped for a private one.
-_QUOTED = {ord(character): 0xF0000 + ord(character) for character in "*?[{},~"}
-_EMPTY = "\U000f0103"
-_PLAIN = {hidden: chr(plain) for plain, hidden in _QUOTED.items()} | {ord(_EMPTY): ""}
-_AS_PATTERN = _PLAIN | {_QUOTED[ord(character)]: f"[{character}]" for character in "*?["}
-_FROM_VARIABLE = {ord(each): chr(_QUOTED[ord(each)]) for each in "{},~"} | dict.fromkeys(b" \t\n", WORD_BREAK)
-_EXPANSIONS = {"simple_expansion", "expansion", "command_substitution", "arithmetic_expansion"}
-_NUMBERS = {"$", "!", "?", "#", "RANDOM", "BASHPID", "PPID", "SECONDS", "UID", "EUID", "EPOCHSECONDS"}
+_MAX_RANGE_SPAN = 100
+
+# Tables for str.translate. While a word is being expanded, each quoted character that would otherwise be special is
+# replaced with a private-use character.
+_PROTECT = {ord(character): 0xF0000 + ord(character) for character in "*?[{},~"}
+_QUOTED_EMPTY = "\U000f0103"
+"""The marker for "", which is a word although it is empty."""
+_RESTORE = {protected: chr(plain) for plain, protected in _PROTECT.items()} | {ord(_QUOTED_EMPTY): ""}
+_RESTORE_FOR_GLOB = _RESTORE | {_PROTECT[ord(character)]: f"[{character}]" for character in "*?["}
+# The value of an unquoted variable is split and globbed, but braces and tildes in it stay literal.
+_SPLIT_UNQUOTED = {ord(character): chr(_PROTECT[ord(character)]) for character in "{},~"}
+_SPLIT_UNQUOTED |= dict.fromkeys(b" \t\n", WORD_BREAK)
+
+_EXPANSION_TYPES = {"simple_expansion", "expansion", "command_substitution", "arithmetic_expansion"}
+_NUMERIC_VARIABLES = {"$", "!", "?", "#", "RANDOM", "BASHPID", "PPID", "SECONDS", "UID", "EUID", "EPOCHSECONDS"}
+_VARIABLE_BY_TILDE = {"~": "HOME", "~+": "PWD", "~-": "OLDPWD"}
+_PARAMETER = (
+    r"(?s)\$\{?(?P<name>\w+|[@*$!?#])(?:\[(?P<index>[@*]|\d+)\])?"
+    r"(?:(?P<operator>:?[-=?]|%%?|##?|//?)(?P<operand>.*))?(?:\}|(?<!\}))"
+)
+_BRACES = r"\{(?:(?P<choices>[^{},]*+,[^{}]*+)|(?P<first>-?\d+)\.\.(?P<last>-?\d+))\}"
 
 
 class Expander:
-    def __init__(self, scope: Scope, substitute: Callable[[Node], str], *, globs: bool) -> None:
-        """`substitute` reads the commands under a node, and returns their output."""
+    """The expansion of words in one scope, in the order that bash uses."""
+
+    def __init__(self, scope: Scope, analyze_commands: Callable[[Node], str], *, expands_globs: bool) -> None:
+        """`analyze_commands` analyzes the commands under a node, and returns their output."""
         self._scope = scope
-        self._substitute = substitute
-        self._globs = globs
+        self._analyze_commands = analyze_commands
+        self._expands_globs = expands_globs
 
-    def words(self, nodes: Iterable[Node]) -> list[str]:
-        raw: list[str] = []
-        end = -1
-        for node in nodes:  # The grammar parts some words, so those that touch are joined.
-            raw.append((raw.pop() if node.start_byte == end else "") + self._raw(node))
-            end = node.end_byte
-        fields = (
-            field for word in raw for each in _braces(word) for field in self._home(each).split(WORD_BREAK) if field
-        )
-        return [word for field in fields for word in self._matches(field)]
+    def expand_words(self, nodes: Iterable[Node]) -> list[str]:
+        """Return the words that a command receives for these nodes."""
+        raw_words: list[str] = []
+        previous_end = -1
+        for node in nodes:
+            if node.start_byte == previous_end:  # The grammar splits some words, so nodes that touch are joined.
+                raw_words[-1] += self._expand_node(node)
+            else:
+                raw_words.append(self._expand_node(node))
+            previous_end = node.end_byte
+        words = []
+        for raw_word in raw_words:
+            for variant in _expand_braces(raw_word):
+                for field in self._expand_tilde(variant).split(WORD_BREAK):
+                    if field:
+                        words += self._expand_glob(field)
+        return words
 
-    def value(self, node: Node | None) -> str:
-        """Of an assignment or a here-string, which is neither split nor globbed."""
-        if node is not None and node.type == "array":
-            return WORD_BREAK.join(self.words(each for each in node.named_children if each.type != "comment"))
-        return self._home(self._raw(node, splits=False)).translate(_PLAIN) if node else ""
+    def expand_value(self, node: Node | None) -> str:
+        """Return the value of an assignment or a here-string, which is neither split nor globbed."""
+        if node is None:
+            return ""
+        if node.type == "array":
+            return WORD_BREAK.join(self.expand_words(drop_comments(node.named_children)))
+        return self._expand_tilde(self._expand_node(node, splits=False)).translate(_RESTORE)
 
-    def _raw(self, node: Node, *, splits: bool = True) -> str:
+    def _expand_node(self, node: Node, *, splits: bool = True) -> str:
+        """Expand quotes, variables and substitutions. Quoted special characters in the result are protected."""
         match node.type:
             case "concatenation" | "command_name" | "translated_string" | "variable_assignment":
-                return "".join(self._raw(child, splits=splits) for child in node.children)
+                return "".join(self._expand_node(child, splits=splits) for child in node.children)
             case "raw_string":
-                return _quoted(node_text(node)[1:-1])
+                return _protect(node_text(node)[1:-1])
             case "ansi_c_string":
-                escaped = node_text(node)[2:-1].encode("latin-1", "backslashreplace")
-                return _quoted(
-                    re.sub(rb"\\(?=[^\\'\"abfnrtvxuU0-7])", rb"\\\\", escaped).decode("unicode_escape", "replace")
-                )
+                return _protect(_decode_ansi_c(node_text(node)[2:-1]))
             case "string":
-                return self._string(node)
+                return self._expand_double_quoted(node)
             case "process_substitution":
-                self._substitute(node)
+                self._analyze_commands(node)
                 return "/dev/fd/63"
-            case kind if kind in _EXPANSIONS:
-                return self._expanded(node).translate(_FROM_VARIABLE if splits else _QUOTED)
+            case kind if kind in _EXPANSION_TYPES:
+                return self._expand_dollar(node).translate(_SPLIT_UNQUOTED if splits else _PROTECT)
         if node.type != "brace_expression" and node.named_child_count:
-            self._substitute(node)
+            self._analyze_commands(node)
             return UNKNOWN
         text = node_text(node)
-        return re.sub(r"(?s)\\(.)", lambda found: _quoted(found[1]), text) if "\\" in text else text
+        return re.sub(r"(?s)\\(.)", lambda escape: _protect(escape[1]), text) if "\\" in text else text
 
-    def _string(self, node: Node) -> str:
+    def _expand_double_quoted(self, node: Node) -> str:
         source = (node.text or b"").rstrip()
-        pieces, done = [], source.index(b'"') + 1
+        pieces = []
+        position = source.index(b'"') + 1
         for child in node.named_children:
-            if child.type in _EXPANSIONS:  # Its node may begin at the space before it.
+            if child.type in _EXPANSION_TYPES:
+                # The child's node may begin at the space before the dollar sign.
                 start = source.index(b"$", child.start_byte - node.start_byte)
-                pieces += [_unescaped(source[done:start]), self._expanded(child)]
-                done = child.end_byte - node.start_byte
-        text = "".join([*pieces, _unescaped(source[done:-1])])
-        return _quoted(text) if text or not source.endswith((b'$@"', b'[@]}"')) else ""
+                pieces += [_unescape_double_quoted(source[position:start]), self._expand_dollar(child)]
+                position = child.end_byte - node.start_byte
+        text = "".join([*pieces, _unescape_double_quoted(source[position:-1])])
+        if not text and source.endswith((b'$@"', b'[@]}"')):  # An empty array gives no word at all.
+            return ""
+        return _protect(text)
 
-    def _expanded(self, node: Node) -> str:
+    def _expand_dollar(self, node: Node) -> str:
+        """Expand a variable, a command substitution or an arithmetic expression."""
         if node.type == "command_substitution":
-            return self._substitute(node).rstrip("\n")
+            return self._analyze_commands(node).rstrip("\n")
+        if node.type == "arithmetic_expansion":
+            self._analyze_commands(node)
+            return UNKNOWN_NAME
         text = node_text(node).lstrip()
-        found = re.fullmatch(
-            r"(?s)\$\{?(\w+|[@*$!?#])(?:\[([@*]|\d+)\])?(?:(:?[-=?]|%%?|##?|//?)(.*))?(?:\}|(?<!\}))", text
-        )
-        if node.type == "arithmetic_expansion" or not found:
-            self._substitute(node)
-            return UNKNOWN_NAME if node.type == "arithmetic_expansion" or text.startswith("${#") else UNKNOWN
-        value, operator = self._variable(found[1], found[2]), found[3]
+        parameter = re.fullmatch(_PARAMETER, text)
+        if parameter is None:
+            self._analyze_commands(node)
+            return UNKNOWN_NAME if text.startswith("${#") else UNKNOWN  # ${#name} is a length.
+        value = self._look_up_variable(parameter["name"], parameter["index"])
+        operator = parameter["operator"]
         if not operator:
             return UNKNOWN if value is None else value
-        if operator[-1] in "-=?":
-            default = "".join(self.value(child) for child in node.named_children[1:])
-            if operator[-1] == "?":
+        if operator.endswith(("-", "=", "?")):
+            # The operand is expanded in every case, because it may hold commands.
+            default = "".join(self.expand_value(child) for child in node.named_children[1:])
+            if operator.endswith("?"):
                 return value or UNKNOWN
-            return default if value is None or (not value and operator[0] == ":") else value
-        self._substitute(node)
-        if value is None or not is_known(value) or re.search(r"""[$`'"\\]""", found[4]):
+            if operator.startswith(":"):
+                return value or default
+            return default if value is None else value
+        self._analyze_commands(node)
+        if value is None or not is_known(value) or re.search(r"""[$`'"\\]""", parameter["operand"]):
             return UNKNOWN
-        return _edited(value, operator, found[4])
+        return _apply_pattern_operator(value, operator, parameter["operand"])
 
-    def _variable(self, name: str, index: str | None) -> str | None:
-        if name in _NUMBERS:
+    def _look_up_variable(self, name: str, index: str | None) -> str | None:
+        """Return the value of a variable, an argument or an array's element. Return None if the name is not set."""
+        if name in _NUMERIC_VARIABLES:
             return UNKNOWN_NAME
+        if name in ("@", "*"):
+            return self._scope.get("@")
         if name.isdigit() and name != "0":
-            name, index = "@", str(int(name) - 1)
-        elif name in "@*":
-            name, index = "@", "@"
+            index = str(int(name) - 1)
+            name = "@"
         value = self._scope.get(name)
         if value is None or index in ("@", "*"):
             return value
-        elements, position = value.split(WORD_BREAK), int(index or 0)
-        return elements[position] if position < len(elements) else "" if is_known(value) else UNKNOWN
+        elements = value.split(WORD_BREAK)
+        position = int(index or 0)
+        if position < len(elements):
+            return elements[position]
+        return "" if is_known(value) else UNKNOWN
 
-    def _home(self, word: str) -> str:
+    def _expand_tilde(self, word: str) -> str:
         if not word.startswith("~"):
             return word
-        name, slash, rest = word.partition("/")
-        variable = {"~": "HOME", "~+": "PWD", "~-": "OLDPWD"}.get(name)
-        return _quoted((self._scope.get(variable) or UNKNOWN) if variable else os.path.expanduser(name)) + slash + rest
+        prefix, slash, rest = word.partition("/")
+        variable = _VARIABLE_BY_TILDE.get(prefix)
+        folder = self._scope.get_or_unknown(variable) if variable else os.path.expanduser(prefix)
+        return _protect(folder) + slash + rest
 
-    def _matches(self, field: str) -> list[str]:
-        if self._globs and ("*" in field or "?" in field or "[" in field) and is_known(field):
+    def _expand_glob(self, field: str) -> list[str]:
+        """Return the paths that the field matches or, if there are none, the field itself."""
+        if self._expands_globs and ("*" in field or "?" in field or "[" in field) and is_known(field):
             import glob
 
-            if found := glob.glob(field.translate(_AS_PATTERN).replace("[^", "[!"), root_dir=self._scope.folder):
-                return sorted(found)
-        return [field.translate(_PLAIN)]
+            pattern = field.translate(_RESTORE_FOR_GLOB).replace("[^", "[!")
+            if paths := glob.glob(pattern, root_dir=self._scope.folder):
+                return sorted(paths)
+        return [field.translate(_RESTORE)]
 
 
-def _quoted(text: str) -> str:
-    return text.translate(_QUOTED) or _EMPTY
+def _protect(quoted_text: str) -> str:
+    return quoted_text.translate(_PROTECT) or _QUOTED_EMPTY
 
 
-def _unescaped(source: bytes) -> str:
-    return (re.sub(rb'\\([$`"\\])', rb"\1", source) if b"\\" in source else source).decode(errors="replace")
+def _decode_ansi_c(text: str) -> str:
+    """Decode the content of $'...'. The backslash of an unknown escape is kept."""
+    escaped = text.encode("latin-1", "backslashreplace")
+    return re.sub(rb"\\(?=[^\\'\"abfnrtvxuU0-7])", rb"\\\\", escaped).decode("unicode_escape", "replace")
 
 
-def _braces(word: str) -> list[str]:
-    done, waiting = [], [word]
-    while waiting:
-        word = waiting.pop()
-        found = "{" in word and re.search(r"\{(?:([^{},]*+,[^{}]*+)|(-?\d+)\.\.(-?\d+))\}", word)
-        if not found:
-            done.append(word)
+def _unescape_double_quoted(source: bytes) -> str:
+    if b"\\" in source:
+        source = re.sub(rb'\\([$`"\\])', rb"\1", source)
+    return source.decode(errors="replace")
+
+
+def _expand_braces(word: str) -> list[str]:
+    expanded = []
+    pending = [word]
+    while pending:
+        word = pending.pop()
+        braces = re.search(_BRACES, word) if "{" in word else None
+        if braces is None:
+            expanded.append(word)
             continue
-        choices = found[1].split(",") if found[1] else _numbers(found[2], found[3])
-        waiting += [word[: found.start()] + choice + word[found.end() :] for choice in reversed(choices)]
-        if len(done) + len(waiting) > MAX_WORDS:
+        choices = braces["choices"].split(",") if braces["choices"] else _expand_range(braces["first"], braces["last"])
+        pending += [word[: braces.start()] + choice + word[braces.end() :] for choice in reversed(choices)]
+        if len(expanded) + len(pending) > MAX_WORDS:
             raise ShellSyntaxError(f"it expands to more than {MAX_WORDS:,} words")
-    return done
+    return expanded
 
 
-def _numbers(first: str, last: str) -> list[str]:
-    if not 0 <= int(last) - int(first) <= 100:
+def _expand_range(first: str, last: str) -> list[str]:
+    """Return the numbers of {first..last}. A long or descending range gives one unknown name."""
+    if not 0 <= int(last) - int(first) <= _MAX_RANGE_SPAN:
         return [UNKNOWN_NAME]
-    return [str(number).zfill(len(first) * first.startswith("0")) for number in range(int(first), int(last) + 1)]
+    width = len(first) if first.startswith("0") else 0
+    return [str(number).zfill(width) for number in range(int(first), int(last) + 1)]
 
 
-def _edited(value: str, operator: str, pattern: str) -> str:
-    """${name%pattern}, ${name#pattern} and ${name/old/new}."""
+def _apply_pattern_operator(value: str, operator: str, pattern: str) -> str:
+    """Evaluate ${name%pattern}, ${name#pattern} or ${name/old/new}, or the form with a doubled operator."""
     from fnmatch import fnmatchcase
 
-    if operator[0] == "/":
+    if operator.startswith("/"):
         old, _, new = pattern.partition("/")
-        return UNKNOWN if re.search(r"^[#%]|[*?\[]|^$", old) else value.replace(old, new, 1 if operator == "/" else -1)
+        if re.search(r"^[#%]|[*?\[]|^$", old):  # Only the replacement of literal text is evaluated.
+            return UNKNOWN
+        return value.replace(old, new) if operator == "//" else value.replace(old, new, 1)
+    # The shortest prefix (#) and the longest suffix (%%) are the first matches from the left.
     cuts = range(len(value) + 1)
     for cut in cuts if operator in ("#", "%%") else reversed(cuts):
-        kept, dropped = (value[cut:], value[:cut]) if operator[0] == "#" else (value[:cut], value[cut:])
-        if fnmatchcase(dropped, pattern):
-            return kept
+        if operator.startswith("#") and fnmatchcase(value[:cut], pattern):
+            return value[cut:]
+        if operator.startswith("%") and fnmatchcase(value[cut:], pattern):
+            return value[:cut]
     return value

@@ -1,24 +1,31 @@
-"""git: which of its commands change a repository."""
+"""The handler for git, which knows the subcommands that change a repository."""
 
 import os
 
-from rollproof_runtime.guard import acts, paths
+from rollproof_runtime.guard import GuardError, paths
+from rollproof_runtime.guard.acts import GitChange, WriteInFolder
 from rollproof_runtime.guard.shell.options import Options
 from rollproof_runtime.guard.shell.program_call import ProgramCall
 from rollproof_runtime.guard.shell.scope import UNKNOWN, UNKNOWN_NAME, Stream, is_known
 
-_GLOBAL = "-C -c --git-dir --work-tree --namespace --config-env --super-prefix --attr-source"
-_READS = """annotate blame cat-file check-attr check-ignore check-mailmap check-ref-format cherry count-objects describe
-    diff diff-files diff-index diff-tree difftool for-each-ref fsck grep help log ls-files ls-remote ls-tree merge-base
-    merge-tree name-rev range-diff rev-list rev-parse shortlog show show-branch show-ref status var verify-commit
-    verify-pack verify-tag version whatchanged"""
-_CHANGES = """add am apply checkout checkout-index cherry-pick clean commit commit-tree fast-import filter-branch
-    filter-repo gc maintenance merge mergetool mktag mv pack-refs prune pull push read-tree rebase repack replace reset
-    restore revert rm send-pack stage subtree switch update-index update-ref write-tree"""
-_REACHING = "push send-pack subtree worktree lfs maintenance"
-_ELSEWHERE = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-_WITH_DRY_RUN = "add clean mv prune push rm stage"
-# Commands with verbs of their own, and the verbs that only read. "-" stands for none.
+_GLOBAL_VALUE_OPTIONS = "-C -c --git-dir --work-tree --namespace --config-env --super-prefix --attr-source"
+_COMMON_VALUE_OPTIONS = "-m -F --message --file --format --sort --author -S -G"
+_READING_COMMANDS = """annotate blame cat-file check-attr check-ignore check-mailmap check-ref-format cherry
+    count-objects describe diff diff-files diff-index diff-tree difftool for-each-ref fsck grep help log ls-files
+    ls-remote ls-tree merge-base merge-tree name-rev range-diff rev-list rev-parse shortlog show show-branch show-ref
+    status var verify-commit verify-pack verify-tag version whatchanged"""
+_CHANGING_COMMANDS = """add am apply checkout checkout-index cherry-pick clean commit commit-tree fast-import
+    filter-branch filter-repo gc maintenance merge mergetool mktag mv pack-refs prune pull push read-tree rebase repack
+    replace reset restore revert rm send-pack stage subtree switch update-index update-ref write-tree"""
+# These commands are judged by where their output goes.
+_FILE_WRITING_COMMANDS = "init clone archive format-patch bundle merge-file"
+_FILE_WRITING_VALUE_OPTIONS = """-o -b -c -j --output --output-directory --branch --depth --origin --config --reference
+    --template --initial-branch --filter --format --prefix"""
+# These commands can change something outside the repository that they run in.
+_OUTREACHING_COMMANDS = "push send-pack subtree worktree lfs maintenance"
+_COMMANDS_WHERE_N_IS_DRY_RUN = "add clean mv prune push rm stage"
+_LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+# Commands that have verbs of their own, with the verbs that only read. "-" stands for no verb.
 _READING_VERBS = {
     "bisect": "- log view visualize terms help",
     "notes": "- list show get-ref",
@@ -29,141 +36,188 @@ _READING_VERBS = {
     "submodule": "- status summary",
     "worktree": "- list",
 }
+# Commands that only read, except with these verbs.
 _CHANGING_VERBS = {
     "reflog": "expire delete drop",
     "lfs": "track untrack install uninstall migrate pull push checkout prune",
 }
-_FILTERS = "--contains --no-contains --merged --no-merged --points-at"
-_VALUED = "-m -F --message --file --format --sort --author -S -G"
+_REF_CHANGING_OPTIONS = """-d -D -m -M -c -C -f -u --delete --move --copy --set-upstream-to --unset-upstream
+    --edit-description"""
+_REF_LISTING_OPTIONS = "-l --list --contains --no-contains --merged --no-merged --points-at"
 
 
-def read(run: ProgramCall, seen: tuple[str, ...] = ()) -> Stream | None:
-    options = Options(run.words, _GLOBAL, stops=True)
-    for folder in options.values("-C"):
-        run = run.inside(folder)
-    if not options.operands or options.has("-h --help -v --version"):
+def handle_git(call: ProgramCall, expanded_aliases: tuple[str, ...] = ()) -> Stream | None:
+    """Record what a git command would do. An alias in `expanded_aliases` is not expanded again."""
+    global_options = Options(call.args, _GLOBAL_VALUE_OPTIONS, stop_at_operand=True)
+    for folder in global_options.values("-C"):
+        call = call.in_folder(folder)
+    if not global_options.operands or global_options.has("-h --help -v --version"):
         return None
-    name, *words = options.operands
-    if not is_known(name):
-        run.cannot_tell("git's command is computed")
-    elif words[:1] in (["-h"], ["--help"]):
-        pass
-    elif name == "rev-parse":
-        if words[:1] in (["--short"], ["HEAD"]):
-            return lambda: UNKNOWN_NAME
-        top = words == ["--show-toplevel"] and is_known(run.scope.folder) and paths.find_worktree_root(run.scope.folder)
-        return (lambda: top) if top else None
-    elif name in _READS.split():
-        run.writes(*Options(words, "--output").values("--output"))
-        if name in ("rev-list", "merge-base") and not Options(words).has("--objects --format --pretty --oneline"):
-            return lambda: UNKNOWN_NAME
-    elif (changes := _changes(run, name, words)) is None:
-        return None if name in seen else _alias(run, options, (*seen, name))
-    elif changes and not _is_scratch(run, options, name):
-        verb = words[:1] if name in _READING_VERBS and words and words[0].isalpha() else []
-        run.does(acts.GitChange(" ".join(["git", name, *verb])))
+    command, *args = global_options.operands
+    if not is_known(command):
+        call.record_undecided("git's command is computed")
+        return None
+    if args[:1] in (["-h"], ["--help"]):
+        return None
+    if command in _READING_COMMANDS.split():
+        return _handle_reading_command(call, command, args)
+    if command in _FILE_WRITING_COMMANDS.split():
+        _handle_file_writing_command(call, command, args)
+        return None
+    changes_repository = _analyze_other_command(call, command, args)
+    if changes_repository is None and command not in expanded_aliases:
+        return _handle_alias(call, global_options, (*expanded_aliases, command))
+    if changes_repository and not _stays_in_new_repository(call, global_options, command):
+        has_verb = command in _READING_VERBS and args and args[0].isalpha()
+        call.record(GitChange(f"git {command} {args[0]}" if has_verb else f"git {command}"))
     return None
 
 
-def _is_scratch(run: ProgramCall, options: Options, name: str) -> bool:
-    """Whether it stays in a repository that this very script has made."""
-    elsewhere = (
-        options.has("--git-dir --work-tree") or any(map(run.scope.get, _ELSEWHERE)) or UNKNOWN in run.scope.folder
-    )
-    here = os.path.join(os.path.realpath(run.scope.folder), "")
-    return not elsewhere and name not in _REACHING.split() and here.startswith(tuple(run.shell.repositories))
+def record_new_repository(call: ProgramCall, folder: str, clone_source: str = "") -> None:
+    """Record the creation of a repository. Without `folder`, the repository is named after `clone_source`.
+
+    The folder is not remembered as existing: a clone may fail, and a later `cd` into the folder would fail too.
+    """
+    folder = folder or os.path.basename(clone_source.rstrip("/")).removesuffix(".git")
+    call.record_writes(folder, kind=WriteInFolder)
+    path = os.path.realpath(call.resolve_path(folder))
+    if not call.shell.checks_files or UNKNOWN in path:
+        return
+    if not os.path.lexists(path) and not paths.find_worktree_root(path):
+        call.shell.new_repositories.add(f"{path}/")
 
 
-def _changes(run: ProgramCall, name: str, words: list[str]) -> bool | None:
-    """None for a command that is not git's own."""
-    options = Options(words, _VALUED)
-    if name in _CHANGES.split():
-        if name == "apply":
-            return options.has("--apply") or not options.has("--check --stat --numstat --summary")
-        return not (options.has("--dry-run") or (name in _WITH_DRY_RUN.split() and options.has("-n")))
-    if name == "submodule" and options.operand(0) == "foreach":
-        script = Options(words[words.index("foreach") + 1 :], stops=True).operands
-        run.inside(UNKNOWN).starts_shell(" ".join(script))
+def split_alias(name: str, definition: str) -> list[str]:
+    """Split the definition of a git or gh alias into words."""
+    import shlex
+
+    try:
+        return shlex.split(definition)
+    except ValueError as error:
+        raise GuardError(f"the alias `{name}` does not parse: {error}") from None
+
+
+def _handle_reading_command(call: ProgramCall, command: str, args: list[str]) -> Stream | None:
+    if command == "rev-parse":
+        return _predict_rev_parse(args, call.scope.folder)
+    call.record_writes(*Options(args, "--output").values("--output"))
+    if command in ("rev-list", "merge-base") and not Options(args).has("--objects --format --pretty --oneline"):
+        return lambda: UNKNOWN_NAME
+    return None
+
+
+def _predict_rev_parse(args: list[str], folder: str) -> Stream | None:
+    if args[:1] in (["--short"], ["HEAD"]):
+        return lambda: UNKNOWN_NAME
+    if args != ["--show-toplevel"] or not is_known(folder):
+        return None
+    root = paths.find_worktree_root(folder)
+    if root is None:
+        return None
+    return lambda: root
+
+
+def _handle_file_writing_command(call: ProgramCall, command: str, args: list[str]) -> None:
+    options = Options(args, _FILE_WRITING_VALUE_OPTIONS)
+    match command:
+        case "init":
+            record_new_repository(call, options.operand(0, "."))
+            call.remember_folder(options.operand(0, "."))
+        case "clone":
+            record_new_repository(call, options.operand(1), clone_source=options.operand(0))
+        case "archive":
+            call.record_writes(*options.values("-o --output"))
+        case "format-patch" if not options.has("--stdout"):
+            call.record_writes(options.value("-o --output-directory --output", "."), kind=WriteInFolder)
+        case "bundle" if options.operand(0) == "create" and options.operand(1) != "-":
+            call.record_writes(options.operand(1))
+        case "merge-file" if not options.has("-p --stdout"):
+            call.record_writes(options.operand(0))
+
+
+def _analyze_other_command(call: ProgramCall, command: str, args: list[str]) -> bool | None:
+    """Return whether the command changes the repository, or None if it is not one of git's own commands.
+
+    Other effects, such as those of the script in `git submodule foreach`, are recorded here.
+    """
+    options = Options(args, _COMMON_VALUE_OPTIONS)
+    if command == "apply":
+        return options.has("--apply") or not options.has("--check --stat --numstat --summary")
+    if command in _CHANGING_COMMANDS.split():
+        return not options.has("-n --dry-run" if command in _COMMANDS_WHERE_N_IS_DRY_RUN.split() else "--dry-run")
+    if command == "submodule" and options.operand(0) == "foreach":
+        script_words = Options(args[args.index("foreach") + 1 :], stop_at_operand=True).operands
+        call.in_folder(UNKNOWN).analyze_child_shell(" ".join(script_words))
         return False
-    if name in _READING_VERBS:
-        return options.operand(0, "-") not in _READING_VERBS[name].split()
-    if name in _CHANGING_VERBS:
-        return options.operand(0) in _CHANGING_VERBS[name].split()
-    match name:
-        case "branch" | "tag":
-            options = Options(words, "--format --sort")
-            changing = "-d -D -m -M -c -C -f -u --delete --move --copy --set-upstream-to --unset-upstream"
-            listing = f"-l --list {_FILTERS}" + (" -a -r --all --remotes" if name == "branch" else " -n -v --verify")
-            return options.has(f"{changing} --edit-description") or bool(options.operands and not options.has(listing))
-        case "fetch":  # With a destination outside refs/remotes, it makes or moves a branch.
-            targets = [word.partition(":")[2] for word in options.operands[1:]]
-            moves = any(target and not target.startswith(("refs/remotes/", "refs/tags/")) for target in targets)
-            return moves and not options.has("--dry-run")
+    if command in _READING_VERBS:
+        return options.operand(0, "-") not in _READING_VERBS[command].split()
+    if command in _CHANGING_VERBS:
+        return options.operand(0) in _CHANGING_VERBS[command].split()
+    match command:
+        case "branch":
+            return _changes_refs(args, f"{_REF_LISTING_OPTIONS} -a -r --all --remotes")
+        case "tag":
+            return _changes_refs(args, f"{_REF_LISTING_OPTIONS} -n -v --verify")
+        case "fetch":
+            return any(map(_updates_branch, options.operands[1:])) and not options.has("--dry-run")
         case "config":
-            return _configures(run, Options(words, "-f --file --type --default --blob"))
+            return _analyze_config(call, args)
         case "symbolic-ref":
             return len(options.operands) > 1 or options.has("-d --delete")
         case "hash-object":
             return options.has("-w")
-    return False if _writes_files(run, name, words) else None
+    return None
 
 
-def _configures(run: ProgramCall, options: Options) -> bool:
+def _changes_refs(args: list[str], listing_options: str) -> bool:
+    """Return whether `git branch` or `git tag` changes a ref with these arguments."""
+    options = Options(args, "--format --sort")
+    if options.has(_REF_CHANGING_OPTIONS):
+        return True
+    return bool(options.operands) and not options.has(listing_options)
+
+
+def _updates_branch(refspec: str) -> bool:
+    """Return whether fetching a refspec creates or moves a local branch."""
+    _, _, destination = refspec.partition(":")
+    return bool(destination) and not destination.startswith(("refs/remotes/", "refs/tags/"))
+
+
+def _analyze_config(call: ProgramCall, args: list[str]) -> bool:
+    """Return whether `git config` changes the repository's own settings. Record a write to a file that it names."""
+    options = Options(args, "-f --file --type --default --blob")
     verb = options.operand(0)
     reads = options.has("--get --get-all --get-regexp --get-urlmatch --get-color -l --list") or verb in ("get", "list")
     edits = options.has("--unset --unset-all --remove-section -e --edit") or verb == "edit"
     if reads or not (edits or len(options.operands) > 1):
         return False
-    run.writes(*options.values("-f --file"))
+    call.record_writes(*options.values("-f --file"))
     return not options.has("-f --file --global --system")
 
 
-def _writes_files(run: ProgramCall, name: str, words: list[str]) -> bool:
-    """Whether it is one of the commands that are judged by where their output goes."""
-    valued = "-o -b -c -j --output --output-directory --branch --depth --origin --config --reference --template"
-    options = Options(words, f"{valued} --initial-branch --filter --format --prefix")
-    match name:
-        case "init":
-            makes_clone(run, options.operand(0, "."))
-            run.makes_folder(options.operand(0, "."))
-        case "clone":
-            makes_clone(run, options.operand(1), options.operand(0))
-        case "archive":
-            run.writes(*options.values("-o --output"))
-        case "format-patch" if not options.has("--stdout"):
-            run.writes(options.value("-o --output-directory --output", "."), how=acts.WriteInFolder)
-        case "bundle" if options.operand(0) == "create" and options.operand(1) != "-":
-            run.writes(options.operand(1))
-        case "merge-file" if not options.has("-p --stdout"):
-            run.writes(options.operand(0))
-        case _:
-            return name in ("format-patch", "bundle", "merge-file")
-    return True
+def _stays_in_new_repository(call: ProgramCall, global_options: Options, command: str) -> bool:
+    """Return whether the command changes only a repository that this same script has created."""
+    if global_options.has("--git-dir --work-tree") or any(map(call.scope.get, _LOCATION_VARIABLES)):
+        return False
+    if UNKNOWN in call.scope.folder or command in _OUTREACHING_COMMANDS.split():
+        return False
+    folder = os.path.join(os.path.realpath(call.scope.folder), "")
+    return folder.startswith(tuple(call.shell.new_repositories))
 
 
-def makes_clone(run: ProgramCall, folder: str, source: str = "") -> None:
-    """A clone may fail, and then so does a `cd` into it: the folder does not count as made."""
-    folder = folder or os.path.basename(source.rstrip("/")).removesuffix(".git")
-    run.writes(folder, how=acts.WriteInFolder)
-    path = os.path.realpath(run.path(folder))
-    if (
-        run.shell.with_files
-        and UNKNOWN not in path
-        and not os.path.lexists(path)
-        and not paths.find_worktree_root(path)
-    ):
-        run.shell.repositories.add(f"{path}/")
-
-
-def _alias(run: ProgramCall, options: Options, seen: tuple[str, ...]) -> Stream | None:
-    name, *words = options.operands
-    settings = [word for setting in options.values("-c") if setting.startswith("alias.") for word in ("-c", setting)]
-    folder = run.scope.folder if os.path.isdir(run.scope.folder) else os.sep
-    meaning = paths.run_git(folder, [*settings, "config", "--get", f"alias.{name}"], run.shell.environment).strip()
-    if meaning.startswith("!"):  # It runs at the top, with the words appended.
-        return run.inside(paths.find_worktree_root(folder) or "").starts_shell(f'{meaning[1:]} "$@"', ["git", *words])
-    if not meaning:
+def _handle_alias(call: ProgramCall, global_options: Options, expanded_aliases: tuple[str, ...]) -> Stream | None:
+    name, *args = global_options.operands
+    alias_options = []
+    for setting in global_options.values("-c"):
+        if setting.startswith("alias."):
+            alias_options += ["-c", setting]
+    folder = call.scope.folder if os.path.isdir(call.scope.folder) else os.sep
+    query = [*alias_options, "config", "--get", f"alias.{name}"]
+    definition = paths.run_git(folder, query, call.shell.environment).strip()
+    if not definition:
         return None
-    import shlex
-
-    return read(ProgramCall(run.shell, "git", [*settings, *shlex.split(meaning), *words], run.scope, run.stdin), seen)
+    if definition.startswith("!"):  # A shell alias runs in the worktree's top folder, with the arguments appended.
+        call_at_root = call.in_folder(paths.find_worktree_root(folder) or "")
+        return call_at_root.analyze_child_shell(f'{definition[1:]} "$@"', ["git", *args])
+    expanded_args = [*alias_options, *split_alias(name, definition), *args]
+    return handle_git(ProgramCall(call.shell, "git", expanded_args, call.scope, call.stdin), expanded_aliases)

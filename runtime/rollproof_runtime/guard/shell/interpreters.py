@@ -1,153 +1,199 @@
-"""Programs that take code on their command line or their input."""
+"""Handlers for programs that take code from their command line or from stdin."""
 
 import re
 
 from rollproof_runtime.guard.shell import javascript, mentions_gate
-from rollproof_runtime.guard.shell.files import edits_in_place
+from rollproof_runtime.guard.shell.files import record_in_place_edits
 from rollproof_runtime.guard.shell.options import Options
 from rollproof_runtime.guard.shell.program_call import Handler, ProgramCall
-from rollproof_runtime.guard.shell.scope import UNKNOWN, UNKNOWN_NAME, Stream, is_known, unknown_stream
+from rollproof_runtime.guard.shell.scope import UNKNOWN, UNKNOWN_NAME, Stream, empty_stream, is_known, unknown_stream
 
-_FROM_INPUT = ("", "-", "/dev/stdin")
-_BRACKETS = r"\[\^?\]?(?>(?:\[:\w+:\]|[^\]\n]){0,200})\]"  # A delimiter in them is plain text.
-_SED_ADDRESS = rf"(?:[\d{UNKNOWN}{UNKNOWN_NAME}]+|\$|/(?>(?:\\.|{_BRACKETS}|[^/\\\n])*)/I?|\\[|#%,@!:](?>(?:\\.|[^|#%,@!:\\\n])*).I?)"
+_STDIN_NAMES = ("", "-", "/dev/stdin")
+_SED_BRACKETS = r"\[\^?\]?(?>(?:\[:\w+:\]|[^\]\n]){0,200})\]"  # A delimiter inside brackets is plain text.
+_SED_ADDRESS = (
+    rf"(?:[\d{UNKNOWN}{UNKNOWN_NAME}]+|\$|/(?>(?:\\.|{_SED_BRACKETS}|[^/\\\n])*)/I?"
+    r"|\\[|#%,@!:](?>(?:\\.|[^|#%,@!:\\\n])*).I?)"
+)
+# One sed command. `file` is the file that it writes, and `execute` or an "e" in `flags` runs a program.
 _SED_COMMAND = (
     rf"[\s;{{}}]*+(?:{_SED_ADDRESS}(?:[,~]\+?{_SED_ADDRESS})?)?[\s!]*+"
-    rf"(?:[sy](?P<cut>[^\n\\])(?>(?:\\[\s\S]|{_BRACKETS}|(?!(?P=cut))[^\\])*)(?P=cut)"
-    r"(?>(?:\\[\s\S]|(?!(?P=cut))[^\\])*)(?P=cut)(?P<flags>[gpiImMe\d]*+)"
-    r"|[aicrR#](?>(?:\\\n|.)*)|[:btT][^;\n]*+|(?=[wWe])|[^\n])?(?:[wW]\s*(?P<file>.+)|(?P<runs>e.*))?"
+    rf"(?:[sy](?P<delimiter>[^\n\\])(?>(?:\\[\s\S]|{_SED_BRACKETS}|(?!(?P=delimiter))[^\\])*)(?P=delimiter)"
+    r"(?>(?:\\[\s\S]|(?!(?P=delimiter))[^\\])*)(?P=delimiter)(?P<flags>[gpiImMe\d]*+)"
+    r"|[aicrR#](?>(?:\\\n|.)*)|[:btT][^;\n]*+|(?=[wWe])|[^\n])?(?:[wW]\s*(?P<file>.+)|(?P<execute>e.*))?"
 )
-_PLAIN_PERL = (
+# Perl code that only substitutes, transliterates and prints.
+_HARMLESS_PERL = (
     r"(?:\s*(?:(?:s|y|tr)([/|#,])(?:(?>(?:\\.|(?!\1)[^\\@{])*)\1){2}[gimsxdr]*"
     r"|print(?: \$(?:\w+|F\[\d+\]))?(?: (?:if|unless) /(?>(?:\\.|[^/\\@{])*)/i?)?)\s*;?)+"
 )
-# The options that carry code, and the others that take a value.
-_INLINE = {
-    "node": ("-e -p --eval --print", "-r --require --import --input-type"),
-    "bun": ("-e -p --eval --print", ""),
-    "tsx": ("-e -p --eval --print", ""),
-    "php": ("-r", "-d -c"),
-    "lua": ("-e", "-l"),
-    "Rscript": ("-e", ""),
-    "pwsh": ("-c", ""),
-    "fish": ("-c --command", ""),
+_AWK_STRING_OR_REGEX = r'"(?>(?:\\.|[^"\\\n])*)"|(?<![\w)\]])(?<![\w)\]] )/(?>(?:\\.|[^/\\\n])+)/'
+_AWK_PIPE_TO_LITERAL = r'(?<!\|)\| *"(\d+)"(?= *(?:[;}\n]|$))'
+# For each of the other interpreters, the options whose value is code.
+_CODE_OPTIONS = {
+    "node": "-e -p --eval --print",
+    "bun": "-e -p --eval --print",
+    "tsx": "-e -p --eval --print",
+    "php": "-r",
+    "lua": "-e",
+    "Rscript": "-e",
+    "pwsh": "-c",
+    "fish": "-c --command",
 }
+_OTHER_VALUE_OPTIONS = {"node": "-r --require --import --input-type", "php": "-d -c", "lua": "-l"}
 
 
-def _shell(run: ProgramCall) -> Stream | None:
-    words = ["-o" if word in ("+o", "+O") else word for word in run.words]
-    options = Options(words, "-o -O --rcfile --init-file", stops=True)
+def _handle_shell(call: ProgramCall) -> Stream | None:
+    args = ["-o" if word in ("+o", "+O") else word for word in call.args]
+    options = Options(args, "-o -O --rcfile --init-file", stop_at_operand=True)
     if options.has("-n"):
         return None
     if options.has("-c"):
-        return run.starts_shell(options.operand(0), options.operands[1:])
-    if options.has("-s") or options.operand(0) in _FROM_INPUT:
-        script, run.stdin = run.stdin(), str
-        return run.starts_shell(script, [run.name, *options.operands[not options.has("-s") :]])
+        return call.analyze_child_shell(options.operand(0), options.operands[1:])
+    if options.has("-s") or options.operand(0) in _STDIN_NAMES:
+        script = call.stdin()
+        call.stdin = empty_stream  # The shell has consumed its input.
+        script_args = options.operands if options.has("-s") else options.operands[1:]
+        return call.analyze_child_shell(script, [call.name, *script_args])
     if options.operand(0).startswith("/dev/fd/"):
-        run.cannot_tell(f"{run.name} runs another command's output")
+        call.record_undecided(f"{call.name} runs another command's output")
     return None
 
 
-def _python(run: ProgramCall) -> Stream | None:
-    for index, word in enumerate(run.words):  # -c and -m end the options.
-        if found := re.fullmatch(r"(?s)-[bBdEiIOPqsSuv]*([cm])(.*)", word):
-            given = [found[2]] * bool(found[2]) + run.words[index + 1 :]
-            if found[1] == "m":
-                return run.starts(given)
-            return _python_code(run, "".join(given[:1]))
-        if not word.startswith("-") and run.words[index - 1 : index] not in (["-W"], ["-X"]):
-            return _python_code(run, run.stdin()) if word in _FROM_INPUT else None
+def _handle_python(call: ProgramCall) -> Stream | None:
+    for index, word in enumerate(call.args):
+        # -c and -m end Python's own options.
+        if match := re.fullmatch(r"(?s)-[bBdEiIOPqsSuv]*(?P<option>[cm])(?P<value>.*)", word):
+            rest = call.args[index + 1 :]
+            if match["value"]:
+                rest.insert(0, match["value"])
+            if match["option"] == "m":
+                return call.analyze_child(rest)
+            _check_python_code(call, rest[0] if rest else "")
+            return None
+        is_option_value = index > 0 and call.args[index - 1] in ("-W", "-X")
+        if not word.startswith("-") and not is_option_value:  # The word names the script.
+            if word in _STDIN_NAMES:
+                _check_python_code(call, call.stdin())
+            return None
         if word == "-":
             break
-    return None if Options(run.words).has("-V -h") else _python_code(run, run.stdin())
-
-
-def _python_code(run: ProgramCall, code: str) -> Stream | None:
-    if run.shell.with_files or mentions_gate(code):
-        from rollproof_runtime.guard.shell import python
-
-        if UNKNOWN in code or not python.only_reads(code):
-            _inline(run, code)
+    if not Options(call.args).has("-V -h"):
+        _check_python_code(call, call.stdin())
     return None
 
 
-def _inline(run: ProgramCall, code: str = "") -> None:
-    """Code that names a gated command matters to an agent that may write only if it can start a program."""
-    starts = re.search(r"\b(subprocess|child_process|system|popen|qx)\b", code)
-    run.cannot_tell(f"{run.name} runs inline code that may write", code if starts else "")
+def _check_python_code(call: ProgramCall, code: str) -> None:
+    if call.shell.checks_files or mentions_gate(code):
+        from rollproof_runtime.guard.shell import python
+
+        if UNKNOWN in code or not python.is_read_only(code):
+            _record_inline_code(call, code)
 
 
-def _perl(run: ProgramCall) -> None:
-    """And ruby, which has its options."""
-    options = Options(run.words, "-e -E -I" + " -r" * (run.name == "ruby"), attached="-i -M -m -F -C -x", stops=True)
-    code = options.values("-e -E")
-    if options.has("-i"):
-        edits_in_place(run, options.operands[not code :])
-    is_inline = code or (options.operand(0) in _FROM_INPUT and not options.has("-v -V -h"))
-    if is_inline and not re.fullmatch(_PLAIN_PERL, ";".join(code)):
-        _inline(run, "\n".join(code) or run.stdin())
+def _record_inline_code(call: ProgramCall, code: str = "") -> None:
+    """Record code that may write. A gated command in the code counts only if the code can start a program."""
+    can_start_program = re.search(r"\b(subprocess|child_process|system|popen|qx)\b", code)
+    call.record_undecided(f"{call.name} runs inline code that may write", code if can_start_program else "")
 
 
-def _other(run: ProgramCall) -> None:
-    inline, valued = _INLINE[run.name.partition("@")[0].rstrip("0123456789.")]
-    options = Options(run.words, f"{inline} {valued}", stops=True)
-    if options.has(inline) or (options.operand(0) in _FROM_INPUT and not options.has("-v -h --test --run")):
-        # In `node -pe CODE`, -p takes the e.
-        code = "\n".join(options.values(inline) + options.operands) if options.has(inline) else run.stdin()
-        if run.name != "node" or UNKNOWN in code or not javascript.only_reads(code):
-            _inline(run, code)
+def _handle_perl_or_ruby(call: ProgramCall) -> None:
+    value_options = "-e -E -I -r" if call.name == "ruby" else "-e -E -I"
+    options = Options(call.args, value_options, attached_options="-i -M -m -F -C -x", stop_at_operand=True)
+    code_lines = options.values("-e -E")
+    if options.has("-i"):  # Without inline code, the first operand is the script's file.
+        record_in_place_edits(call, options.operands if code_lines else options.operands[1:])
+    reads_code_from_stdin = options.operand(0) in _STDIN_NAMES and not options.has("-v -V -h")
+    if (code_lines or reads_code_from_stdin) and not re.fullmatch(_HARMLESS_PERL, ";".join(code_lines)):
+        _record_inline_code(call, "\n".join(code_lines) or call.stdin())
 
 
-def _sed(run: ProgramCall) -> None:
-    words = run.words
-    if "-i" in words and words[(after := words.index("-i") + 1) : after + 1] in ([""], [".bak"], [".orig"]):
-        words = words[:after] + words[after + 1 :]  # BSD's sed takes the suffix as a word.
-    options = Options(words, "-e -f -l --expression --file", attached="-i -I")
-    own = int(not options.has("-e -f --expression --file"))
+def _handle_other_interpreter(call: ProgramCall) -> None:
+    versioned_name, _, _ = call.name.partition("@")
+    name = versioned_name.rstrip("0123456789.")
+    code_options = _CODE_OPTIONS[name]
+    options = Options(call.args, f"{code_options} {_OTHER_VALUE_OPTIONS.get(name, '')}", stop_at_operand=True)
+    if options.has(code_options):
+        # The operands count as code too, because in `node -pe CODE` the value of -p is "e".
+        code = "\n".join(options.values(code_options) + options.operands)
+    elif options.operand(0) in _STDIN_NAMES and not options.has("-v -h --test --run"):
+        code = call.stdin()
+    else:
+        return
+    if call.name != "node" or UNKNOWN in code or not javascript.is_read_only(code):
+        _record_inline_code(call, code)
+
+
+def _split_script_and_files(options: Options, script_options: str, file_options: str) -> tuple[str, list[str]]:
+    """Return the inline script and the input files of sed or awk. Without an option, the script is an operand."""
+    if options.has(f"{script_options} {file_options}"):
+        return "\n".join(options.values(script_options)), options.operands
+    return options.operand(0), options.operands[1:]
+
+
+def _handle_sed(call: ProgramCall) -> None:
+    options = Options(_drop_bsd_backup_suffix(call.args), "-e -f -l --expression --file", attached_options="-i -I")
+    script, files = _split_script_and_files(options, "-e --expression", "-f --file")
     if options.has("-i -I --in-place"):
-        edits_in_place(run, options.operands[own:])
-        if suffix := options.value("-i -I --in-place"):
-            run.writes(*(name + suffix for name in options.operands[own:]))
-    script = "\n".join(options.values("-e --expression") + options.operands[:own])
-    if "w" in script.lower() or "e" in script:
+        record_in_place_edits(call, files)
+        if backup_suffix := options.value("-i -I --in-place"):
+            call.record_writes(*(name + backup_suffix for name in files))
+    if "w" in script.lower() or "e" in script:  # Only then is the large pattern worth compiling.
         for command in re.finditer(_SED_COMMAND, script):
-            run.writes(command["file"] or "")
-            if command["runs"] or "e" in (command["flags"] or ""):
-                _inline(run)
+            call.record_writes(command["file"] or "")
+            if command["execute"] or "e" in (command["flags"] or ""):
+                _record_inline_code(call)
 
 
-def _awk(run: ProgramCall) -> None:
-    options = Options(run.words, "-F -v -f -i -e --include --file --assign --source", stops=True)
-    own = int(not options.has("-f -e --file --source"))
+def _drop_bsd_backup_suffix(args: list[str]) -> list[str]:
+    """Remove the backup suffix that BSD's sed takes as a separate word after -i."""
+    if "-i" not in args:
+        return args
+    position = args.index("-i") + 1
+    if position < len(args) and args[position] in ("", ".bak", ".orig"):
+        return args[:position] + args[position + 1 :]
+    return args
+
+
+def _handle_awk(call: ProgramCall) -> None:
+    options = Options(call.args, "-F -v -f -i -e --include --file --assign --source", stop_at_operand=True)
+    script, operands = _split_script_and_files(options, "-e --source", "-f --file")
     if "inplace" in options.values("-i --include"):
-        edits_in_place(run, [word for word in options.operands[own:] if not re.match(r"\w+=", word)])
-    program = "\n".join(options.values("-e --source") + options.operands[:own])
-    texts: list[str] = []
-
-    def numbered(found: re.Match[str]) -> str:
-        texts.append(found[0][1:-1])
-        return f'"{len(texts) - 1}"'
-
-    code = re.sub(r'"(?>(?:\\.|[^"\\\n])*)"|(?<![\w)\]])(?<![\w)\]] )/(?>(?:\\.|[^/\\\n])+)/', numbered, program)
-    piped = r'(?<!\|)\| *"(\d+)"(?= *(?:[;}\n]|$))'
-    for number in re.findall(piped, code):
-        ProgramCall(run.shell, run.name, [], run.scope, unknown_stream).starts_shell(texts[int(number)])
-    if re.search(r"\bsystem *\(|(?<!\|)\|(?!\|)", re.sub(piped, "", code)):
-        _inline(run, program)
+        record_in_place_edits(call, [word for word in operands if not re.match(r"\w+=", word)])
+    code, literals = _extract_awk_literals(script)
+    for index in re.findall(_AWK_PIPE_TO_LITERAL, code):
+        ProgramCall(call.shell, call.name, [], call.scope, unknown_stream).analyze_child_shell(literals[int(index)])
+    if re.search(r"\bsystem *\(|(?<!\|)\|(?!\|)", re.sub(_AWK_PIPE_TO_LITERAL, "", code)):
+        _record_inline_code(call, script)
     for statement in re.findall(r"\bprintf?\b[^;}\n]*", code):
-        while (outer := re.sub(r"\([^()]*\)", "_", statement)) != statement:  # In brackets, > compares.
-            statement = outer
-        if found := re.search(r'>>? *(?:"(\d+)" *$)?', statement):
-            name = texts[int(found[1])] if found[1] else UNKNOWN
-            run.writes(name if is_known(name) else UNKNOWN)
+        # Inside parentheses, > is a comparison and not a redirection.
+        if redirection := re.search(r'>>? *(?:"(?P<index>\d+)" *$)?', _collapse_parentheses(statement)):
+            name = literals[int(redirection["index"])] if redirection["index"] else UNKNOWN
+            call.record_writes(name if is_known(name) else UNKNOWN)
 
 
-READERS: dict[str, Handler] = {
-    "sh bash zsh dash ksh ash": _shell,
-    "python pypy": _python,
-    "perl ruby": _perl,
-    " ".join(_INLINE): _other,
-    "sed gsed": _sed,
-    "awk gawk mawk nawk": _awk,
+def _extract_awk_literals(script: str) -> tuple[str, list[str]]:
+    """Replace each string and regular expression with its quoted index. Return that code, and the literals."""
+    literals: list[str] = []
+
+    def replace_with_index(match: re.Match[str]) -> str:
+        literals.append(match[0][1:-1])
+        return f'"{len(literals) - 1}"'
+
+    return re.sub(_AWK_STRING_OR_REGEX, replace_with_index, script), literals
+
+
+def _collapse_parentheses(code: str) -> str:
+    while True:
+        code, count = re.subn(r"\([^()]*\)", "_", code)
+        if not count:
+            return code
+
+
+HANDLERS: dict[str, Handler] = {
+    "sh bash zsh dash ksh ash": _handle_shell,
+    "python pypy": _handle_python,
+    "perl ruby": _handle_perl_or_ruby,
+    " ".join(_CODE_OPTIONS): _handle_other_interpreter,
+    "sed gsed": _handle_sed,
+    "awk gawk mawk nawk": _handle_awk,
 }

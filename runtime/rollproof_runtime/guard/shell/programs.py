@@ -1,84 +1,121 @@
-"""The programs that the guard knows. Any other draws no objection."""
+"""The registry of programs that the guard knows, and the handlers of those that only print.
+
+The guard has no objection to a program that is not registered.
+"""
 
 import os
 import re
+from itertools import takewhile, zip_longest
 
-from rollproof_runtime.guard.shell import archives, files, git, github, interpreters, tasks, wrappers
+from rollproof_runtime.guard.shell import archives, files, find, git, github, interpreters, tasks, wrappers
 from rollproof_runtime.guard.shell.options import Options
-from rollproof_runtime.guard.shell.program_call import ProgramCall, table
+from rollproof_runtime.guard.shell.program_call import Handler, ProgramCall
 from rollproof_runtime.guard.shell.scope import UNKNOWN, UNKNOWN_NAME, Stream, is_known, unknown_stream
 
 
-def read(run: ProgramCall) -> Stream | None:
-    if not is_known(run.name):
-        run.cannot_tell("the name of a program, or a whole command, is computed", " ".join(run.words))
+def handle_call(call: ProgramCall) -> Stream | None:
+    """Record what a program would do, and return its output if that is known."""
+    if not is_known(call.name):
+        call.record_undecided("the name of a program, or a whole command, is computed", " ".join(call.args))
         return None
-    name = run.name.partition("@")[0]  # As npx and uvx take a version.
-    reader = _READERS.get(name) or _READERS.get(name.rstrip("0123456789."))
-    if reader is None or run.words in (["--help"], ["--version"]):
+    name, _, _ = call.name.partition("@")  # npx and uvx accept NAME@VERSION.
+    handler = _HANDLER_BY_NAME.get(name) or _HANDLER_BY_NAME.get(name.rstrip("0123456789."))
+    if handler is None or call.args in (["--help"], ["--version"]):
         return None
-    return reader(run)
+    return handler(call)
 
 
-def content(run: ProgramCall, names: list[str]) -> Stream:
-    """Of files that are read as input. Only stdin is known."""
-    return run.stdin if names in ([], ["-"], ["/dev/stdin"]) else unknown_stream
+def stream_files(names: list[str], stdin: Stream) -> Stream:
+    """Return the content of input files. The content is known only if the input is stdin."""
+    return stdin if names in ([], ["-"], ["/dev/stdin"]) else unknown_stream
 
 
-def _echo(run: ProgramCall) -> Stream:
-    count = next((n for n, word in enumerate(run.words) if not re.fullmatch("-[neE]+", word)), len(run.words))
-    flags, text = "".join(run.words[:count]), " ".join(run.words[count:])
-    return lambda: (_unescaped(text) if "e" in flags else text) + "\n" * ("n" not in flags)
+def _handle_echo(call: ProgramCall) -> Stream:
+    flag_words = list(takewhile(lambda word: re.fullmatch("-[neE]+", word), call.args))
+    flags = "".join(flag_words)
+    text = " ".join(call.args[len(flag_words) :])
+    if "e" in flags:
+        text = _expand_escapes(text)
+    if "n" not in flags:
+        text += "\n"
+    return lambda: text
 
 
-def _printf(run: ProgramCall) -> Stream | None:
-    form, *values = run.words or [""]
-    pieces = _unescaped(form).split("%s")
-    if "%" in "".join(pieces) or form.startswith("-"):
+def _handle_printf(call: ProgramCall) -> Stream | None:
+    """Return the output if the format has no conversion but %s."""
+    template, *values = call.args or [""]
+    literals = _expand_escapes(template).split("%s")
+    if "%" in "".join(literals) or template.startswith("-"):
         return None
-    each = max(len(pieces) - 1, 1)
-    rounds = [values[start : start + each] for start in range(0, len(values), each)] if pieces[1:] else []
-    return lambda: "".join(
-        pieces[0] + "".join(value + piece for value, piece in zip([*given, *[""] * each], pieces[1:], strict=False))
-        for given in rounds or [[]]
-    )
+    return lambda: _fill_format(literals, values)
 
 
-def _unescaped(text: str) -> str:
+def _fill_format(literals: list[str], values: list[str]) -> str:
+    """Put the values between the literal parts. Like printf, repeat the format until the values are used up."""
+    slots = len(literals) - 1
+    if not slots or not values:
+        return "".join(literals)
+    pieces = []
+    for start in range(0, len(values), slots):
+        for literal, value in zip_longest(literals, values[start : start + slots], fillvalue=""):
+            pieces += [literal, value]
+    return "".join(pieces)
+
+
+def _expand_escapes(text: str) -> str:
     return text.replace("\\n", "\n").replace("\\t", "\t").replace("\\0", "\0")
 
 
-def _part_of_path(run: ProgramCall) -> Stream | None:
-    path, *suffix = Options(run.words).operands or [UNKNOWN]
-    if run.name == "basename":
+def _handle_cat(call: ProgramCall) -> Stream:
+    return stream_files(call.args, call.stdin)
+
+
+def _handle_pwd(call: ProgramCall) -> Stream:
+    return lambda: call.scope.folder
+
+
+def _handle_which(call: ProgramCall) -> Stream:
+    return lambda: f"{UNKNOWN}/{Options(call.args).operand(0)}"
+
+
+def _handle_path_printer(call: ProgramCall) -> Stream | None:
+    """Handle basename, dirname, realpath and readlink."""
+    path, *suffix = Options(call.args).operands or [UNKNOWN]
+    if call.name == "basename":
         name = os.path.basename(path.rstrip("/")).removesuffix("".join(suffix))
         return lambda: name.replace(UNKNOWN, UNKNOWN_NAME)
     if UNKNOWN in path:
         return None
-    if run.name == "dirname":
+    if call.name == "dirname":
         return lambda: os.path.dirname(path.rstrip("/")) or "."
-    return (lambda: os.path.realpath(run.path(path))) if run.words[:-1] in ([], ["-f"], ["-m"], ["-e"]) else None
+    if call.args[:-1] in ([], ["-f"], ["-m"], ["-e"]):
+        return lambda: os.path.realpath(call.resolve_path(path))
+    return None
 
 
-def _name(run: ProgramCall) -> Stream | None:
-    return None if re.search("/|%[Dx]", "".join(run.words)) else lambda: UNKNOWN_NAME
+def _handle_name_printer(call: ProgramCall) -> Stream | None:
+    """Handle a program such as `date`, whose output has no slash unless its arguments ask for one."""
+    if re.search("/|%[Dx]", "".join(call.args)):
+        return None
+    return lambda: UNKNOWN_NAME
 
 
-_READERS = table(
-    {
-        "echo": _echo,
-        "printf": _printf,
-        "cat": lambda run: content(run, run.words),
-        "pwd": lambda run: lambda: run.scope.folder,
-        "which": lambda run: lambda: f"{UNKNOWN}/{Options(run.words).operand(0)}",
-        "basename dirname realpath readlink": _part_of_path,
-        "date whoami hostname uuidgen seq nproc": _name,
-        "git": git.read,
-        "gh": github.read,
-        **files.READERS,
-        **archives.READERS,
-        **interpreters.READERS,
-        **wrappers.READERS,
-        **tasks.READERS,
-    }
-)
+# Here and in each module's HANDLERS, a key lists the names of the programs that share a handler.
+_HANDLERS: dict[str, Handler] = {
+    "echo": _handle_echo,
+    "printf": _handle_printf,
+    "cat": _handle_cat,
+    "pwd": _handle_pwd,
+    "which": _handle_which,
+    "basename dirname realpath readlink": _handle_path_printer,
+    "date whoami hostname uuidgen seq nproc": _handle_name_printer,
+    "find": find.handle_find,
+    "git": git.handle_git,
+    "gh": github.handle_gh,
+    **files.HANDLERS,
+    **archives.HANDLERS,
+    **interpreters.HANDLERS,
+    **wrappers.HANDLERS,
+    **tasks.HANDLERS,
+}
+_HANDLER_BY_NAME = {name: handler for names, handler in _HANDLERS.items() for name in names.split()}

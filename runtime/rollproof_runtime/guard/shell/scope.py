@@ -1,41 +1,51 @@
-"""What is known of the shell at one point of a script."""
+"""What the guard knows about the shell's state at one point of a script."""
 
 from collections.abc import Callable
 
 from rollproof_runtime.guard.acts import COMPUTED
 
 UNKNOWN = "\U000f0100"
-"""Stands in a word for what only running the command would tell."""
+"""The placeholder, inside a word, for text that is known only once the command runs."""
 UNKNOWN_NAME = "\U000f0101"
-"""The same, where it is known to hold no slash: a process id, a date, the random part of a temporary name."""
+"""The placeholder for unknown text with no slash, such as a process id, a date or part of a temporary name."""
 WORD_BREAK = "\U000f0102"
-"""Between two words, or two elements of an array."""
+"""The separator between two words, or two elements of an array."""
 
 MAX_VARIABLES = 2000
 
 Stream = Callable[[], str]
-"""A command's input or output, worked out only if something depends on it."""
+"""A command's input or output. It is a function, so the text is computed only if something depends on it."""
+
+
+class ScriptLimitError(Exception):
+    """The script is too large to analyze. The message completes "The guard cannot tell what this does: ..."."""
 
 
 def unknown_stream() -> str:
     return UNKNOWN
 
 
+def empty_stream() -> str:
+    return ""
+
+
 def is_known(text: str) -> bool:
+    """Return whether the text is free of placeholders."""
     return UNKNOWN not in text and UNKNOWN_NAME not in text
 
 
 def mask_unknown(text: str) -> str:
+    """Replace each placeholder with "...", for use outside the shell analysis."""
     return text.replace(UNKNOWN, COMPUTED).replace(UNKNOWN_NAME, COMPUTED)
 
 
 class Scope:
-    """Never changed, so that a subshell or a branch can go its own way."""
+    """The shell's variables. A scope is immutable, so a subshell or a branch can diverge from its parent."""
 
     def __init__(self, environment: dict[str, str], variables: dict[str, str]) -> None:
         self._environment = environment
         self.variables = variables
-        """Those that the script has set. The folder is PWD."""
+        """The variables that the script has set. PWD holds the working folder, and @ holds the arguments."""
 
     @property
     def folder(self) -> str:
@@ -44,41 +54,49 @@ class Scope:
     def get(self, name: str) -> str | None:
         return self.variables.get(name, self._environment.get(name))
 
-    def having(self, variables: dict[str, str]) -> "Scope":
+    def get_or_unknown(self, name: str) -> str:
+        """Return a variable's value, or UNKNOWN if the variable is unset or empty."""
+        return self.get(name) or UNKNOWN
+
+    def with_variables(self, variables: dict[str, str]) -> "Scope":
         if len(self.variables) > MAX_VARIABLES:
-            raise OverflowError(f"it sets more than {MAX_VARIABLES:,} variables")
+            raise ScriptLimitError(f"it sets more than {MAX_VARIABLES:,} variables")
         return Scope(self._environment, self.variables | variables) if variables else self
 
-    def keeping(self, names: set[str]) -> "Scope":
-        kept = {name: value for name, value in self.variables.items() if name in names or name in self._environment}
+    def with_arguments(self, arguments: list[str]) -> "Scope":
+        return self.with_variables({"@": WORD_BREAK.join(arguments)})
+
+    def for_child_shell(self, exported: set[str]) -> "Scope":
+        """Return the scope that a child shell inherits: the folder, the environment and the exported variables."""
+        kept = {name: value for name, value in self.variables.items() if name in exported or name in self._environment}
         return Scope(self._environment, kept | {"PWD": self.folder})
 
-    def with_arguments(self, words: list[str]) -> "Scope":
-        return self.having({"@": WORD_BREAK.join(words)})
-
-    def either(self, other: "Scope | None") -> "Scope":
-        """Where two ways meet, what they disagree on is unknown."""
+    def merge(self, other: "Scope | None") -> "Scope":
+        """Return the scope where two branches join. A variable on which they disagree becomes unknown."""
         if other is None or other is self:
             return self
         names = {name for name, _ in self.variables.items() ^ other.variables.items()}
-        return self.having({name: UNKNOWN for name in names if self.get(name) != other.get(name)})
+        return self.with_variables({name: UNKNOWN for name in names if self.get(name) != other.get(name)})
 
 
 def merge_scopes(*scopes: Scope | None) -> Scope | None:
+    """Merge the scopes of several branches. None stands for a branch that cannot be taken."""
     merged = None
-    for scope in filter(None, scopes):
-        merged = scope.either(merged)
+    for scope in scopes:
+        if scope is not None:
+            merged = scope.merge(merged)
     return merged
 
 
 class ShellOutcome:
-    """The scope after success and after failure. None where that cannot happen."""
+    """A command's output, and the scopes after its success and its failure. None means that it cannot end that way."""
 
-    def __init__(self, passed: Scope | None, failed: Scope | None, output: Stream = unknown_stream) -> None:
-        self.passed = passed
-        self.failed = failed
+    def __init__(self, on_success: Scope | None, on_failure: Scope | None, output: Stream = unknown_stream) -> None:
+        self.on_success = on_success
+        self.on_failure = on_failure
         self.output = output
 
     @property
-    def after(self) -> Scope | None:
-        return merge_scopes(self.passed, self.failed)
+    def scope_after(self) -> Scope | None:
+        """The scope of the next command, or None if the script has exited."""
+        return merge_scopes(self.on_success, self.on_failure)
