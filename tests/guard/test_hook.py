@@ -1,9 +1,12 @@
 """The installed program: its formats, its failures and what it imports."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
+from rollproof_evidence.diagnostics import DEBUG_VARIABLE
 from tests.support.guard import GUARD, ask_hook, make_payload, objecting_rule, parse_response, run_hook, write_call
 
 PATCH = "*** Begin Patch\n*** Update File: /tmp/x\n*** Move to: src/a.txt\n@@\n+*** Add File: y\n*** End Patch"
@@ -84,13 +87,18 @@ def test_custom_agent_names_replace_the_defaults(shared_repo):
         {"tool_name": "Write", "tool_input": "a"},
         {"tool_name": "Bash", "tool_input": {"command": 7}},
         {"tool_name": "Write", "tool_input": {"file_path": "a\0b"}},
+        {"tool_name": "Bash", "tool_input": {"command": ["ls", 7]}},
+        {"tool_name": "Task", "tool_input": {"tasks": ["fixer"]}},
+        {"tool_name": "Bash", "tool_input": {"command": "git -c alias.x=\\' x"}},
     ],
     ids=lambda payload: str(payload)[:40],
 )
-def test_bad_input_is_denied_in_the_read_only_mode(payload):
+def test_bad_input_is_denied_in_the_read_only_mode(payload, home):
     decision, reason = ask_hook(payload, "--read-only")
     assert decision == "deny"
     assert "[GUARD_ERROR]" in reason
+    assert "crash log" not in reason
+    assert not (home / "data/crashes").exists()
 
 
 def test_for_a_single_agent_an_error_is_only_shown_unless_the_gate_may_be_concerned():
@@ -117,6 +125,73 @@ def test_the_hook_gives_up_before_the_host_would(repo, tmp_path):
     finally:
         repo.sh(": <> .gitignore")
     assert "longer than 1 s" in parse_response(process).reason
+
+
+@pytest.mark.parametrize("config", ["aliases: [", "- a", "aliases: [a]", "aliases: {land: 7}"])
+def test_a_malformed_gh_configuration_is_named_and_is_not_a_crash(shared_repo, tmp_path, config):
+    (tmp_path / "config.yml").write_text(config)
+
+    response = ask_hook(make_payload(shared_repo.path, "gh land"), "--read-only", GH_CONFIG_DIR=str(tmp_path))
+
+    assert response.decision == "deny"
+    assert str(tmp_path / "config.yml") in response.reason
+    assert "crash log" not in response.reason
+
+
+@pytest.fixture
+def buggy_guard(tmp_path):
+    """The variables under which the hook's policy raises a KeyError."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "from rollproof_runtime.guard import policy\npolicy.judge_acts = lambda *_: {}['planted bug']\n"
+    )
+    return {"PYTHONPATH": str(tmp_path)}
+
+
+def read_crash_log(message):
+    return Path(re.search(r"The crash log is (\S+\.log)", message)[1]).read_text()
+
+
+@pytest.mark.parametrize(("command", "flags"), [("ls", ["--read-only"]), ("gh pr merge 7", [])])
+def test_a_bug_denies_a_read_only_or_gated_call_and_names_its_crash_log(shared_repo, buggy_guard, command, flags):
+    response = ask_hook(make_payload(shared_repo.path, command), *flags, **buggy_guard)
+
+    assert response.decision == "deny"
+    assert "[GUARD_ERROR]" in response.reason
+    crash_log = read_crash_log(response.reason)
+    assert "Traceback" in crash_log
+    assert "KeyError: 'planted bug'" in crash_log
+
+
+def test_a_bug_only_warns_a_single_agent_and_names_its_crash_log(shared_repo, buggy_guard):
+    process = run_hook(make_payload(shared_repo.path, "ls"), **buggy_guard)
+
+    assert process.returncode == 1
+    assert process.stdout == b""
+    crash_log = read_crash_log(process.stderr.decode())
+    assert "KeyError: 'planted bug'" in crash_log
+
+
+def test_a_bug_denies_even_if_the_crash_log_fails_too(shared_repo, buggy_guard, tmp_path):
+    (tmp_path / "platformdirs.py").write_text("raise ImportError('broken installation')\n")
+
+    response = ask_hook(make_payload(shared_repo.path, "ls"), "--read-only", **buggy_guard)
+
+    assert response.decision == "deny"
+    assert "planted bug" in response.reason
+    assert "crash log" not in response.reason
+
+
+def test_the_debug_log_shows_git_calls_and_suppressed_errors_and_leaves_the_response_alone(shared_repo):
+    payload = make_payload(shared_repo.path, "python -c 'if'; touch src/a.txt")
+
+    quiet = run_hook(payload, "--read-only", **{DEBUG_VARIABLE: "0"})
+    debugging = run_hook(payload, "--read-only", **{DEBUG_VARIABLE: "1"})
+
+    assert quiet.stderr == b""
+    assert debugging.returncode == 0
+    assert debugging.stdout == quiet.stdout
+    assert b"paths: git check-ignore" in debugging.stderr
+    assert b"python: The inline Python code does not parse" in debugging.stderr
 
 
 def test_a_bad_flag_blocks_and_help_does_not():

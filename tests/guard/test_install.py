@@ -132,6 +132,16 @@ def test_explain_shows_the_decision_under_the_installed_settings(repo):
     assert repo.read("README.md") == "readme\n"
 
 
+def test_explain_reports_a_command_that_the_guard_cannot_judge(repo):
+    repo.git("config", "alias.broken", "log 'unclosed")
+
+    answer = rollproof("guard.explain", "--command", "git broken", cwd=repo.path)
+
+    assert answer.exit_code == 3
+    assert answer["code"] == "GUARD_ERROR"
+    assert "the alias `broken` does not parse" in answer.text
+
+
 @pytest.mark.parametrize(
     "command", ["echo rollproof-guard >> log", "./audit /bin/rollproof-guard", "rollproof-guard | tee log", ""]
 )

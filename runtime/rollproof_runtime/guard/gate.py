@@ -7,6 +7,7 @@ import json
 import subprocess
 import sys
 
+from rollproof_runtime.guard import debug
 from rollproof_runtime.guard.acts import Gated
 
 OPEN = "open"
@@ -25,6 +26,7 @@ def find_refusal(act: Gated, environment: dict[str, str]) -> str | None:
         )
     except subprocess.TimeoutExpired:
         return f"The look-up timed out after {_TIMEOUT_SECONDS} s. Try again."
+    debug(f"The gate's look-up exited with code {lookup.returncode}.\n{lookup.stderr}".rstrip())
     answer = lookup.stdout.strip()
     if lookup.returncode or not answer:
         last_error_line = lookup.stderr.strip().split("\n")[-1]

@@ -8,7 +8,7 @@ import gc
 import os
 import sys
 
-from rollproof_runtime.guard import GuardError, decision, fast_json, hosts
+from rollproof_runtime.guard import GuardError, debug, decision, fast_json, hosts
 from rollproof_runtime.guard.policy import GUARD_ERROR, Objection
 from rollproof_runtime.guard.settings import HOSTS, GuardSettings, is_read_only_requested
 
@@ -58,6 +58,14 @@ def _run(flags: list[str], environment: dict[str, str]) -> int:
 
 
 def _describe_failure(error: Exception) -> str:
+    """Return the message for an error. Write a crash log unless the input, git or the system caused the error."""
+    if not isinstance(error, GuardError | OSError):
+        try:
+            from rollproof_evidence import crash
+
+            return f"The guard could not judge this call. {crash.report(error).message}"
+        except Exception as log_error:  # The host must get its answer even if the crash log fails too.
+            debug(f"The crash log could not be written: {log_error!r}")
     return f"The guard could not judge this call: {str(error) or repr(error)}."
 
 

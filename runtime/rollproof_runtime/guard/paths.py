@@ -5,7 +5,7 @@ Links are resolved first, and the target is judged by the repository that holds 
 
 import os
 
-from rollproof_runtime.guard import GuardError, policy
+from rollproof_runtime.guard import GuardError, debug, policy
 from rollproof_runtime.guard.acts import Replace, Write, WriteInFolder
 from rollproof_runtime.guard.policy import ProtectedWrite
 
@@ -84,6 +84,7 @@ def run_git(folder: str, arguments: list[str], environment: dict[str, str], stdi
         name: value for name, value in environment.items() if not name.startswith("GIT_") or name in _KEPT_GIT_VARIABLES
     }
     argv = ["git", "-C", folder, "-c", "core.fsmonitor=false", *arguments]
+    debug(f"git {' '.join(arguments)} (in {folder})")
     stdin_read, stdin_write = os.pipe()
     stdout_read, stdout_write = os.pipe()
     stderr_read, stderr_write = os.pipe()
@@ -103,6 +104,8 @@ def run_git(folder: str, arguments: list[str], environment: dict[str, str], stdi
         stderr = os.fsdecode(stderr_file.read()).strip()
     _, wait_status = os.waitpid(pid, 0)
     exit_code = os.waitstatus_to_exitcode(wait_status)
+    if exit_code:
+        debug(f"git exited with code {exit_code}. {stderr}".rstrip())
     if exit_code not in (0, 1):
         raise OSError(f"git failed in {folder}: {stderr}")
     return stdout

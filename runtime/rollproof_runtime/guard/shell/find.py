@@ -5,6 +5,7 @@ import re
 from functools import partial
 from itertools import pairwise, takewhile
 
+from rollproof_runtime.guard import debug
 from rollproof_runtime.guard.acts import Replace
 from rollproof_runtime.guard.shell.program_call import ProgramCall
 from rollproof_runtime.guard.shell.scope import UNKNOWN, Stream
@@ -110,7 +111,8 @@ def _list_matches(call: ProgramCall, find: _FindCommand, action: list[str] | Non
             capture_output=True,
             timeout=_TIMEOUT_SECONDS,
         )
-    except (OSError, subprocess.TimeoutExpired):
+    except (OSError, subprocess.TimeoutExpired) as error:
+        debug(f"find failed, so its starting folders are judged instead: {error}")
         return find.roots
     paths = os.fsdecode(listing.stdout).split("\0")[:-1]
     if len(paths) > MAX_ITEMS:

@@ -3,7 +3,7 @@
 import os
 import re
 
-from rollproof_runtime.guard import GuardError
+from rollproof_runtime.guard import GuardError, debug
 from rollproof_runtime.guard.acts import (
     CommandAct,
     Gated,
@@ -169,7 +169,8 @@ def _parse_body(text: str) -> dict[str, str]:
     unknown_fields = {"query": UNKNOWN, "sha": UNKNOWN}
     try:
         body = json.loads(text)
-    except ValueError:
+    except ValueError as error:
+        debug(f"The input of `gh api` is not JSON, so its fields are unknown: {error}")
         return unknown_fields
     if not isinstance(body, dict):
         return unknown_fields

@@ -3,6 +3,8 @@
 import ast
 import warnings
 
+from rollproof_runtime.guard import debug
+
 _SAFE_MODULES = """base64 binascii bisect calendar collections copy csv datetime decimal difflib fnmatch fractions
     functools glob hashlib heapq itertools json math pprint random re statistics string struct sys textwrap time tomllib
     unicodedata uuid urllib.parse os.path platform importlib.metadata ast yaml
@@ -26,7 +28,8 @@ def is_read_only(code: str) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(code)
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError) as error:
+        debug(f"The inline Python code does not parse: {error}")
         return False
     nodes = list(ast.walk(tree))
     call_of = {id(node.func): node for node in nodes if isinstance(node, ast.Call)}
