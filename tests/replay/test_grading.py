@@ -12,10 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollproof_playbooks.checks.test_reports import CaseResult, ReportedCase
-from rollproof_playbooks.replay.grader import grading, judgment
-from rollproof_playbooks.replay.pins import task
+from rollproof_playbooks.replay.grader import grading, judgment, task
+from rollproof_playbooks.replay.grader.roles import Roles
 from rollproof_playbooks.replay.pins.manifest import HeldOutFile, Manifest, Runner
-from rollproof_playbooks.replay.pins.roles import Roles
 from tests.support import histories
 from tests.support.histories import BUGGY, FIXED, History
 from tests.support.processes import Sleeper

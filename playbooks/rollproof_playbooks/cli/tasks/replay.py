@@ -54,7 +54,7 @@ def pin(
     """Make a task of a landed fix, or pin a public benchmark's."""
     from rollproof_playbooks.cli import replay_flags
     from rollproof_playbooks.replay.files import absolute
-    from rollproof_playbooks.replay.pins import importing, pinning, verification
+    from rollproof_playbooks.replay.pinning import benchmarks, fixes, verification
 
     loaded, evidence = replay_flags.manifest(manifest, may_be_new=True), None
     if sum(map(bool, (fix or prompt_file, swe_bench, terminal_bench))) > 1:
@@ -62,11 +62,11 @@ def pin(
     name = replay_flags.task_id(task) if task else None
     if terminal_bench:
         named = absolute(licence) if licence else None
-        pins = importing.from_terminal_bench(loaded, absolute(terminal_bench), name, named, replace=replace)
+        pins = benchmarks.from_terminal_bench(loaded, absolute(terminal_bench), name, named, replace=replace)
     elif swe_bench and not repo:
-        pins = importing.from_swe_bench(loaded, absolute(swe_bench), name, replace=replace)
+        pins = benchmarks.from_swe_bench(loaded, absolute(swe_bench), name, replace=replace)
     else:
-        request = pinning.Request(
+        request = fixes.Request(
             task=required("task", name),
             repo=absolute(required("repo", repo)),
             fix=None if swe_bench else required("fix", fix),
@@ -83,7 +83,7 @@ def pin(
             deps=tuple(deps),
             replace=replace,
         )
-        made, evidence = pinning.pin_fix(loaded, request, screen.say)
+        made, evidence = fixes.pin_fix(loaded, request, screen.say)
         pins = [made]
         if made.support:
             screen.say(f"Taken from the fix, for every patch: {', '.join(file.path for file in made.support)}")
@@ -105,7 +105,7 @@ def verify(screen: Screen, manifest: str | None = None) -> Answer:
     """Check every pin against its repository, prompt and dependencies."""
     from rollproof_playbooks.cli import replay_flags
     from rollproof_playbooks.outcome import combine_items
-    from rollproof_playbooks.replay.pins import verification
+    from rollproof_playbooks.replay.pinning import verification
 
     loaded, items = replay_flags.manifest(manifest), []
     for name in loaded.pins:
@@ -123,12 +123,12 @@ def prepare(screen: Screen, manifest: str | None = None, task: str | None = None
     """Make a one-commit repository of a task's base, with nothing of the fix in it."""
     from rollproof_playbooks.cli import replay_flags
     from rollproof_playbooks.replay.files import absolute
-    from rollproof_playbooks.replay.pins import preparation
-    from rollproof_playbooks.replay.pins.task import opened
+    from rollproof_playbooks.replay.grader.task import opened
+    from rollproof_playbooks.replay.trials import worker_repo
 
     folder = absolute(required("out", out))
     with opened(replay_flags.manifest(manifest), required("task", task)) as pinned:
-        commit, tree = preparation.prepare(pinned, folder), pinned.start_tree()
+        commit, tree = worker_repo.prepare(pinned, folder), pinned.start_tree()
     screen.row(Verdict.PASS, "prepare", f"{folder} has the base of {task}, as commit {commit[:12]}.")
     about = {"out": str(folder), "commit": commit, "tree": tree, "withheld": pinned.pin.withheld}
     return {"verdict": Verdict.PASS, "code": "PREPARED", "task": task, **about, "prompt": pinned.prompt}
@@ -140,8 +140,8 @@ def grade(screen: Screen, manifest: str | None = None, task: str | None = None, 
     from rollproof_playbooks.cli import replay_flags
     from rollproof_playbooks.replay import records
     from rollproof_playbooks.replay.grader import grading
+    from rollproof_playbooks.replay.grader.task import opened
     from rollproof_playbooks.replay.pins.manifest import PinChangedError
-    from rollproof_playbooks.replay.pins.task import opened
 
     loaded, content = replay_flags.manifest(manifest), grading.read_patch(required("patch", patch))
     try:

@@ -151,11 +151,11 @@ def report(
     """Compare a plan's arms: passes, time, tokens and cost."""
     from rollproof_playbooks.cli import replay_render
     from rollproof_playbooks.replay.files import absolute
-    from rollproof_playbooks.replay.report import gathering
+    from rollproof_playbooks.replay.report import loading
     from rollproof_playbooks.replay.trials import plan as plans
 
     loaded = plans.load(absolute(required("plan", plan)))
-    found = gathering.gather(loaded, list(map(absolute, results)), list(map(absolute, imported)))
+    found = loading.gather(loaded, list(map(absolute, results)), list(map(absolute, imported)))
     replay_render.show_report(screen, found)
     if out:
         from rollproof_playbooks.replay.report import page

@@ -16,11 +16,11 @@ from rollproof_evidence.record import Subject
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.test_reports import CaseResult, TestReport
 from rollproof_playbooks.replay import files, records
-from rollproof_playbooks.replay.grader import dependencies, judgment, runners, sandbox
+from rollproof_playbooks.replay.grader import dependencies, execution, judgment, sandbox
+from rollproof_playbooks.replay.grader.roles import Role
+from rollproof_playbooks.replay.grader.task import Task
 from rollproof_playbooks.replay.pins import source
-from rollproof_playbooks.replay.pins.roles import Role
 from rollproof_playbooks.replay.pins.source import Changes, PatchError
-from rollproof_playbooks.replay.pins.task import Task
 from rollproof_runtime.git import readable
 
 _LISTED = 200
@@ -55,7 +55,7 @@ class Graded:
     base: str | None
     patch: bytes
     started_at: datetime = field(default_factory=records.now)
-    run: runners.Run | None = None
+    run: execution.Run | None = None
 
     @property
     def log(self) -> bytes:
@@ -135,7 +135,7 @@ def attempt(task: Task, patch: bytes) -> Graded:
     if lacking := task.roles.left_to_dependencies(after, task.source.entries(tree)):
         summary = f"The tree has no module {min(lacking)}, so the tests would get the installed copy of it."
         return graded.saying(Verdict.FAIL, "TOOLING_CHANGED", summary)
-    run = runners.run(task, tree, [file.path for file in pin.tests])
+    run = execution.run(task, tree, [file.path for file in pin.tests])
     code, summary = judgment.judge(pin.tests, run.exit_code, run.cases, run.problem)
     hashes = graded.grade.hashes.model_copy(update={"tree": tree, "report": run.report and files.sha256(run.report)})
     counts, failures = TestReport(run.cases or ()).counts(), _shown(judgment.failures(run.cases or ()))

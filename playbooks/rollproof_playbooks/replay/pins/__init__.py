@@ -1,1 +1,1 @@
-"""What a task is: the manifest, how a pin is made, and how it is checked."""
+"""The manifest of pinned tasks, and the sources that a pin refers to: a git repository or a public benchmark."""

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.replay import files
+from rollproof_playbooks.replay.pinning import verification
 from rollproof_playbooks.replay.pins import manifest as manifests
-from rollproof_playbooks.replay.pins import verification
 from rollproof_playbooks.replay.pins.manifest import Fix, Manifest
 from rollproof_playbooks.replay.trials import arms, plan
 from rollproof_playbooks.replay.trials.ledger import Price

@@ -15,15 +15,15 @@ from rollproof_evidence.store import Store
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks import environment
 from rollproof_playbooks.replay import files, records
-from rollproof_playbooks.replay.grader import grading, sandbox
-from rollproof_playbooks.replay.pins import preparation, task, verification
+from rollproof_playbooks.replay.grader import grading, sandbox, task
+from rollproof_playbooks.replay.pinning import verification
 from rollproof_playbooks.replay.pins.manifest import Manifest, PinChangedError
 from rollproof_playbooks.replay.records import Note
-from rollproof_playbooks.replay.trials import arms, readings, results, working
+from rollproof_playbooks.replay.trials import arms, attempts, readings, results, worker_repo
+from rollproof_playbooks.replay.trials.attempts import AttemptRunner
 from rollproof_playbooks.replay.trials.plan import Plan, Shard, Trial
 from rollproof_playbooks.replay.trials.results import Attempt, Marked, Start, TrialStatus, Work
 from rollproof_playbooks.replay.trials.windows import Stop
-from rollproof_playbooks.replay.trials.working import AttemptRunner
 from rollproof_runtime import config as configuration
 from rollproof_runtime.agents import lifecycle, readiness, workspaces
 from rollproof_runtime.agents.readiness import Worker
@@ -107,7 +107,7 @@ class _Runner:
         assert attempt.work
         if attempt.work.finished:
             self._grade(attempt, attempt.work)
-        elif working.halts_the_arm(attempt.work):
+        elif attempts.halts_the_arm(attempt.work):
             ran.halted[arm] = Stop(attempt.work.code, attempt.work.summary)
         notify(standing, True)
 
@@ -139,7 +139,7 @@ class _Runner:
     def _prepare(self, trial: Trial, folder: Path, worker: Worker) -> tuple[str, Worker]:
         """The prompt, and the worker with nothing on its PATH that leads to the source repository."""
         with task.opened(self._manifest, trial.task) as opened:
-            preparation.prepare(opened, folder)
+            worker_repo.prepare(opened, folder)
         clear = environment.for_commands([str(opened.source.top)])
         if opened.pin.setup:
             log = Tail(1000)

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
+from rollproof_playbooks.replay.grader.task import Task
 from rollproof_playbooks.replay.pins import source
-from rollproof_playbooks.replay.pins.task import Task
 
 # The same for every task, so that the commit says nothing of when or by whom the fix was made.
 _AUTHOR = {

@@ -11,9 +11,11 @@ from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.test_reports import CaseResult
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.replay import files, records
-from rollproof_playbooks.replay.grader import dependencies, grading, judgment, runners, sandbox, toolchains
-from rollproof_playbooks.replay.pins import roles, swe_bench
+from rollproof_playbooks.replay.grader import dependencies, execution, grading, judgment, roles, sandbox
+from rollproof_playbooks.replay.grader.task import Task, read_prompt
+from rollproof_playbooks.replay.pinning import toolchains
 from rollproof_playbooks.replay.pins import source as sources
+from rollproof_playbooks.replay.pins import swe_bench
 from rollproof_playbooks.replay.pins.manifest import (
     Fix,
     Hashed,
@@ -28,7 +30,6 @@ from rollproof_playbooks.replay.pins.manifest import (
     SweBench,
 )
 from rollproof_playbooks.replay.pins.source import Source
-from rollproof_playbooks.replay.pins.task import Task, read_prompt
 from rollproof_runtime.git import Git, split
 from rollproof_runtime.workspace.files import folders_above, parent
 
@@ -145,7 +146,7 @@ def _with_tests(task: Task, request: Request, notify: Callable[[str], None]) -> 
     tests, left_out, log = [], [], b""
     for file in _pinned(task, paths):
         notify(f"Running {file.path} after the fix.")
-        run = runners.run(task, pin.fix.tree, [file.path])
+        run = execution.run(task, pin.fix.tree, [file.path])
         if run.cases is None and run.log.startswith(b"bwrap: "):
             advice = "Name the runner itself in --command, or add what it needs with --deps."
             raise RollproofError("PROGRAM_NOT_FOUND", f"In the sandbox, {run.log.decode().strip()}. {advice}")

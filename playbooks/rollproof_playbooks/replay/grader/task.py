@@ -7,11 +7,11 @@ from functools import cached_property
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.replay import files
-from rollproof_playbooks.replay.grader import dependencies
-from rollproof_playbooks.replay.pins import hooks, swe_bench
+from rollproof_playbooks.replay.grader import dependencies, startup_files
+from rollproof_playbooks.replay.grader.roles import Role, Roles
 from rollproof_playbooks.replay.pins import source as sources
+from rollproof_playbooks.replay.pins import swe_bench
 from rollproof_playbooks.replay.pins.manifest import Fix, Manifest, PinChangedError
-from rollproof_playbooks.replay.pins.roles import Role, Roles
 from rollproof_playbooks.replay.pins.source import Changes, Source
 
 
@@ -31,7 +31,7 @@ class Task:
         known = self.source.entries(pin.base.tree).keys() | self.landed.keys()
         held_out = {file.path for file in (*pin.tests, *pin.support, *pin.left_out)}
         installed = dependencies.modules(pin.environment, top)
-        named = hooks.named(pin.command, self.source, pin.fix.tree) - held_out
+        named = startup_files.named(pin.command, self.source, pin.fix.tree) - held_out
         return Roles(pin.runner, known, held_out, named | dependencies.folders(pin.environment, top), installed)
 
     @property

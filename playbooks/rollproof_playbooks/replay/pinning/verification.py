@@ -3,8 +3,8 @@
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.outcome import Item
-from rollproof_playbooks.replay.grader import dependencies
-from rollproof_playbooks.replay.pins import swe_bench, task, terminal_bench
+from rollproof_playbooks.replay.grader import dependencies, task
+from rollproof_playbooks.replay.pins import swe_bench, terminal_bench
 from rollproof_playbooks.replay.pins.manifest import Manifest, Pin, SweBench, TerminalBench
 
 

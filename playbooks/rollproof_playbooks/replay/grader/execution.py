@@ -11,10 +11,9 @@ from rollproof_evidence import home
 from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks.checks import test_reports
 from rollproof_playbooks.checks.test_reports import CaseResult, ReportedCase
-from rollproof_playbooks.replay.grader import dependencies, sandbox
-from rollproof_playbooks.replay.pins import roles
+from rollproof_playbooks.replay.grader import dependencies, roles, sandbox
+from rollproof_playbooks.replay.grader.task import Task
 from rollproof_playbooks.replay.pins.manifest import Runner
-from rollproof_playbooks.replay.pins.task import Task
 from rollproof_runtime.git import readable
 from rollproof_runtime.process.boundary import Ending
 from rollproof_runtime.workspace.files import Tree

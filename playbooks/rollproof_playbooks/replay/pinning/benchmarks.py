@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_playbooks.replay.pins import pinning, swe_bench, terminal_bench
+from rollproof_playbooks.replay.pinning import fixes
+from rollproof_playbooks.replay.pins import swe_bench, terminal_bench
 from rollproof_playbooks.replay.pins.manifest import Manifest, Pin
 
 
@@ -25,6 +26,6 @@ def from_terminal_bench(
 def _add(manifest: Manifest, pins: list[Pin], replace: bool) -> list[Pin]:
     for pin in pins:
         if not replace and manifest.pins.get(pin.id, pin) != pin:
-            raise pinning.taken(manifest, pin.id)
+            raise fixes.taken(manifest, pin.id)
     manifest.add(pins)
     return pins

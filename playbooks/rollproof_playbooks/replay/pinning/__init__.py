@@ -1,0 +1,1 @@
+"""Making pins of landed fixes and benchmark tasks, and verifying them later."""
