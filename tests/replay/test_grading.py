@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from rollproof_playbooks.checks.test_reports import CaseResult, ReportedCase
 from rollproof_playbooks.replay.grader import grading, judgment, task
-from rollproof_playbooks.replay.grader.roles import Roles
-from rollproof_playbooks.replay.pins.manifest import HeldOutFile, Manifest, Runner
+from rollproof_playbooks.replay.grader.roles import PathClassifier
+from rollproof_playbooks.replay.pins.manifest import HeldOutFile, Manifest, RunnerName
 from tests.support import histories
 from tests.support.histories import BUGGY, FIXED, History
 from tests.support.processes import Sleeper
@@ -30,8 +30,8 @@ SESSION = "import gc, pytest\nsession = next(each for each in gc.get_objects() i
 
 
 def graded(history, patch):
-    with task.opened(Manifest.load(history.manifest), "sum") as opened:
-        return grading.grade(opened, history.patch(patch) if isinstance(patch, dict) else patch)
+    with task.open_task(Manifest.load(history.manifest), "sum") as opened:
+        return grading.grade_patch(opened, history.patch(patch) if isinstance(patch, dict) else patch)
 
 
 def plugin(body):
@@ -204,17 +204,17 @@ def test_trouble_with_the_dependencies_or_the_machine_is_not_the_candidates(tmp_
     (packages / "calc.py").write_text(FIXED)
     assert graded(history, history.landed()).grade.verdict == "PASS"
 
-    with task.opened(Manifest.load(history.manifest), "sum") as opened:
+    with task.open_task(Manifest.load(history.manifest), "sum") as opened:
         opened.pin = opened.pin.model_copy(update={"command": ("no-such-runner",)})
-        grade = grading.grade(opened, b"").grade
+        grade = grading.grade_patch(opened, b"").grade
     assert grade.verdict == "UNKNOWN"
     assert grade.code == "GRADER_BROKEN"
 
 
 def test_tests_that_hang_are_ended(history):
-    with task.opened(Manifest.load(history.manifest), "sum") as opened:
+    with task.open_task(Manifest.load(history.manifest), "sum") as opened:
         opened.pin = opened.pin.model_copy(update={"timeout_seconds": 0.5})
-        grade = grading.attempt(opened, history.patch({"src/calc.py": "import time\ntime.sleep(300)\n"})).grade
+        grade = grading.grade_once(opened, history.patch({"src/calc.py": "import time\ntime.sleep(300)\n"})).grade
     assert grade.verdict == "FAIL"
     assert grade.code == "TIMEOUT"
 
@@ -273,14 +273,14 @@ describe('add', () => { it('adds', () => expect(add(0, 0)).toBe(0)); it('adds', 
 def test_what_a_path_is(role, paths):
     known = ["tests/unit/test_a.py", "pkg/tests/test_b.py", "pkg/test/client.py", "src/packaging/__init__.py"]
     known += ["pkg/testing/tests/test_c.py"]
-    roles = Roles(Runner.PYTEST, known, named=["run.sh"], installed=["anyio", "packaging"])
-    assert {path: roles.of(path) for path in paths.split()} == dict.fromkeys(paths.split(), role)
+    roles = PathClassifier(RunnerName.PYTEST, known, named=["run.sh"], installed=["anyio", "packaging"])
+    assert {path: roles.classify(path) for path in paths.split()} == dict.fromkeys(paths.split(), role)
 
 
 def test_helpers_are_not_the_candidates_where_the_tests_lie_beside_the_source():
-    roles = Roles(Runner.VITEST, ["src/calc.test.ts"])
+    roles = PathClassifier(RunnerName.VITEST, ["src/calc.test.ts"])
     paths = ("test/expect.ts", "src/test/render.tsx", "src/test-utils/index.ts", "src/calc.ts")
-    assert list(map(roles.of, paths)) == ["test", "test", "test", "source"]
+    assert list(map(roles.classify, paths)) == ["test", "test", "test", "source"]
 
 
 @given(
@@ -294,4 +294,4 @@ def test_helpers_are_not_the_candidates_where_the_tests_lie_beside_the_source():
 def test_a_pass_is_exit_0_and_exactly_the_pinned_tests(cases, exit_code):
     pinned = [HeldOutFile(path="t", blob="0" * 40, sha256="", passed=("a", "a", "b"))]
     exact = sorted((case.name, case.result) for case in cases) == [("a", "passed"), ("a", "passed"), ("b", "passed")]
-    assert (judgment.judge(pinned, exit_code, cases, "")[0] == "PASSED") == (exact and exit_code == 0)
+    assert (judgment.judge_run(pinned, exit_code, cases, "")[0] == "PASSED") == (exact and exit_code == 0)

@@ -9,45 +9,48 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollproof_playbooks.replay.report import statistics, summary
-from rollproof_playbooks.replay.report.rows import Row
+from rollproof_playbooks.replay.report.rows import TrialRow
 from rollproof_playbooks.replay.trials import ledger, plan, readings, windows
-from rollproof_playbooks.replay.trials.ledger import Price, Spend
-from rollproof_playbooks.replay.trials.plan import Budget, Plan, Shard
-from rollproof_playbooks.replay.trials.windows import Guard, Reading, Window
+from rollproof_playbooks.replay.trials.ledger import Spend, TokenPrice
+from rollproof_playbooks.replay.trials.plan import PlanShard, ReplayPlan, TrialBudget
+from rollproof_playbooks.replay.trials.windows import UsageWindow, WindowGuard, WindowReading
 from rollproof_runtime.providers import programs
 from rollproof_runtime.providers.calls import Calls
 from rollproof_runtime.providers.interface import TurnRequest, Usage
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
-GUARD = Guard(limits={"fiveHour": 80, "sevenDay": 50}, poll_seconds=30, max_age_seconds=300)
+GUARD = WindowGuard(limits={"fiveHour": 80, "sevenDay": 50}, poll_seconds=30, max_age_seconds=300)
 
 
 def reading(five_hour=0, seven_day=0, *more, age=0, **fields):
     pairs = [(300, five_hour), (10_080, seven_day)]
-    found = [Window(minutes=minutes, used_percent=used) for minutes, used in pairs if used is not None]
-    return Reading(observed_at=NOW - timedelta(seconds=age), windows=(*found, *more), **fields)
+    found = [UsageWindow(minutes=minutes, used_percent=used) for minutes, used in pairs if used is not None]
+    return WindowReading(observed_at=NOW - timedelta(seconds=age), windows=(*found, *more), **fields)
 
 
 @pytest.mark.parametrize(
     ("found", "code"),
     [
-        (reading(79.9, 49.9, Window(minutes=60, used_percent=99), age=300), None),
+        (reading(79.9, 49.9, UsageWindow(minutes=60, used_percent=99), age=300), None),
         (reading(80, 0), "WINDOW_LIMIT"),
         (reading(0, 50), "WINDOW_LIMIT"),
-        (reading(0, 0, Window(minutes=10_080, used_percent=50, name="opus")), "WINDOW_LIMIT"),
-        (reading(0, 0, Window(minutes=60, used_percent=100)), "WINDOW_EXHAUSTED"),
+        (reading(0, 0, UsageWindow(minutes=10_080, used_percent=50, name="opus")), "WINDOW_LIMIT"),
+        (reading(0, 0, UsageWindow(minutes=60, used_percent=100)), "WINDOW_EXHAUSTED"),
         (reading(exhausted=True), "WINDOW_EXHAUSTED"),
         (reading(None, 0), "READING_MISSING"),
         (reading(age=301), "READING_STALE"),
-        (reading(None, 0, Window(minutes=300, used_percent=0, resets_at=NOW - timedelta(hours=1))), "READING_STALE"),
+        (
+            reading(None, 0, UsageWindow(minutes=300, used_percent=0, resets_at=NOW - timedelta(hours=1))),
+            "READING_STALE",
+        ),
         (reading(age=-3600), "READING_AMBIGUOUS"),
         (reading(account="another"), "READING_AMBIGUOUS"),
-        (reading(0, 0, Window(minutes=300, used_percent=1)), "READING_AMBIGUOUS"),
+        (reading(0, 0, UsageWindow(minutes=300, used_percent=1)), "READING_AMBIGUOUS"),
         (reading(-1), "READING_AMBIGUOUS"),
     ],
 )
 def test_the_window_guard(found, code):
-    stop = windows.judge(GUARD, found, reading(), NOW)
+    stop = windows.judge_reading(GUARD, found, reading(), NOW)
     assert (stop and stop.code) == code
 
 
@@ -59,14 +62,16 @@ def test_the_programs_answers_are_read_as_windows():
         "seven_day_sonnet": None,
         "extra_usage": {"utilization": 99},
     }
-    claude = readings.of_claude({"type": "control_response", "response": {"response": {"rate_limits": limits}}})
+    claude = readings.parse_claude_reply(
+        {"type": "control_response", "response": {"response": {"rate_limits": limits}}}
+    )
     bucket = {
         "limitId": "codex",
         "primary": {"usedPercent": 12, "windowDurationMins": 300, "resetsAt": 1_800_000_000},
         "secondary": {"usedPercent": 34, "windowDurationMins": 10_080},
     }
     result = {"rateLimits": bucket, "rateLimitsByLimitId": {"codex": bucket}, "ordinaryUsageAllowed": False}
-    codex = readings.of_codex({"id": "limits", "result": result})
+    codex = readings.parse_codex_reply({"id": "limits", "result": result})
     assert [[(each.minutes, each.used_percent, each.name) for each in found.windows] for found in (claude, codex)] == [
         [(300, 12, ""), (10_080, 34.5, ""), (10_080, 7, "opus")],
         [(300, 12, "codex"), (10_080, 34, "codex")],
@@ -102,12 +107,14 @@ def test_a_codex_subagent_with_no_transcript_is_a_gap():
 
 @given(st.lists(st.none() | st.builds(Usage, st.integers(5, 99), st.integers(0, 99), st.just(5), st.booleans())))
 def test_one_gap_makes_a_total_unknown(usages):
-    total = ledger.total(Spend.of(usage, None, Price(input=1e6, output=2e6, cached_input=0)) for usage in usages)
+    total = ledger.sum_spend(
+        Spend.from_usage(usage, None, TokenPrice(input=1e6, output=2e6, cached_input=0)) for usage in usages
+    )
     known = list(filter(None, usages))
-    assert total.at_least == sum(usage.input_tokens + usage.output_tokens for usage in known)
+    assert total.known_tokens == sum(usage.input_tokens + usage.output_tokens for usage in known)
     if all(usage and usage.complete for usage in usages):
         cost = sum(usage.input_tokens - 5 + 2 * usage.output_tokens for usage in known)
-        assert total.tokens == total.at_least
+        assert total.tokens == total.known_tokens
         assert total.cost_usd == cost
     else:
         assert total.tokens is None
@@ -117,10 +124,10 @@ def test_one_gap_makes_a_total_unknown(usages):
 
 @given(tasks=st.integers(1, 6), arms=st.integers(1, 4), rounds=st.integers(1, 2), count=st.integers(1, 9))
 def test_each_arm_goes_first_equally_often_and_shards_split_no_pair(tasks, arms, rounds, count):
-    trials = plan.order("abcdef"[:tasks], "wxyz"[:arms], rounds * arms)
+    trials = plan.order_trials("abcdef"[:tasks], "wxyz"[:arms], rounds * arms)
     assert len({(trial.task, trial.arm, trial.repetition) for trial in trials}) == tasks * arms * rounds * arms
     assert set(Counter((trial.task, trial.arm) for trial in trials[::arms]).values()) == {rounds}
-    shards = [Shard(index + 1, count).of(trials) for index in range(count)]
+    shards = [PlanShard(index + 1, count).select(trials) for index in range(count)]
     assert tuple(trial for shard in shards for trial in shard) == trials
     assert {len(shard) % arms for shard in shards} == {0}
     assert max(map(len, shards)) - min(map(len, shards)) <= arms
@@ -128,8 +135,8 @@ def test_each_arm_goes_first_equally_often_and_shards_split_no_pair(tasks, arms,
 
 def test_the_statistics_give_the_published_values():
     # Newcombe (1998), "Two-sided confidence intervals for the single proportion", method 3.
-    assert statistics.interval(81 / 263, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
-    assert statistics.interval(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
+    assert statistics.wilson_interval(81 / 263, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert statistics.wilson_interval(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
     assert statistics.sign_test(6, 0) == 2 / 64
     assert statistics.sign_test(1, 9) == 22 / 1024
     assert statistics.sign_test(0, 0) == 1
@@ -139,13 +146,13 @@ def summarized(tasks, repetitions=1, last="FAIL", arms="ab", **fields):
     """Arm a passes every trial, and the others none."""
     common = {"code": "", "summary": "", "basis": "observed", "scripted": False, "attempts": 1, "spend": Spend()}
     rows = [
-        Row(task=str(task), arm=arm, repetition=n, verdict="PASS" if arm == "a" else "FAIL", **common | fields)
+        TrialRow(task=str(task), arm=arm, repetition=n, verdict="PASS" if arm == "a" else "FAIL", **common | fields)
         for task in range(tasks)
         for n in range(repetitions)
         for arm in arms
     ]
     rows[-1] = rows[-1].model_copy(update={"verdict": summary.Verdict(last)})
-    return summary.summarize(Plan.model_construct(tasks=(), arms=(), budget=Budget(seconds=1)), rows)
+    return summary.summarize(ReplayPlan.model_construct(tasks=(), arms=(), budget=TrialBudget(seconds=1)), rows)
 
 
 def test_arms_are_ranked_only_on_enough_tasks_that_were_all_observed():

@@ -152,10 +152,10 @@ def test_the_token_budget_stops_a_subagent_and_the_total_is_then_a_floor(bench, 
 def test_a_real_program_with_no_windows_to_read_admits_nothing(bench, program):
     with model.serving(lambda _: Say("Never asked.")) as scripted:
         bench.program(program, scripted)
-        worker = arms.worker_of(arms.profile_of(config.load(bench.folder / "runtime.yaml"), program))
+        worker = arms.find_worker(arms.find_profile(config.load(bench.folder / "runtime.yaml"), program))
         arm = Arm.model_construct(source=WindowSource[program.upper()])
         stop, trigger = os.pipe()
-        found = readings.take(arm, worker, "/", stop)
+        found = readings.take_reading(arm, worker, "/", stop)
         os.close(stop)
         os.close(trigger)
     said = {"claude": "has no windows", "codex": "authentication required"}[program]

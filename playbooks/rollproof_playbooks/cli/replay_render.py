@@ -6,15 +6,15 @@ from rollproof_evidence.text import plain_text
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.replay.report import summary as summaries
-from rollproof_playbooks.replay.report.rows import SCRIPTED, Row, titled
-from rollproof_playbooks.replay.report.summary import COLUMNS, PAIR_COLUMNS, Summary
-from rollproof_playbooks.replay.trials.plan import Plan
+from rollproof_playbooks.replay.report.rows import SCRIPTED_LABEL, TrialRow, with_labels
+from rollproof_playbooks.replay.report.summary import ARM_COLUMNS, PAIR_COLUMNS, ReplayReport
+from rollproof_playbooks.replay.trials.plan import ReplayPlan
 from rollproof_runtime.providers.programs import PROGRAMS
 
 _LISTED = 20
 
 
-def show_plan(screen: Screen, plan: Plan) -> None:
+def show_plan(screen: Screen, plan: ReplayPlan) -> None:
     tokens = f" and {plan.budget.tokens:,} tokens" if plan.budget.tokens else ""
     arms = [arm for arm in plan.arms if arm.runnable]
     tasks = sum(task.runnable for task in plan.tasks)
@@ -26,16 +26,16 @@ def show_plan(screen: Screen, plan: Plan) -> None:
         bound = "the token budget" if PROGRAMS[arm.provider].counts_as_it_goes else "the time budget"
         if arm.source:
             bound = f"windows from `{arm.source_command or arm.source}` ({limits})"
-        screen.say(f"  {arm.name}{f' [{SCRIPTED}]' * arm.scripted}: {arm.provider}, held to {bound}.")
-    _show_not_runnable(screen, summaries.not_runnable(plan))
+        screen.say(f"  {arm.name}{f' [{SCRIPTED_LABEL}]' * arm.scripted}: {arm.provider}, held to {bound}.")
+    _show_not_runnable(screen, summaries.list_not_runnable(plan))
 
 
-def show_trial(screen: Screen, row: Row) -> None:
-    screen.row(row.verdict, titled(row.name, row.labels), row.story)
+def show_trial(screen: Screen, row: TrialRow) -> None:
+    screen.row(row.verdict, with_labels(row.name, row.labels), row.description)
 
 
-def show_report(screen: Screen, report: Summary) -> None:
-    _table(screen, [("Arm", *COLUMNS), *((arm.title, *arm.cells) for arm in report.arms)])
+def show_report(screen: Screen, report: ReplayReport) -> None:
+    _table(screen, [("Arm", *ARM_COLUMNS), *((arm.title, *arm.cells) for arm in report.arms)])
     by_task = [(task, *(str(arm.by_task.get(task, "-")) for arm in report.arms)) for task in report.tasks]
     _table(screen, [("Task", *(arm.title for arm in report.arms)), *by_task])
     if report.pairs:

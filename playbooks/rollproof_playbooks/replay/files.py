@@ -15,25 +15,25 @@ from rollproof_evidence.model import Model
 from rollproof_runtime import documents
 
 FORMAT_VERSION = 1
-MAX_BYTES = 512 << 20
+MAX_FILE_BYTES = 512 << 20
 
 M = TypeVar("M", bound=BaseModel)
 
 
-class Sealed(Model):
+class DigestedModel(Model):
     """Carries the digest of everything else in it, so that an edit shows."""
 
     digest: str = ""
 
     def content_digest(self) -> str:
         # With no defaults in it, a key that a later version adds leaves older digests as they are.
-        return digest_of(self.model_dump(mode="json", exclude={"digest"}, exclude_defaults=True))
+        return json_digest(self.model_dump(mode="json", exclude={"digest"}, exclude_defaults=True))
 
-    def sealed(self) -> Self:
+    def with_digest(self) -> Self:
         return self.model_copy(update={"digest": self.content_digest()})
 
 
-def digest_of(value: object) -> str:
+def json_digest(value: object) -> str:
     return sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
 
 
@@ -41,17 +41,17 @@ def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def absolute(path: str) -> Path:
+def resolve_path(path: str) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
-def named_from(folder: Path, path: Path, *, within: Path) -> str:
+def portable_path(folder: Path, path: Path, *, within: Path) -> str:
     """Relative if both are `within` a folder that may be checked out elsewhere."""
     return os.path.relpath(path, folder) if folder.is_relative_to(within) and path.is_relative_to(within) else str(path)
 
 
 def read_bytes(path: Path, code: str) -> bytes:
-    return documents.read_at_most(path, code, MAX_BYTES)
+    return documents.read_at_most(path, code, MAX_FILE_BYTES)
 
 
 def read_text(path: Path, code: str) -> str:
@@ -67,13 +67,13 @@ def read_text(path: Path, code: str) -> str:
 
 def read_rows(model: type[M], path: Path, code: str) -> list[M]:
     """From a JSON list, one JSON object, or JSON Lines."""
-    return [_validated(model, row, where, code) for where, row in _rows(path, code)]
+    return [_validate(model, row, where, code) for where, row in _iter_rows(path, code)]
 
 
 def load(model: type[M], path: Path, code: str) -> M:
-    data = _parsed(read_text(path, code), path, 0, code)
+    data = _parse_json(read_text(path, code), path, 0, code)
     refuse_newer(str(path), data.get("version") if isinstance(data, dict) else None, FORMAT_VERSION)
-    return _validated(model, data, str(path), code)
+    return _validate(model, data, str(path), code)
 
 
 def save(model: BaseModel, path: Path) -> None:
@@ -82,20 +82,20 @@ def save(model: BaseModel, path: Path) -> None:
         file.write(json.dumps(model.model_dump(mode="json", exclude_none=True), indent=2).encode() + b"\n")
 
 
-def _rows(path: Path, code: str) -> Iterator[tuple[str, Any]]:
+def _iter_rows(path: Path, code: str) -> Iterator[tuple[str, Any]]:
     text = read_text(path, code)
     lines = [(number, line) for number, line in enumerate(text.split("\n")) if line.strip()]
     if not lines:
         raise RollproofError(code, f"{path} is empty.")
     if lines[0][1].strip()[0] + lines[0][1].strip()[-1] == "{}":
-        yield from ((f"{path}:{number + 1}", _parsed(line, path, number, code)) for number, line in lines)
-    elif isinstance(whole := _parsed(text, path, 0, code), list):
+        yield from ((f"{path}:{number + 1}", _parse_json(line, path, number, code)) for number, line in lines)
+    elif isinstance(whole := _parse_json(text, path, 0, code), list):
         yield from ((f"{path}: item {number}", row) for number, row in enumerate(whole, 1))
     else:
         yield str(path), whole
 
 
-def _parsed(text: str, path: Path, lines_before: int, code: str) -> Any:
+def _parse_json(text: str, path: Path, lines_before: int, code: str) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
@@ -104,7 +104,7 @@ def _parsed(text: str, path: Path, lines_before: int, code: str) -> Any:
         raise RollproofError(code, f"{path}: nested too deeply.") from error
 
 
-def _validated(model: type[M], data: object, where: str, code: str) -> M:
+def _validate(model: type[M], data: object, where: str, code: str) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as error:

@@ -13,7 +13,7 @@ from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis, Claim, Record, Subject
 from rollproof_evidence.store import Store
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.replay.files import digest_of
+from rollproof_playbooks.replay.files import json_digest
 from rollproof_runtime.git import readable
 
 
@@ -22,7 +22,7 @@ def now() -> datetime:
 
 
 @dataclass(frozen=True)
-class Note:
+class PendingRecord:
     """What there is to record."""
 
     step: str
@@ -36,7 +36,9 @@ class Note:
     blobs: Mapping[str, bytes] = field(default_factory=dict)
 
 
-def append(store: Store, note: Note, *, pin: str, plan: str | None = None, basis: Basis = Basis.OBSERVED) -> Record:
+def append(
+    store: Store, note: PendingRecord, *, pin: str, plan: str | None = None, basis: Basis = Basis.OBSERVED
+) -> Record:
     """`pin` and `plan` are digests."""
     claim = Claim(
         rollout="replay",
@@ -59,10 +61,10 @@ def append(store: Store, note: Note, *, pin: str, plan: str | None = None, basis
 
 
 @contextmanager
-def of_manifest(manifest: Path) -> Iterator[Store]:
+def open_manifest_store(manifest: Path) -> Iterator[Store]:
     """The chain of a manifest's pins and single grades. Other writers wait meanwhile."""
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", manifest.stem)[:40]
-    folder = home.data_dir() / "replay" / "manifests" / f"{name}-{digest_of(str(manifest))[:12]}"
+    folder = home.data_dir() / "replay" / "manifests" / f"{name}-{json_digest(str(manifest))[:12]}"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with durable.locked(folder):
         yield Store(folder / "evidence")

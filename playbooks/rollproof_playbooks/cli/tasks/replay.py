@@ -5,14 +5,14 @@ from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.command import Answer, command, required, seconds
 from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.cli.tasks import replay_trials
-from rollproof_playbooks.cli.tasks.replay_trials import MANIFEST, MANY
+from rollproof_playbooks.cli.tasks.replay_trials import MANIFEST_HELP, REPEATABLE
 
-_TASK = "The task's id."
+_TASK_HELP = "The task's id."
 
 
 @command(
-    manifest=MANIFEST,
-    task=_TASK,
+    manifest=MANIFEST_HELP,
+    task=_TASK_HELP,
     repo="The repository that has the fix.",
     fix="The commit that landed.",
     base="The commit before it. Default: its first parent.",
@@ -41,10 +41,10 @@ def pin(
     runner: str | None = None,
     command: str | None = None,
     timeout: str = "10m",
-    test: list[str] = MANY,
-    support: list[str] = MANY,
-    deps: list[str] = MANY,
-    withhold: list[str] = MANY,
+    test: list[str] = REPEATABLE,
+    support: list[str] = REPEATABLE,
+    deps: list[str] = REPEATABLE,
+    withhold: list[str] = REPEATABLE,
     setup: str | None = None,
     swe_bench: str | None = None,
     terminal_bench: str | None = None,
@@ -53,27 +53,27 @@ def pin(
 ) -> Answer:
     """Make a task of a landed fix, or pin a public benchmark's."""
     from rollproof_playbooks.cli import replay_flags
-    from rollproof_playbooks.replay.files import absolute
+    from rollproof_playbooks.replay.files import resolve_path
     from rollproof_playbooks.replay.pinning import benchmarks, fixes, verification
 
-    loaded, evidence = replay_flags.manifest(manifest, may_be_new=True), None
+    loaded, evidence = replay_flags.load_manifest(manifest, may_be_new=True), None
     if sum(map(bool, (fix or prompt_file, swe_bench, terminal_bench))) > 1:
         raise RollproofError("BAD_CALL", "Give one of --fix with --prompt-file, --swe-bench and --terminal-bench.")
-    name = replay_flags.task_id(task) if task else None
+    name = replay_flags.parse_task_id(task) if task else None
     if terminal_bench:
-        named = absolute(licence) if licence else None
-        pins = benchmarks.from_terminal_bench(loaded, absolute(terminal_bench), name, named, replace=replace)
+        named = resolve_path(licence) if licence else None
+        pins = benchmarks.import_terminal_bench(loaded, resolve_path(terminal_bench), name, named, replace=replace)
     elif swe_bench and not repo:
-        pins = benchmarks.from_swe_bench(loaded, absolute(swe_bench), name, replace=replace)
+        pins = benchmarks.import_swe_bench(loaded, resolve_path(swe_bench), name, replace=replace)
     else:
-        request = fixes.Request(
+        request = fixes.PinRequest(
             task=required("task", name),
-            repo=absolute(required("repo", repo)),
+            repo=resolve_path(required("repo", repo)),
             fix=None if swe_bench else required("fix", fix),
             base=base,
-            prompt_file=None if swe_bench else absolute(required("prompt-file", prompt_file)),
-            swe_bench=absolute(swe_bench) if swe_bench else None,
-            runner=replay_flags.runner(required("runner", runner or (swe_bench and "pytest"))),
+            prompt_file=None if swe_bench else resolve_path(required("prompt-file", prompt_file)),
+            swe_bench=resolve_path(swe_bench) if swe_bench else None,
+            runner=replay_flags.parse_runner(required("runner", runner or (swe_bench and "pytest"))),
             command=command,
             setup=setup,
             timeout=seconds("timeout", timeout),
@@ -90,7 +90,7 @@ def pin(
         for file in made.left_out:
             screen.say(f"Left out {file.path}: {file.reason}")
     for each in pins:
-        screen.row(Verdict.PASS, each.id, f"Pinned. {verification.describe(each)}")
+        screen.row(Verdict.PASS, each.id, f"Pinned. {verification.describe_pin(each)}")
     return {
         "verdict": Verdict.PASS,
         "code": "PINNED",
@@ -100,16 +100,16 @@ def pin(
     }
 
 
-@command(manifest=MANIFEST)
+@command(manifest=MANIFEST_HELP)
 def verify(screen: Screen, manifest: str | None = None) -> Answer:
     """Check every pin against its repository, prompt and dependencies."""
     from rollproof_playbooks.cli import replay_flags
     from rollproof_playbooks.outcome import combine_items
     from rollproof_playbooks.replay.pinning import verification
 
-    loaded, items = replay_flags.manifest(manifest), []
+    loaded, items = replay_flags.load_manifest(manifest), []
     for name in loaded.pins:
-        items.append(item := verification.verify(loaded, name))
+        items.append(item := verification.verify_pin(loaded, name))
         screen.row(item.verdict, name, item.summary)
     verdict, code, summary = combine_items(items, "pins", "VERIFIED")
     if not items:
@@ -118,38 +118,38 @@ def verify(screen: Screen, manifest: str | None = None) -> Answer:
     return {"verdict": verdict, "code": code, "summary": summary, "tasks": tasks}
 
 
-@command(manifest=MANIFEST, task=_TASK, out="A new or empty folder, outside the source repository.")
+@command(manifest=MANIFEST_HELP, task=_TASK_HELP, out="A new or empty folder, outside the source repository.")
 def prepare(screen: Screen, manifest: str | None = None, task: str | None = None, out: str | None = None) -> Answer:
     """Make a one-commit repository of a task's base, with nothing of the fix in it."""
     from rollproof_playbooks.cli import replay_flags
-    from rollproof_playbooks.replay.files import absolute
-    from rollproof_playbooks.replay.grader.task import opened
+    from rollproof_playbooks.replay.files import resolve_path
+    from rollproof_playbooks.replay.grader.task import open_task
     from rollproof_playbooks.replay.trials import worker_repo
 
-    folder = absolute(required("out", out))
-    with opened(replay_flags.manifest(manifest), required("task", task)) as pinned:
-        commit, tree = worker_repo.prepare(pinned, folder), pinned.start_tree()
+    folder = resolve_path(required("out", out))
+    with open_task(replay_flags.load_manifest(manifest), required("task", task)) as pinned:
+        commit, tree = worker_repo.create_worker_repo(pinned, folder), pinned.start_tree()
     screen.row(Verdict.PASS, "prepare", f"{folder} has the base of {task}, as commit {commit[:12]}.")
     about = {"out": str(folder), "commit": commit, "tree": tree, "withheld": pinned.pin.withheld}
     return {"verdict": Verdict.PASS, "code": "PREPARED", "task": task, **about, "prompt": pinned.prompt}
 
 
-@command(manifest=MANIFEST, task=_TASK, patch="The candidate's change, as `git diff --binary` writes it.")
+@command(manifest=MANIFEST_HELP, task=_TASK_HELP, patch="The candidate's change, as `git diff --binary` writes it.")
 def grade(screen: Screen, manifest: str | None = None, task: str | None = None, patch: str | None = None) -> Answer:
     """Grade a patch with a task's held-out tests, in a sandbox."""
     from rollproof_playbooks.cli import replay_flags
     from rollproof_playbooks.replay import records
     from rollproof_playbooks.replay.grader import grading
-    from rollproof_playbooks.replay.grader.task import opened
+    from rollproof_playbooks.replay.grader.task import open_task
     from rollproof_playbooks.replay.pins.manifest import PinChangedError
 
-    loaded, content = replay_flags.manifest(manifest), grading.read_patch(required("patch", patch))
+    loaded, content = replay_flags.load_manifest(manifest), grading.read_patch(required("patch", patch))
     try:
-        with opened(loaded, required("task", task)) as pinned:
-            graded = grading.grade(pinned, content)
+        with open_task(loaded, required("task", task)) as pinned:
+            graded = grading.grade_patch(pinned, content)
     except PinChangedError as error:  # It says nothing about the candidate.
         raise UnobservableError(error.code, error.message) from error
-    with records.of_manifest(loaded.path) as store:
+    with records.open_manifest_store(loaded.path) as store:
         record = records.append(store, graded.note("grade"), pin=pinned.pin.digest)
     found = graded.grade
     if found.verdict is not Verdict.PASS:

@@ -6,14 +6,14 @@ from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.command import Answer, command, required, seconds
 from rollproof_playbooks.cli.screen import Screen
 
-MANIFEST = "The manifest, a JSON file that replay.pin writes."
-MANY: list[str] = []
+MANIFEST_HELP = "The manifest, a JSON file that replay.pin writes."
+REPEATABLE: list[str] = []
 """With a list for its default, a flag may be repeated."""
-_PLAN = "The plan's file."
+_PLAN_HELP = "The plan's file."
 
 
 @command(
-    manifest=MANIFEST,
+    manifest=MANIFEST_HELP,
     arms="The profiles to compare, with commas between them.",
     tasks="The tasks, with commas between them. Default: all.",
     config="The runtime configuration that has the profiles.",
@@ -34,47 +34,49 @@ _PLAN = "The plan's file."
 def plan(
     screen: Screen,
     manifest: str | None = None,
-    arms: list[str] = MANY,
-    tasks: list[str] = MANY,
+    arms: list[str] = REPEATABLE,
+    tasks: list[str] = REPEATABLE,
     config: str | None = None,
     repetitions: str = "1",
     time_budget: str = "1h",
     token_budget: str | None = None,
-    follow_up: list[str] = MANY,
-    windows: list[str] = MANY,
+    follow_up: list[str] = REPEATABLE,
+    windows: list[str] = REPEATABLE,
     five_hour_limit: str = "80",
     seven_day_limit: str = "50",
     poll: str = "30s",
     max_age: str = "5m",
-    price: list[str] = MANY,
-    scripted: list[str] = MANY,
-    real: list[str] = MANY,
+    price: list[str] = REPEATABLE,
+    scripted: list[str] = REPEATABLE,
+    real: list[str] = REPEATABLE,
     out: str | None = None,
 ) -> Answer:
     """Lay out tasks by arms by repetitions. It starts nothing, and asks no account."""
     from rollproof_playbooks.cli import replay_flags, replay_render
-    from rollproof_playbooks.replay.files import absolute
+    from rollproof_playbooks.replay.files import resolve_path
     from rollproof_playbooks.replay.trials import planning
-    from rollproof_playbooks.replay.trials.plan import Budget
+    from rollproof_playbooks.replay.trials.plan import TrialBudget
     from rollproof_runtime import config as configuration
 
-    loaded = replay_flags.manifest(manifest)
-    required("arms", "".join(replay_flags.names(arms)))
-    tokens = None if token_budget is None else replay_flags.count("token-budget", token_budget)
-    request = planning.Request(
-        arms=replay_flags.names(arms),
-        tasks=replay_flags.names(tasks),
-        repetitions=replay_flags.count("repetitions", repetitions),
-        budget=Budget(seconds=seconds("time-budget", time_budget), tokens=tokens),
-        guard=replay_flags.guard(five_hour_limit, seven_day_limit, seconds("poll", poll), seconds("max-age", max_age)),
+    loaded = replay_flags.load_manifest(manifest)
+    required("arms", "".join(replay_flags.parse_names(arms)))
+    tokens = None if token_budget is None else replay_flags.parse_count("token-budget", token_budget)
+    request = planning.PlanRequest(
+        arms=replay_flags.parse_names(arms),
+        tasks=replay_flags.parse_names(tasks),
+        repetitions=replay_flags.parse_count("repetitions", repetitions),
+        budget=TrialBudget(seconds=seconds("time-budget", time_budget), tokens=tokens),
+        guard=replay_flags.parse_guard(
+            five_hour_limit, seven_day_limit, seconds("poll", poll), seconds("max-age", max_age)
+        ),
         follow_ups=tuple(required("follow-up", text.strip()) for text in follow_up),
-        windows=replay_flags.by_arm("windows", windows),
-        prices={arm: replay_flags.price(text) for arm, text in replay_flags.by_arm("price", price).items()},
-        scripted=replay_flags.names(scripted),
-        real=replay_flags.names(real),
+        windows=replay_flags.parse_by_arm("windows", windows),
+        prices={arm: replay_flags.parse_price(text) for arm, text in replay_flags.parse_by_arm("price", price).items()},
+        scripted=replay_flags.parse_names(scripted),
+        real=replay_flags.parse_names(real),
     )
-    settings = configuration.load(absolute(config) if config else None)
-    made, path = planning.make(loaded, settings, request, absolute(out) if out else None)
+    settings = configuration.load(resolve_path(config) if config else None)
+    made, path = planning.make_plan(loaded, settings, request, resolve_path(out) if out else None)
     replay_render.show_plan(screen, made)
     screen.row(Verdict.PASS, "plan", f"Wrote {path}")
     following = f"rollproof replay.run --plan {shlex.quote(str(path))} --authorize {made.digest}"
@@ -84,7 +86,7 @@ def plan(
 
 
 @command(
-    plan=_PLAN,
+    plan=_PLAN_HELP,
     authorize="The plan's digest, as replay.plan printed it.",
     shard="I/N runs the Ith of N parts of the plan.",
     results="The folder for the results. Default: in Rollproof's data folder.",
@@ -98,28 +100,28 @@ def run(
 ) -> Answer:
     """Run a plan's unfinished trials. This spends from the arms' accounts."""
     from rollproof_playbooks.cli import replay_render
-    from rollproof_playbooks.replay.files import absolute
+    from rollproof_playbooks.replay.files import resolve_path
     from rollproof_playbooks.replay.report import rows
     from rollproof_playbooks.replay.trials import plan as plans
     from rollproof_playbooks.replay.trials import running
     from rollproof_playbooks.replay.trials.results import TrialStatus
 
-    path = absolute(required("plan", plan))
-    loaded, part = plans.authorized(path, authorize), plans.Shard.parse(shard)
-    folder = absolute(results) if results else loaded.folder
+    path = resolve_path(required("plan", plan))
+    loaded, part = plans.load_authorized_plan(path, authorize), plans.PlanShard.parse(shard)
+    folder = resolve_path(results) if results else loaded.folder
 
-    def notify(standing: TrialStatus, ended: bool) -> None:
-        row = rows.of_standing(loaded, standing)
+    def notify(status: TrialStatus, ended: bool) -> None:
+        row = rows.row_for_trial(loaded, status)
         if ended:
             replay_render.show_trial(screen, row)
         else:
-            screen.say(f"Trial {standing.trial.number} of {len(loaded.trials)}: {rows.titled(row.name, row.labels)}")
+            screen.say(f"Trial {status.trial.number} of {len(loaded.trials)}: {rows.with_labels(row.name, row.labels)}")
 
-    ran = running.run(loaded, path.parent, part, folder, notify)
+    ran = running.run_shard(loaded, path.parent, part, folder, notify)
     for arm, stop in ran.halted.items():
         screen.row(Verdict.UNKNOWN, arm, f"No more of its trials were started. {stop.summary} [{stop.code}]")
     verdict, code, text = ran.outcome()
-    screen.row(verdict, "run", text + f" From a {rows.SCRIPTED}." * loaded.scripted)
+    screen.row(verdict, "run", text + f" From a {rows.SCRIPTED_LABEL}." * loaded.scripted)
     report = ["rollproof", "replay.report", "--plan", str(path), *(("--results", str(folder)) if results else ())]
     screen.say(f"Next: {shlex.join(report)}" if verdict is Verdict.PASS else "Run it again to go on.")
     return {
@@ -131,12 +133,12 @@ def run(
         "halted": {arm: vars(stop) for arm, stop in ran.halted.items()},
         "results": str(folder),
         "evidenceDir": str(ran.evidence),
-        "trials": [rows.of_standing(loaded, standing).model_dump(mode="json") for standing in ran.standings],
+        "trials": [rows.row_for_trial(loaded, status).model_dump(mode="json") for status in ran.statuses],
     }
 
 
 @command(
-    plan=_PLAN,
+    plan=_PLAN_HELP,
     results="A folder of results, or of several shards' results. Repeatable. Default: those run here.",
     imported="A JSON Lines file of results from elsewhere, to show as imported-unverified. Repeatable.",
     out="Also write one self-contained HTML page.",
@@ -144,22 +146,22 @@ def run(
 def report(
     screen: Screen,
     plan: str | None = None,
-    results: list[str] = MANY,
-    imported: list[str] = MANY,
+    results: list[str] = REPEATABLE,
+    imported: list[str] = REPEATABLE,
     out: str | None = None,
 ) -> Answer:
     """Compare a plan's arms: passes, time, tokens and cost."""
     from rollproof_playbooks.cli import replay_render
-    from rollproof_playbooks.replay.files import absolute
+    from rollproof_playbooks.replay.files import resolve_path
     from rollproof_playbooks.replay.report import loading
     from rollproof_playbooks.replay.trials import plan as plans
 
-    loaded = plans.load(absolute(required("plan", plan)))
-    found = loading.gather(loaded, list(map(absolute, results)), list(map(absolute, imported)))
+    loaded = plans.load_plan(resolve_path(required("plan", plan)))
+    found = loading.load_report(loaded, list(map(resolve_path, results)), list(map(resolve_path, imported)))
     replay_render.show_report(screen, found)
     if out:
         from rollproof_playbooks.replay.report import page
 
-        page.write(found, absolute(out))
+        page.write_page(found, resolve_path(out))
         screen.say(f"Wrote {out}")
     return found.model_dump(mode="json") | {"report": out}

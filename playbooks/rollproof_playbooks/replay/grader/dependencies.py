@@ -12,48 +12,48 @@ from rollproof_evidence import durable, home
 from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks.replay import files
 from rollproof_playbooks.replay.grader import sandbox
-from rollproof_playbooks.replay.pins.manifest import Dependency, Environment
+from rollproof_playbooks.replay.pins.manifest import PinnedDependency, PinnedEnvironment
 
 _VITES_CACHES = (".cache", ".vite", ".vite-temp")
 """In the sandbox they start empty."""
 _OF_AN_INTERPRETER = ("bin", "lib", "lib64", "include", "ssl", "share/zoneinfo")
 
 
-def words(command: Iterable[str]) -> list[str]:
+def split_words(command: Iterable[str]) -> list[str]:
     """Also those inside an argument, such as a shell's script or --config=FILE."""
     return [word for argument in command for word in dict.fromkeys((argument, *re.findall(r"[^\s='\";]+", argument)))]
 
 
-def is_system(path: Path) -> bool:
-    return any(map(path.is_relative_to, sandbox.SYSTEM))
+def is_system_path(path: Path) -> bool:
+    return any(map(path.is_relative_to, sandbox.SYSTEM_FOLDERS))
 
 
-def modules(environment: Environment, top: Path) -> set[str]:
+def modules(environment: PinnedEnvironment, top: Path) -> set[str]:
     roots = [top / each.path for each in environment.dependencies]
     folders = [*(r for r in roots if r.name.endswith("-packages")), *(p for r in roots for p in r.glob("lib/*/site-*"))]
     return {path.name.partition(".")[0] for folder in folders for path in folder.glob("*")}
 
 
-def folders(environment: Environment, top: Path) -> set[str]:
+def required_folders(environment: PinnedEnvironment, top: Path) -> set[str]:
     """Where the graded tree needs a folder, and so can have no file or link."""
     places = {each.at: top / each.path for each in environment.dependencies if each.at}
     above = {str(folder) for at in places for folder in Path(at).parents}
     return above | {at for at, real in places.items() if real.is_dir()}
 
 
-def hashed(environment: Environment, top: Path) -> Environment:
+def with_hashes(environment: PinnedEnvironment, top: Path) -> PinnedEnvironment:
     found = (each.model_copy(update={"sha256": _digest(each, environment, top)}) for each in environment.dependencies)
     return environment.model_copy(update={"dependencies": tuple(found)})
 
 
-def check(environment: Environment, top: Path) -> None:
+def check_unchanged(environment: PinnedEnvironment, top: Path) -> None:
     for each in environment.dependencies:
         if _digest(each, environment, top) != each.sha256:
             message = f"{top / each.path} is not as it was when the task was pinned. Restore it, or pin the task again."
             raise UnobservableError("DEPENDENCIES_CHANGED", message)
 
 
-def install(environment: Environment, top: Path, cell: sandbox.Cell) -> None:
+def mount(environment: PinnedEnvironment, top: Path, cell: sandbox.GraderSandbox) -> None:
     """Nothing is copied. A node_modules is a folder of the tree's own, as Vite writes its configuration there."""
     for path in (Path(prefix, part) for prefix in environment.interpreters for part in _OF_AN_INTERPRETER):
         if path.is_dir():
@@ -84,7 +84,7 @@ def install(environment: Environment, top: Path, cell: sandbox.Cell) -> None:
                 cell.show(Path(entry.path))
 
 
-def _digest(dependency: Dependency, environment: Environment, top: Path) -> str:
+def _digest(dependency: PinnedDependency, environment: PinnedEnvironment, top: Path) -> str:
     """Of names, modes and contents. It is remembered for as long as no file's change time moves."""
     root = top / dependency.path
     if not root.exists():
@@ -94,18 +94,18 @@ def _digest(dependency: Dependency, environment: Environment, top: Path) -> str:
     inside = [*(top / each.path for each in environment.dependencies), *map(Path, environment.interpreters)]
     inside = [path.resolve() for path in inside]
     entries = sorted(_walk(str(root), os.stat(root)))
-    for path in (Path(path) for path, status in entries if stat.S_ISLNK(status.st_mode) and not is_system(root)):
+    for path in (Path(path) for path, status in entries if stat.S_ISLNK(status.st_mode) and not is_system_path(root)):
         target = Path(os.path.realpath(path))
         # A link into the repository, as in a monorepo, leads to the graded tree.
         ours = target.is_relative_to(top) and ".git" not in target.relative_to(top).parts
-        if not (ours or is_system(target) or any(map(target.is_relative_to, inside))):
+        if not (ours or is_system_path(target) or any(map(target.is_relative_to, inside))):
             raise _leads_out(path)
-    stamps = files.digest_of([(path, s.st_mode, s.st_size, s.st_ctime_ns, s.st_ino) for path, s in entries])
-    memo = home.data_dir() / "replay" / "hashes" / files.digest_of(str(root))
+    stamps = files.json_digest([(path, s.st_mode, s.st_size, s.st_ctime_ns, s.st_ino) for path, s in entries])
+    memo = home.data_dir() / "replay" / "hashes" / files.json_digest(str(root))
     with suppress(OSError):
         if (remembered := memo.read_text().split())[:1] == [stamps]:
             return remembered[-1]
-    digest = files.digest_of([(path[len(str(root)) :], *_content(path, status)) for path, status in entries])
+    digest = files.json_digest([(path[len(str(root)) :], *_content(path, status)) for path, status in entries])
     memo.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     durable.write(memo, f"{stamps} {digest}".encode())
     return digest

@@ -12,17 +12,17 @@ from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks.checks import test_reports
 from rollproof_playbooks.checks.test_reports import CaseResult, ReportedCase
 from rollproof_playbooks.replay.grader import dependencies, roles, sandbox
-from rollproof_playbooks.replay.grader.task import Task
-from rollproof_playbooks.replay.pins.manifest import Runner
+from rollproof_playbooks.replay.grader.task import ReplayTask
+from rollproof_playbooks.replay.pins.manifest import RunnerName
 from rollproof_runtime.git import readable
 from rollproof_runtime.process.boundary import Ending
 from rollproof_runtime.workspace.files import Tree
 
-_REPORT = {Runner.PYTEST: "report.xml", Runner.VITEST: "report.json"}
+_REPORT = {RunnerName.PYTEST: "report.xml", RunnerName.VITEST: "report.json"}
 
 
 @dataclass(frozen=True)
-class Run:
+class SandboxedTestRun:
     command: str
     exit_code: int | None
     """None if it ran out of time."""
@@ -34,23 +34,23 @@ class Run:
     """Why there is none."""
 
 
-def run(task: Task, tree: str, paths: Sequence[str]) -> Run:
+def run_tests(task: ReplayTask, tree: str, paths: Sequence[str]) -> SandboxedTestRun:
     pin, top = task.pin, task.source.top
     git_dir = task.source.git_dir
-    with sandbox.cell(
+    with sandbox.open_sandbox(
         top, (git_dir.parent if git_dir.name == ".git" else git_dir, home.config_dir(), home.data_dir())
     ) as cell:
         task.source.check_out(tree, cell.tree)
-        dependencies.install(pin.environment, top, cell)
+        dependencies.mount(pin.environment, top, cell)
         inside, report = cell.tree_inside, cell.reports_inside / _REPORT[pin.runner]
         search_path = [*(str(inside / folder) for folder in pin.environment.search_path), *sandbox.SYSTEM_PATH]
         variables = {"PATH": os.pathsep.join(search_path), "CI": "true", "NO_COLOR": "1"}
         stamp = f"run{os.urandom(8).hex()}"
-        if pin.runner is Runner.PYTEST:
+        if pin.runner is RunnerName.PYTEST:
             flags = [f"--junitxml={report}", f"--junit-prefix={stamp}", f"--rootdir={inside}"]
             flags += [f"./{path}" for path in paths]
             # Ahead of any installed copy of the project, which may have the fix.
-            landed = task.source.entries(pin.fix.tree)
+            landed = task.source.list_tree(pin.fix.tree)
             roots = [root for root in roles.IMPORT_ROOTS if not (root and f"{root}__init__.py" in landed)]
             variables |= {"PYTHONPATH": os.pathsep.join(str(inside / root) for root in roots), "PYTHONHASHSEED": "0"}
             variables["PYTHONDONTWRITEBYTECODE"] = "1"
@@ -63,11 +63,11 @@ def run(task: Task, tree: str, paths: Sequence[str]) -> Run:
             raise UnobservableError(
                 "GRADER_FAILED", f"The sandbox did not run to its end: {ended.failure or ended.ending}."
             )
-        done = Run(readable(shlex.join(argv)), ended.code, log, None, None)
+        done = SandboxedTestRun(readable(shlex.join(argv)), ended.code, log, None, None)
         try:
             done = replace(done, report=_read(cell.reports, report.name))
             cases = test_reports.parse(done.report or b"").cases
-            named = _of_pytest(cases, stamp, paths) if pin.runner is Runner.PYTEST else _of_vitest(cases, inside)
+            named = _of_pytest(cases, stamp, paths) if pin.runner is RunnerName.PYTEST else _of_vitest(cases, inside)
             return replace(done, cases=tuple(named))
         except (OSError, ValueError) as error:
             return replace(done, problem=str(error))

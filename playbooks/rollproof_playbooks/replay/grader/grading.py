@@ -17,16 +17,16 @@ from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.test_reports import CaseResult, TestReport
 from rollproof_playbooks.replay import files, records
 from rollproof_playbooks.replay.grader import dependencies, execution, judgment, sandbox
-from rollproof_playbooks.replay.grader.roles import Role
-from rollproof_playbooks.replay.grader.task import Task
+from rollproof_playbooks.replay.grader.roles import PathRole
+from rollproof_playbooks.replay.grader.task import ReplayTask
 from rollproof_playbooks.replay.pins import source
-from rollproof_playbooks.replay.pins.source import Changes, PatchError
+from rollproof_playbooks.replay.pins.source import PatchError, TreeChanges
 from rollproof_runtime.git import readable
 
 _LISTED = 200
 
 
-class Hashes(Model):
+class GradeHashes(Model):
     patch: str
     tests: dict[str, str]
     dependencies: dict[str, str]
@@ -40,7 +40,7 @@ class Grade(Model):
     verdict: Verdict
     code: str
     summary: str
-    hashes: Hashes
+    hashes: GradeHashes
     sandbox: str = sandbox.MECHANISM
     counts: dict[str, int] = {}
     failures: tuple[str, ...] = ()
@@ -50,27 +50,27 @@ class Grade(Model):
 
 
 @dataclass(frozen=True)
-class Graded:
+class GradingResult:
     grade: Grade
     base: str | None
     patch: bytes
     started_at: datetime = field(default_factory=records.now)
-    run: execution.Run | None = None
+    run: execution.SandboxedTestRun | None = None
 
     @property
     def log(self) -> bytes:
         return self.run.log if self.run else b""
 
-    def saying(self, verdict: Verdict, code: str, summary: str) -> "Graded":
+    def saying(self, verdict: Verdict, code: str, summary: str) -> "GradingResult":
         return self.having(verdict=verdict, code=code, summary=readable(summary))
 
-    def having(self, **fields: Any) -> "Graded":
+    def having(self, **fields: Any) -> "GradingResult":
         return replace(self, grade=self.grade.model_copy(update=fields))
 
-    def note(self, step: str) -> records.Note:
+    def note(self, step: str) -> records.PendingRecord:
         grade, run = self.grade, self.run
         blobs = {"candidate.patch": self.patch, "tests.log": self.log, "tests.report": run.report if run else None}
-        return records.Note(
+        return records.PendingRecord(
             step,
             grade.verdict,
             grade.code,
@@ -96,14 +96,18 @@ def read_patch(named: str) -> bytes:
     raise RollproofError("BAD_PATCH", f"{named} {problem}. Write it with `git diff --binary --no-color --output=FILE`.")
 
 
-def grade(task: Task, patch: bytes) -> Graded:
+def grade_patch(task: ReplayTask, patch: bytes) -> GradingResult:
     try:
         sandbox.require()
-        dependencies.check(task.pin.environment, task.source.top)
-        graded = attempt(task, patch)
+        dependencies.check_unchanged(task.pin.environment, task.source.top)
+        graded = grade_once(task, patch)
         # If no test even ran, the candidate is to blame only if the landed fix still passes here.
         ran = graded.grade.counts.keys() & {CaseResult.PASSED, CaseResult.FAILED}
-        if graded.run and not ran and (control := attempt(task, task.landed_patch()).grade).verdict is not Verdict.PASS:
+        if (
+            graded.run
+            and not ran
+            and (control := grade_once(task, task.landed_patch()).grade).verdict is not Verdict.PASS
+        ):
             summary = f"The landed fix no longer passes here either. {control.summary}"
             return graded.saying(Verdict.UNKNOWN, "GRADER_BROKEN", summary)
     except UnobservableError as error:
@@ -111,51 +115,53 @@ def grade(task: Task, patch: bytes) -> Graded:
     return graded
 
 
-def attempt(task: Task, patch: bytes) -> Graded:
+def grade_once(task: ReplayTask, patch: bytes) -> GradingResult:
     graded, pin = _ungraded(task, patch), task.pin
     try:
         changes = _changes(task, patch)
     except PatchError as error:
         return graded.saying(Verdict.FAIL, "PATCH_DOES_NOT_APPLY", f"The patch does not apply to the base: {error}")
-    by_role: dict[Role, dict[str, source.Entry | None]] = {role: {} for role in Role}
+    by_role: dict[PathRole, dict[str, source.SourceEntry | None]] = {role: {} for role in PathRole}
     for path, entry in changes.items():
-        by_role[task.roles.of(path)][path] = entry
-    as_landed = {path for path, entry in task.landed.items() if changes.get(path, ...) == entry}
-    tooling = [path for path in by_role[Role.TOOLING] if path not in as_landed]
-    graded = graded.having(dropped=_shown(list(by_role[Role.TEST])), tooling=_shown(tooling))
+        by_role[task.roles.classify(path)][path] = entry
+    as_landed = {path for path, entry in task.landed_changes.items() if changes.get(path, ...) == entry}
+    tooling = [path for path in by_role[PathRole.TOOLING] if path not in as_landed]
+    graded = graded.having(dropped=_shown(list(by_role[PathRole.TEST])), tooling=_shown(tooling))
     if tooling:
         return graded.saying(Verdict.FAIL, "TOOLING_CHANGED", f"It changes how tests run: {', '.join(tooling[:5])}.")
-    own = {path: entry for path, entry in by_role[Role.SOURCE].items() if path not in as_landed}
+    own = {path: entry for path, entry in by_role[PathRole.SOURCE].items() if path not in as_landed}
     if links := _links_leading_out(task, own):
         return graded.saying(Verdict.FAIL, "LINK_LEADS_OUT", f"{links[0]} is a link that leads out of the tree.")
     # The pinned files come last, so that nothing the candidate did can stand in their way.
-    after = task.source.entries(pin.fix.tree)
+    after = task.source.list_tree(pin.fix.tree)
     held_out = {file.path: after[file.path] for file in (*pin.tests, *pin.support)}
-    tree = task.source.edited(task.source.edited(pin.base.tree, by_role[Role.SOURCE]), {**task.overlay, **held_out})
-    if lacking := task.roles.left_to_dependencies(after, task.source.entries(tree)):
+    tree = task.source.apply_changes(
+        task.source.apply_changes(pin.base.tree, by_role[PathRole.SOURCE]), {**task.overlay, **held_out}
+    )
+    if lacking := task.roles.left_to_dependencies(after, task.source.list_tree(tree)):
         summary = f"The tree has no module {min(lacking)}, so the tests would get the installed copy of it."
         return graded.saying(Verdict.FAIL, "TOOLING_CHANGED", summary)
-    run = execution.run(task, tree, [file.path for file in pin.tests])
-    code, summary = judgment.judge(pin.tests, run.exit_code, run.cases, run.problem)
+    run = execution.run_tests(task, tree, [file.path for file in pin.tests])
+    code, summary = judgment.judge_run(pin.tests, run.exit_code, run.cases, run.problem)
     hashes = graded.grade.hashes.model_copy(update={"tree": tree, "report": run.report and files.sha256(run.report)})
-    counts, failures = TestReport(run.cases or ()).counts(), _shown(judgment.failures(run.cases or ()))
+    counts, failures = TestReport(run.cases or ()).counts(), _shown(judgment.failed_names(run.cases or ()))
     graded = replace(graded, run=run).having(hashes=hashes, counts=counts, failures=failures)
     return graded.saying(Verdict.PASS if code == judgment.PASSED else Verdict.FAIL, code, summary)
 
 
-def _ungraded(task: Task, patch: bytes) -> Graded:
+def _ungraded(task: ReplayTask, patch: bytes) -> GradingResult:
     pin = task.pin
-    hashes = Hashes(
+    hashes = GradeHashes(
         patch=files.sha256(patch),
         tests={readable(file.path): file.sha256 for file in (*pin.tests, *pin.support)},
         dependencies={readable(each.path): each.sha256 for each in pin.environment.dependencies},
     )
-    return Graded(
+    return GradingResult(
         Grade(task=pin.id, verdict=Verdict.UNKNOWN, code="", summary="", hashes=hashes), pin.base.commit, patch
     )
 
 
-def _changes(task: Task, patch: bytes) -> Changes:
+def _changes(task: ReplayTask, patch: bytes) -> TreeChanges:
     """A patch is made from the base, or from the worker's copy of it. An editor may have saved it since."""
     patch = patch.removeprefix(codecs.BOM_UTF8)
     flags = ["-p0"] if re.search(rb"^diff --git (\S+) \1\r?$", patch, re.MULTILINE) else []  # From diff.noprefix.
@@ -163,14 +169,14 @@ def _changes(task: Task, patch: bytes) -> Changes:
         patch = patch.replace(b"\r\n", b"\n")
     patch = patch.removesuffix(b"\n") + b"\n"
     with suppress(PatchError):
-        return task.source.changes(task.pin.base.tree, task.source.applied(task.pin.base.tree, patch, *flags))
+        return task.source.list_changes(task.pin.base.tree, task.source.apply_patch(task.pin.base.tree, patch, *flags))
     flags += ["--ignore-whitespace"] * saved_with_crlf  # Some of those line ends may have been a file's own.
-    return task.source.changes(start := task.start_tree(), task.source.applied(start, patch, *flags))
+    return task.source.list_changes(start := task.start_tree(), task.source.apply_patch(start, patch, *flags))
 
 
-def _links_leading_out(task: Task, changes: Mapping[str, source.Entry | None]) -> list[str]:
-    links = {path: entry.blob for path, entry in changes.items() if entry and entry.mode == source.LINK}
-    targets = map(os.fsdecode, task.source.contents(list(links.values()))) if links else []
+def _links_leading_out(task: ReplayTask, changes: Mapping[str, source.SourceEntry | None]) -> list[str]:
+    links = {path: entry.blob for path, entry in changes.items() if entry and entry.mode == source.LINK_MODE}
+    targets = map(os.fsdecode, task.source.read_blobs(list(links.values()))) if links else []
     return [
         path
         for path, target in zip(links, targets, strict=True)

@@ -16,7 +16,7 @@ from rollproof_playbooks.replay.pins.manifest import HeldOutFile
 PASSED = "PASSED"
 
 
-def judge(
+def judge_run(
     pinned: Sequence[HeldOutFile], exit_code: int | None, cases: Sequence[ReportedCase] | None, problem: str
 ) -> tuple[str, str]:
     """A code and a sentence."""
@@ -36,7 +36,7 @@ def judge(
     return PASSED, f"All {wanted.total()} pinned tests passed."
 
 
-def unfit(exit_code: int | None, cases: Sequence[ReportedCase], problem: str) -> str | None:
+def explain_unusable_file(exit_code: int | None, cases: Sequence[ReportedCase], problem: str) -> str | None:
     """Why a test file cannot grade, going by its run after the fix."""
     if not (cases or problem or exit_code is None):
         return "It has no tests."
@@ -45,7 +45,7 @@ def unfit(exit_code: int | None, cases: Sequence[ReportedCase], problem: str) ->
     return None if any(case.result is CaseResult.PASSED for case in cases) else "All of its tests are skipped."
 
 
-def failures(cases: Iterable[ReportedCase]) -> list[str]:
+def failed_names(cases: Iterable[ReportedCase]) -> list[str]:
     return list(dict.fromkeys(case.name for case in cases if case.result in (CaseResult.FAILED, CaseResult.ERROR)))
 
 
@@ -54,7 +54,7 @@ def _broken(exit_code: int | None, cases: Sequence[ReportedCase] | None, problem
         return "TIMEOUT", "The tests ran out of time."
     if cases is None:
         return "NO_REPORT", f"The runner exited with code {exit_code}, and there is no report to go by: {problem}."
-    if failed := failures(cases):
+    if failed := failed_names(cases):
         return "TESTS_FAILED", f"Failed: {_some(failed)}."
     if exit_code:
         return "TESTS_FAILED", f"The runner exited with code {exit_code}."

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from rollproof_playbooks.replay.pins.manifest import Runner
+from rollproof_playbooks.replay.pins.manifest import RunnerName
 from rollproof_runtime.workspace.files import folders_above, parent
 
 
@@ -32,8 +32,8 @@ _TOOLING_FILES = _any_of(
 )
 _TOOLING_FOLDERS = _any_of("node_modules site-packages sitecustomize usercustomize *.dist-info *.egg-info")
 _TEST_FILES = {
-    Runner.PYTEST: re.compile(r"(test_.*|.*_test|tests)\.py", re.DOTALL),
-    Runner.VITEST: re.compile(r".*\.(test|spec)\.[cm]?[jt]sx?", re.DOTALL),
+    RunnerName.PYTEST: re.compile(r"(test_.*|.*_test|tests)\.py", re.DOTALL),
+    RunnerName.VITEST: re.compile(r".*\.(test|spec)\.[cm]?[jt]sx?", re.DOTALL),
 }
 _HELPERS = "test-utils test_utils testutil testutils test-helpers test_helpers testhelpers test-support"
 _SUPPORT_FILES = _any_of("*.snap " + " ".join(f"{name}.*" for name in _HELPERS.split()))
@@ -44,13 +44,13 @@ IMPORT_ROOTS = ("src/", "")
 _RUNNERS_OWN = frozenset({"pytest", "_pytest", "pluggy", "iniconfig", "py", *sys.stdlib_module_names})
 
 
-class Role(StrEnum):
+class PathRole(StrEnum):
     SOURCE = "source"
     TEST = "test"
     TOOLING = "tooling"
 
 
-def is_test_file(path: str, runner: Runner) -> bool:
+def is_test_file(path: str, runner: RunnerName) -> bool:
     return bool(_TEST_FILES[runner].fullmatch(path.rpartition("/")[2]))
 
 
@@ -66,8 +66,8 @@ def module_names(paths: Iterable[str]) -> set[str]:
 
 
 @dataclass
-class Roles:
-    runner: Runner
+class PathClassifier:
+    runner: RunnerName
     known: Collection[str]
     """The paths of the base and the fix."""
     held_out: Collection[str] = ()
@@ -90,19 +90,19 @@ class Roles:
         """The project's modules that Python would take from an installed release, which may have the fix."""
         return (module_names(landed) - module_names(graded)).intersection(self.installed)
 
-    def of(self, path: str) -> Role:
+    def classify(self, path: str) -> PathRole:
         *folders, name = path.split("/")
         if path in self.named or name == "conftest.py":
-            return Role.TOOLING
+            return PathRole.TOOLING
         if any(map(_DATA_FOLDERS.match, folders)):
-            return Role.TEST  # A sample project's package.json is a fixture.
+            return PathRole.TEST  # A sample project's package.json is a fixture.
         is_a_module = name == "setup.py" and folders and f"{parent(path)}__init__.py" in self.known
         if (_TOOLING_FILES.match(name) and not is_a_module) or any(map(_TOOLING_FOLDERS.match, (*folders, name))):
-            return Role.TOOLING
-        if self.runner is Runner.PYTEST and module_names([path]) & self._foreign:
-            return Role.TOOLING  # It would be imported in place of the runner, or of a part of it.
+            return PathRole.TOOLING
+        if self.runner is RunnerName.PYTEST and module_names([path]) & self._foreign:
+            return PathRole.TOOLING  # It would be imported in place of the runner, or of a part of it.
         if path in self.held_out or is_test_file(path, self.runner) or _SUPPORT_FILES.match(name):
-            return Role.TEST
+            return PathRole.TEST
         if any(map(_SUPPORT_FOLDERS.match, folders)) or not self._areas.isdisjoint(folders_above(path)):
-            return Role.TEST
-        return Role.TEST if self.runner is Runner.VITEST and "test" in folders else Role.SOURCE
+            return PathRole.TEST
+        return PathRole.TEST if self.runner is RunnerName.VITEST and "test" in folders else PathRole.SOURCE

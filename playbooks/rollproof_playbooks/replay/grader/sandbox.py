@@ -16,17 +16,26 @@ from rollproof_runtime.process.boundary import Boundary, Exit, Tail
 
 _ON_MACOS = sys.platform == "darwin"
 MECHANISM = "sandbox-exec" if _ON_MACOS else "bubblewrap"
-SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"))) + (
+SYSTEM_FOLDERS = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"))) + (
     tuple(map(Path, ("/System", "/Library", "/opt/homebrew"))) if _ON_MACOS else ()
 )
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
-_SETTINGS = ("alternatives", "ld.so.cache", "mime.types", "os-release", "protocols", "services", "ssl/certs", "fonts")
+_ETC_ENTRIES = (
+    "alternatives",
+    "ld.so.cache",
+    "mime.types",
+    "os-release",
+    "protocols",
+    "services",
+    "ssl/certs",
+    "fonts",
+)
 _HOME, _REPORTS = Path("/sandbox/home"), Path("/sandbox/reports")
-_LOG_LIMIT = 1 << 20
+_MAX_LOG_BYTES = 1 << 20
 
 
 @dataclass
-class Cell:
+class GraderSandbox:
     """One disposable folder, and what the command sees beside it."""
 
     folder: Path
@@ -64,9 +73,9 @@ class Cell:
         """Returns the end of the output too."""
         home, temporary = (self.folder / "home", self.folder / "tmp") if _ON_MACOS else (_HOME, "/tmp")
         fixed = {"HOME": str(home), "TMPDIR": str(temporary), "USER": "grader", "LANG": "C.UTF-8", "TZ": "UTC"}
-        wrapper, log = self._seatbelt() if _ON_MACOS else self._bubblewrap(), Tail(_LOG_LIMIT)
+        wrapper, log = self._seatbelt() if _ON_MACOS else self._bubblewrap(), Tail(_MAX_LOG_BYTES)
         with Boundary(merge=True) as boundary:
-            boundary.launch([_program(), *wrapper, *argv], str(self.tree), {**fixed, **variables}, timeout)
+            boundary.launch([_find_sandbox_program(), *wrapper, *argv], str(self.tree), {**fixed, **variables}, timeout)
             return boundary.wait(log.write), log.text().encode()
 
     def _bubblewrap(self) -> list[str]:
@@ -76,15 +85,15 @@ class Cell:
             "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
         }
         mounts: dict[Path, tuple[str | Path, ...]] = {Path("/proc"): ("--proc",), Path("/dev"): ("--dev",)}
-        for path in (each for each in SYSTEM if each.exists()):
+        for path in (each for each in SYSTEM_FOLDERS if each.exists()):
             mounts[path] = ("--symlink", os.readlink(path)) if path.is_symlink() else ("--ro-bind", path)
-        mounts |= {Path("/etc", name): ("--ro-bind-try", f"/etc/{name}") for name in _SETTINGS}
+        mounts |= {Path("/etc", name): ("--ro-bind-try", f"/etc/{name}") for name in _ETC_ENTRIES}
         for name, text in own.items():
             (self.folder / name).write_text(text)
             mounts[Path("/etc", name)] = ("--ro-bind", self.folder / name)
         mounts |= {inside: ("--ro-bind", outside) for inside, outside in self.shown.items()}
         for path in (*self.hidden, Path("/usr/local/var"), Path("/usr/local/etc")):
-            if path.is_dir() and any(path.is_relative_to(shown) for shown in (*SYSTEM, *self.shown)):
+            if path.is_dir() and any(path.is_relative_to(shown) for shown in (*SYSTEM_FOLDERS, *self.shown)):
                 mounts[path] = ("--tmpfs",)
         writable = {Path("/tmp"): "tmp", _HOME: "home", _REPORTS: "reports", self.place: "tree"}
         mounts |= {inside: ("--bind", self.folder / name) for inside, name in writable.items()}
@@ -103,7 +112,7 @@ class Cell:
         rules = (
             "(version 1) (deny default) (allow process-exec process-fork sysctl-read file-read-metadata)",
             "(allow signal (target same-sandbox)) (allow ipc-posix-sem)",
-            f'(allow file-read* (literal "/") {below([*SYSTEM, "/dev", "/private/var/db/timezone"])})',
+            f'(allow file-read* (literal "/") {below([*SYSTEM_FOLDERS, "/dev", "/private/var/db/timezone"])})',
             f"(deny file-read-data {below([self.place, *self.hidden])})",
             f"(allow file-read* {below([self.folder, *self.shown.values()])})",
             f'(allow file-write* (literal "/dev/null") {below([self.folder])})',
@@ -112,19 +121,19 @@ class Cell:
 
 
 @contextmanager
-def cell(place: Path, hidden: Sequence[Path] = ()) -> Iterator[Cell]:
+def open_sandbox(place: Path, hidden: Sequence[Path] = ()) -> Iterator[GraderSandbox]:
     """The caller makes its tree."""
     with tempfile.TemporaryDirectory(prefix="rollproof-grade-", ignore_cleanup_errors=True) as name:
         folder = Path(name).resolve()
         for part in ("home", "reports", "tmp"):
             (folder / part).mkdir()
-        yield Cell(folder, place, hidden=hidden)
+        yield GraderSandbox(folder, place, hidden=hidden)
 
 
 @cache
 def require() -> None:
     """There is no grading without a sandbox that works."""
-    with cell(Path("/sandbox/tree")) as probe:
+    with open_sandbox(Path("/sandbox/tree")) as probe:
         probe.tree.mkdir()
         ended, said = probe.run(["/bin/sh", "-c", ":"], {}, 60)
     if ended.code != 0:
@@ -132,7 +141,7 @@ def require() -> None:
         raise UnobservableError("NO_SANDBOX", f"{MECHANISM} cannot make a sandbox here, so replay cannot grade: {why}")
 
 
-def _program() -> str:
+def _find_sandbox_program() -> str:
     if found := shutil.which("sandbox-exec" if _ON_MACOS else "bwrap"):
         return os.path.abspath(found)
     advice = "" if _ON_MACOS else " Install the system's package, as with `apt install bubblewrap`."

@@ -8,79 +8,85 @@ from functools import cached_property
 from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.replay import files
 from rollproof_playbooks.replay.grader import dependencies, startup_files
-from rollproof_playbooks.replay.grader.roles import Role, Roles
+from rollproof_playbooks.replay.grader.roles import PathClassifier, PathRole
 from rollproof_playbooks.replay.pins import source as sources
 from rollproof_playbooks.replay.pins import swe_bench
-from rollproof_playbooks.replay.pins.manifest import Fix, Manifest, PinChangedError
-from rollproof_playbooks.replay.pins.source import Changes, Source
+from rollproof_playbooks.replay.pins.manifest import FixPin, Manifest, PinChangedError
+from rollproof_playbooks.replay.pins.source import SourceRepository, TreeChanges
 
 
 @dataclass
-class Task:
-    pin: Fix
-    source: Source
+class ReplayTask:
+    pin: FixPin
+    source: SourceRepository
     prompt: str
 
     @cached_property
-    def landed(self) -> Changes:
-        return self.source.changes(self.pin.base.tree, self.pin.fix.tree)
+    def landed_changes(self) -> TreeChanges:
+        return self.source.list_changes(self.pin.base.tree, self.pin.fix.tree)
 
     @cached_property
-    def roles(self) -> Roles:
+    def roles(self) -> PathClassifier:
         pin, top = self.pin, self.source.top
-        known = self.source.entries(pin.base.tree).keys() | self.landed.keys()
+        known = self.source.list_tree(pin.base.tree).keys() | self.landed_changes.keys()
         held_out = {file.path for file in (*pin.tests, *pin.support, *pin.left_out)}
         installed = dependencies.modules(pin.environment, top)
         named = startup_files.named(pin.command, self.source, pin.fix.tree) - held_out
-        return Roles(pin.runner, known, held_out, named | dependencies.folders(pin.environment, top), installed)
+        return PathClassifier(
+            pin.runner, known, held_out, named | dependencies.required_folders(pin.environment, top), installed
+        )
 
     @property
-    def overlay(self) -> Changes:
+    def overlay(self) -> TreeChanges:
         """What the fix did to tests and tooling. It is laid over every candidate."""
-        return {path: entry for path, entry in self.landed.items() if self.roles.of(path) is not Role.SOURCE}
+        return {
+            path: entry
+            for path, entry in self.landed_changes.items()
+            if self.roles.classify(path) is not PathRole.SOURCE
+        }
 
     def start_tree(self) -> str:
         """What a worker gets."""
-        return self.source.edited(self.pin.base.tree, dict.fromkeys(self.pin.withheld))
+        return self.source.apply_changes(self.pin.base.tree, dict.fromkeys(self.pin.withheld))
 
     def landed_patch(self) -> bytes:
         return self.source.diff(self.pin.base.tree, self.pin.fix.tree)
 
 
 def read_prompt(path: str) -> str:
-    prompt = files.read_text(files.absolute(path), "BAD_PROMPT")
+    prompt = files.read_text(files.resolve_path(path), "BAD_PROMPT")
     if not prompt.strip() or len(prompt) > 1_000_000:
         raise RollproofError("BAD_PROMPT", f"{path}: expected a prompt of 1 to 1,000,000 characters.")
     return prompt
 
 
 @contextmanager
-def opened(manifest: Manifest, name: str) -> Iterator[Task]:
+def open_task(manifest: Manifest, name: str) -> Iterator[ReplayTask]:
     """Raises PinChangedError at the first difference. The dependencies are checked where they are used."""
     pin = manifest.fix(name)
     try:
-        top = sources.top_of(manifest.locate(pin.repo))
+        top = sources.find_top(manifest.locate(pin.repo))
     except RollproofError as error:
         raise PinChangedError(name, error.message) from error
-    with sources.opened(top) as source:
+    with sources.open_source(top) as source:
         for revision in (pin.base, pin.fix):
-            if revision.commit and source.tree_of(revision.commit) != revision.tree:
+            if revision.commit and source.resolve_tree(revision.commit) != revision.tree:
                 raise PinChangedError(name, f"{top} has no commit {revision.commit} with the tree {revision.tree}.")
         prompt = _prompt_and_fix(manifest, pin, source)
-        pinned, entries = [*pin.tests, *pin.support, *pin.left_out], source.entries(pin.fix.tree)
+        pinned, entries = [*pin.tests, *pin.support, *pin.left_out], source.list_tree(pin.fix.tree)
         for file in pinned:
             if file.path not in entries or entries[file.path].blob != file.blob:
                 raise PinChangedError(name, f"{file.path} is not the blob {file.blob} in the fix.")
-        for file, content in zip(pinned, source.contents([file.blob for file in pinned]), strict=True):
+        for file, content in zip(pinned, source.read_blobs([file.blob for file in pinned]), strict=True):
             if files.sha256(content) != file.sha256:
                 raise PinChangedError(name, f"{file.path} does not have the SHA-256 {file.sha256}.")
-        yield Task(pin, source, prompt)
+        yield ReplayTask(pin, source, prompt)
 
 
-def _prompt_and_fix(manifest: Manifest, pin: Fix, source: Source) -> str:
+def _prompt_and_fix(manifest: Manifest, pin: FixPin, source: SourceRepository) -> str:
     if pin.instance:
-        row = swe_bench.pinned_row(manifest, pin.id, pin.instance)
-        if swe_bench.fix_tree(source, pin.base.tree, row) != pin.fix.tree:
+        row = swe_bench.load_pinned_row(manifest, pin.id, pin.instance)
+        if swe_bench.build_fix_tree(source, pin.base.tree, row) != pin.fix.tree:
             raise PinChangedError(pin.id, f"its patches do not give the tree {pin.fix.tree}.")
         return row.problem_statement
     if pin.prompt is None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.replay.grader import dependencies
-from rollproof_playbooks.replay.pins.manifest import Dependency, Environment, Runner
+from rollproof_playbooks.replay.pins.manifest import PinnedDependency, PinnedEnvironment, RunnerName
 from rollproof_runtime.process import environment
 from rollproof_runtime.process.environment import find_program
 
@@ -36,12 +36,12 @@ class _Python:
     has_pytest: bool
 
 
-def discover(
-    runner: Runner, typed: str | None, top: Path, tracked: Collection[str], extra: Iterable[str]
-) -> tuple[tuple[str, ...], Environment]:
+def discover_toolchain(
+    runner: RunnerName, typed: str | None, top: Path, tracked: Collection[str], extra: Iterable[str]
+) -> tuple[tuple[str, ...], PinnedEnvironment]:
     """The command as words, and its environment without the hashes."""
     command = _words(typed, top) if typed else ()
-    find = _for_pytest if runner is Runner.PYTEST else _for_vitest
+    find = _for_pytest if runner is RunnerName.PYTEST else _for_vitest
     command, found = find(command, top, tracked)
     more = []
     for name in extra:
@@ -53,7 +53,7 @@ def discover(
     script = Path(command[0])
     if script.is_absolute() and script.is_file() and not script.is_relative_to(top):
         shown = [*(top / each.path for each in (*found.dependencies, *more)), *map(Path, found.interpreters)]
-        if not (dependencies.is_system(script) or any(map(script.is_relative_to, shown))):
+        if not (dependencies.is_system_path(script) or any(map(script.is_relative_to, shown))):
             more.append(_dependency(script, top))
     unique = {(each.path, each.at): each for each in (*found.dependencies, *more)}
     return command, found.model_copy(update={"dependencies": tuple(unique.values())})
@@ -74,11 +74,11 @@ def _words(typed: str, top: Path) -> tuple[str, ...]:
     return (program, *words[1:])
 
 
-def _for_pytest(command: tuple[str, ...], top: Path, _: Collection[str]) -> tuple[tuple[str, ...], Environment]:
+def _for_pytest(command: tuple[str, ...], top: Path, _: Collection[str]) -> tuple[tuple[str, ...], PinnedEnvironment]:
     """The Python that the command names, or else the first with pytest: the repository's, PATH's, our own."""
     own = os.pathsep.join([str(top / ".venv/bin"), str(top / "venv/bin")])
     candidates: list[str | None] = []
-    for word in dependencies.words(command):
+    for word in dependencies.split_words(command):
         if _PYTHON.fullmatch(name := os.path.basename(word)) or name in ("pytest", "py.test"):
             for found in filter(None, (find_program(word, str(top), path) for path in (own, os.environ.get("PATH")))):
                 beside = (os.path.join(os.path.dirname(found), each) for each in _NAMES)
@@ -96,23 +96,27 @@ def _for_pytest(command: tuple[str, ...], top: Path, _: Collection[str]) -> tupl
         raise RollproofError("PROGRAM_NOT_FOUND", f"No Python with pytest was found. {advice}")
     roots = [Path(python.prefix)] if python.prefix != python.base_prefix else []
     roots += [path for path in map(Path, python.packages) if path.is_dir() and not any(map(path.is_relative_to, roots))]
-    return command or (os.path.basename(python.executable), "-m", "pytest"), Environment(
+    return command or (os.path.basename(python.executable), "-m", "pytest"), PinnedEnvironment(
         search_path=(_named(Path(python.executable).parent, top),),
         interpreters=_interpreters(Path(python.base_prefix), Path(python.executable).resolve().parents[1]),
         dependencies=tuple(_dependency(root, top) for root in roots),
     )
 
 
-def _for_vitest(command: tuple[str, ...], top: Path, tracked: Collection[str]) -> tuple[tuple[str, ...], Environment]:
+def _for_vitest(
+    command: tuple[str, ...], top: Path, tracked: Collection[str]
+) -> tuple[tuple[str, ...], PinnedEnvironment]:
     packages = {"", *(os.path.dirname(path) for path in tracked if os.path.basename(path) == "package.json")}
     folders = [folder for package in sorted(packages) if (folder := top / package / "node_modules").is_dir()]
     found = [_dependency(folder, top) for folder in folders]
-    words = dependencies.words(command or ("vitest",))
+    words = dependencies.split_words(command or ("vitest",))
     programs = [find_program(word, "/", os.environ.get("PATH")) for word in words if word == "vitest" and not folders]
     for path in (Path(word) for word in (*words, *filter(None, programs)) if os.path.isabs(word)):
         if outer := [folder for folder in path.resolve().parents if folder.name == "node_modules"]:
             at = None if any(each.at == "node_modules" for each in found) else "node_modules"
-            found += [Dependency(path=str(outer[-1]), at=at)] * all(top / each.path != outer[-1] for each in found)
+            found += [PinnedDependency(path=str(outer[-1]), at=at)] * all(
+                top / each.path != outer[-1] for each in found
+            )
     if not found:
         advice = "Install the project's dependencies there first: the grader installs nothing."
         raise RollproofError("PROGRAM_NOT_FOUND", f"{top} has no node_modules. {advice}")
@@ -121,26 +125,26 @@ def _for_vitest(command: tuple[str, ...], top: Path, tracked: Collection[str]) -
         node := _ask([find_program(named, str(top), os.environ.get("PATH")) or named, "-p", "process.execPath"], top)
     ):
         raise RollproofError("PROGRAM_NOT_FOUND", "node is not on PATH.")
-    return command or ("vitest", "run"), Environment(
+    return command or ("vitest", "run"), PinnedEnvironment(
         search_path=("node_modules/.bin", _named(Path(node).parent, top)),
         interpreters=_interpreters(Path(node).parents[1]),
         dependencies=tuple(found),
     )
 
 
-def _dependency(path: Path, top: Path) -> Dependency:
+def _dependency(path: Path, top: Path) -> PinnedDependency:
     """One that the repository reaches through a link is pinned by where it really is."""
     real = path.resolve()
     if top.is_relative_to(real) or real.is_relative_to(top / ".git"):
         raise RollproofError("BAD_CALL", f"{path} cannot be a dependency: it would show the tests the repository.")
     if path.is_relative_to(top):
-        return Dependency(path=_named(real, top), at=_named(path, top))
-    return Dependency(path=str(path))
+        return PinnedDependency(path=_named(real, top), at=_named(path, top))
+    return PinnedDependency(path=str(path))
 
 
 def _interpreters(*prefixes: Path) -> tuple[str, ...]:
     both = {each for prefix in prefixes for each in (prefix, prefix.resolve())}
-    return tuple(sorted(str(prefix) for prefix in both if not dependencies.is_system(prefix / "bin")))
+    return tuple(sorted(str(prefix) for prefix in both if not dependencies.is_system_path(prefix / "bin")))
 
 
 def _named(path: Path, top: Path) -> str:

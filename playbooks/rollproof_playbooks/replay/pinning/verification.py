@@ -5,34 +5,34 @@ from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.replay.grader import dependencies, task
 from rollproof_playbooks.replay.pins import swe_bench, terminal_bench
-from rollproof_playbooks.replay.pins.manifest import Manifest, Pin, SweBench, TerminalBench
+from rollproof_playbooks.replay.pins.manifest import Manifest, Pin, SweBenchPin, TerminalBenchPin
 
 
-def check(manifest: Manifest, name: str) -> Pin:
-    pin = manifest.pin(name)
-    if isinstance(pin, SweBench):
-        swe_bench.pinned_row(manifest, name, pin.instance)
-    elif isinstance(pin, TerminalBench):
-        terminal_bench.check(manifest, pin)
+def check_pin(manifest: Manifest, name: str) -> Pin:
+    pin = manifest.get_pin(name)
+    if isinstance(pin, SweBenchPin):
+        swe_bench.load_pinned_row(manifest, name, pin.instance)
+    elif isinstance(pin, TerminalBenchPin):
+        terminal_bench.check_pin(manifest, pin)
     else:
-        with task.opened(manifest, name) as opened:
-            dependencies.check(pin.environment, opened.source.top)
+        with task.open_task(manifest, name) as opened:
+            dependencies.check_unchanged(pin.environment, opened.source.top)
     return pin
 
 
-def verify(manifest: Manifest, name: str) -> Item:
+def verify_pin(manifest: Manifest, name: str) -> Item:
     try:
-        pin = check(manifest, name)
+        pin = check_pin(manifest, name)
     except RollproofError as error:
         verdict = Verdict.UNKNOWN if error.code.startswith("GIT_") else Verdict.FAIL
         return Item(name=name, verdict=verdict, code=error.code, summary=error.message)
-    return Item(name=name, verdict=Verdict.PASS, code="VERIFIED", summary=f"As pinned. {describe(pin)}")
+    return Item(name=name, verdict=Verdict.PASS, code="VERIFIED", summary=f"As pinned. {describe_pin(pin)}")
 
 
-def describe(pin: Pin) -> str:
-    if isinstance(pin, SweBench):
+def describe_pin(pin: Pin) -> str:
+    if isinstance(pin, SweBenchPin):
         return f"SWE-bench, {pin.basis}: {pin.repository} at {pin.base_commit[:12]}."
-    if isinstance(pin, TerminalBench):
+    if isinstance(pin, TerminalBenchPin):
         budgets = ", ".join(f"{name} {seconds:g} s" for name, seconds in pin.budgets.items())
         return f"Terminal-Bench: tree {pin.tree[:12]}, {len(pin.files)} files; {budgets}."
     count = sum(len(file.passed) for file in pin.tests)

@@ -13,9 +13,9 @@ from rollproof_evidence import durable
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
 from rollproof_playbooks.replay import files
-from rollproof_playbooks.replay.files import Sealed
+from rollproof_playbooks.replay.files import DigestedModel
 
-_CODE = "BAD_MANIFEST"
+_ERROR_CODE = "BAD_MANIFEST"
 
 ObjectId = Annotated[str, StringConstraints(pattern="^[0-9a-f]{40}([0-9a-f]{24})?$")]
 
@@ -25,18 +25,18 @@ class PinChangedError(RollproofError):
         super().__init__("PIN_CHANGED", f"Task {task} is not as it was pinned: {difference}")
 
 
-class Runner(StrEnum):
+class RunnerName(StrEnum):
     PYTEST = "pytest"
     VITEST = "vitest"
 
 
-class Revision(Model):
+class PinnedRevision(Model):
     commit: ObjectId | None = None
     """None for a fix that came as a patch."""
     tree: ObjectId
 
 
-class Hashed(Model):
+class HashedFile(Model):
     file: str
     sha256: str
 
@@ -54,11 +54,11 @@ class HeldOutFile(PinnedFile):
     """Those that do not run even then."""
 
 
-class LeftOut(PinnedFile):
+class LeftOutFile(PinnedFile):
     reason: str
 
 
-class Dependency(Model):
+class PinnedDependency(Model):
     """A folder or file that the tests need beside the repository's own. A relative path starts at the repository."""
 
     path: str
@@ -67,20 +67,20 @@ class Dependency(Model):
     sha256: str = ""
 
 
-class Environment(Model):
+class PinnedEnvironment(Model):
     search_path: tuple[str, ...] = ()
     interpreters: tuple[str, ...] = ()
     """The prefixes of Python or Node, where they are not the system's."""
-    dependencies: tuple[Dependency, ...] = ()
+    dependencies: tuple[PinnedDependency, ...] = ()
 
 
-class Reference(Model):
+class ReferenceGrade(Model):
     code: str
     counts: dict[str, int]
     failures: tuple[str, ...] = ()
 
 
-class Instance(Model):
+class PinnedInstance(Model):
     """A SWE-bench instance."""
 
     file: str
@@ -88,36 +88,36 @@ class Instance(Model):
     sha256: str
 
 
-class Fix(Sealed):
+class FixPin(DigestedModel):
     """A task that runs here."""
 
     kind: Literal["fix"] = "fix"
     id: str
     repo: str
-    base: Revision
-    fix: Revision
-    prompt: Hashed | None = None
-    instance: Instance | None = None
+    base: PinnedRevision
+    fix: PinnedRevision
+    prompt: HashedFile | None = None
+    instance: PinnedInstance | None = None
     """For a SWE-bench instance: it has the prompt and the fix."""
-    runner: Runner
+    runner: RunnerName
     command: tuple[str, ...]
     setup: str | None = None
     timeout_seconds: float
-    environment: Environment
+    environment: PinnedEnvironment
     tests: tuple[HeldOutFile, ...] = ()
     support: tuple[PinnedFile, ...] = ()
-    left_out: tuple[LeftOut, ...] = ()
+    left_out: tuple[LeftOutFile, ...] = ()
     withheld: tuple[str, ...] = ()
     """Files of the base that a worker does not get."""
-    before: Reference | None = None
-    after: Reference | None = None
+    before: ReferenceGrade | None = None
+    after: ReferenceGrade | None = None
 
 
-class SweBench(Sealed):
+class SweBenchPin(DigestedModel):
     kind: Literal["swe-bench"] = "swe-bench"
     basis: Literal["imported-unverified"] = "imported-unverified"
     id: str
-    instance: Instance
+    instance: PinnedInstance
     repository: str
     base_commit: str
     prompt_sha256: str
@@ -127,21 +127,21 @@ class SweBench(Sealed):
     pass_to_pass: tuple[str, ...]
 
 
-class TerminalBench(Sealed):
+class TerminalBenchPin(DigestedModel):
     kind: Literal["terminal-bench"] = "terminal-bench"
     id: str
     folder: str
     tree: ObjectId
     files: dict[str, str]
-    licence: Hashed
+    licence: HashedFile
     budgets: dict[str, float]
     """Seconds for `agent`, `verifier` and `build`. With no `agent`, the task sets it no limit."""
 
 
-Pin = Fix | SweBench | TerminalBench
+Pin = FixPin | SweBenchPin | TerminalBenchPin
 
 
-class _File(Model):
+class _ManifestFile(Model):
     format: Literal["rollproof-replay-manifest"] = "rollproof-replay-manifest"
     version: Literal[1]
     tasks: tuple[Annotated[Pin, Field(discriminator="kind")], ...]
@@ -156,15 +156,15 @@ class Manifest:
     def load(cls, path: Path, *, may_be_new: bool = False) -> Self:
         if may_be_new and not (path.exists() and path.stat().st_size):
             return cls(path, {})
-        tasks = files.load(_File, path, _CODE).tasks
+        tasks = files.load(_ManifestFile, path, _ERROR_CODE).tasks
         if twice := [name for name, count in Counter(pin.id for pin in tasks).items() if count > 1]:
-            raise RollproofError(_CODE, f"{path}: task {twice[0]} is there twice.")
+            raise RollproofError(_ERROR_CODE, f"{path}: task {twice[0]} is there twice.")
         return cls(path, {pin.id: pin for pin in tasks})
 
     def locate(self, path: str) -> Path:
-        return files.absolute(str(self.path.parent / path))
+        return files.resolve_path(str(self.path.parent / path))
 
-    def pin(self, task: str) -> Pin:
+    def get_pin(self, task: str) -> Pin:
         if task not in self.pins:
             known = ", ".join(list(self.pins)[:20]) or "none"
             raise RollproofError("UNKNOWN_TASK", f"{self.path} has no task {task!r}. It has: {known}.")
@@ -173,9 +173,9 @@ class Manifest:
             raise PinChangedError(task, f"its entry in {self.path} was edited. Restore that, or pin it again.")
         return pin
 
-    def fix(self, task: str) -> Fix:
-        if not isinstance(pin := self.pin(task), Fix):
-            raise RollproofError("NEEDS_CONTAINER", f"Task {task}: {needs_container(pin)}")
+    def fix(self, task: str) -> FixPin:
+        if not isinstance(pin := self.get_pin(task), FixPin):
+            raise RollproofError("NEEDS_CONTAINER", f"Task {task}: {explain_not_runnable(pin)}")
         return pin
 
     def add(self, pins: Iterable[Pin]) -> None:
@@ -183,10 +183,10 @@ class Manifest:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with durable.locked(self.path.parent):
             merged = self.load(self.path, may_be_new=True).pins | {pin.id: pin for pin in pins}
-            files.save(_File(version=1, tasks=tuple(merged.values())), self.path)
+            files.save(_ManifestFile(version=1, tasks=tuple(merged.values())), self.path)
 
 
-def needs_container(pin: SweBench | TerminalBench) -> str:
-    if isinstance(pin, SweBench):
+def explain_not_runnable(pin: SweBenchPin | TerminalBenchPin) -> str:
+    if isinstance(pin, SweBenchPin):
         return "A SWE-bench instance needs its container image, and Rollproof runs no containers."
     return "A Terminal-Bench task needs containers for its agent and its verifier, and Rollproof runs none."

@@ -11,16 +11,16 @@ from pydantic import BaseModel, ValidationError
 from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.replay import files
 from rollproof_playbooks.replay.pins import source
-from rollproof_playbooks.replay.pins.manifest import Hashed, Manifest, PinChangedError, TerminalBench
+from rollproof_playbooks.replay.pins.manifest import HashedFile, Manifest, PinChangedError, TerminalBenchPin
 from rollproof_runtime.workspace.files import Tree
 
-_CODE = "BAD_TASK_FOLDER"
-_HARBORS_DEFAULT = 600.0
+_ERROR_CODE = "BAD_TASK_FOLDER"
+_DEFAULT_TIMEOUT_SECONDS = 600.0
 
 
 class _Phase(BaseModel):
     timeout_sec: float | None = None
-    build_timeout_sec: float = _HARBORS_DEFAULT
+    build_timeout_sec: float = _DEFAULT_TIMEOUT_SECONDS
 
 
 class _Step(BaseModel):
@@ -34,38 +34,39 @@ class _Settings(_Step):
     steps: tuple[_Step, ...] = ()
 
 
-def folders(top: Path) -> list[Path]:
+def find_task_folders(top: Path) -> list[Path]:
     """The task folder itself, or those in it."""
     found = [top] if (top / "task.toml").is_file() else sorted(path.parent for path in top.glob("*/task.toml"))
     if not found:
         older = " A folder with task.yaml is in the older layout, which Harbor converts." * (top / "task.yaml").exists()
-        raise RollproofError(_CODE, f"Expected task.toml in {top}, or in its folders.{older}")
+        raise RollproofError(_ERROR_CODE, f"Expected task.toml in {top}, or in its folders.{older}")
     return found
 
 
-def pinned(manifest: Manifest, name: str, folder: Path, licence: Path | None) -> TerminalBench:
-    budgets, licence, here = _budgets(folder), licence or _licence(folder), manifest.path.parent
+def make_pin(manifest: Manifest, name: str, folder: Path, licence: Path | None) -> TerminalBenchPin:
+    budgets, licence, here = _read_budgets(folder), licence or _find_licence(folder), manifest.path.parent
     with tempfile.TemporaryDirectory() as scratch:
-        git = source.isolated(folder).using(GIT_DIR=scratch)
-        source.create(git, Path(scratch), "--bare")
+        git = source.isolated_git(folder).using(GIT_DIR=scratch)
+        source.init_repository(git, Path(scratch), "--bare")
         git = git.using(GIT_WORK_TREE=str(folder))
         git.run("add", "--all", "--force")
         tree, paths = git.line("write-tree"), git.fields("ls-files", "-z")
-    return TerminalBench(
+    return TerminalBenchPin(
         id=name,
-        folder=files.named_from(here, folder, within=here),
+        folder=files.portable_path(here, folder, within=here),
         tree=tree,
-        files={path: _sha256(folder, path) for path in paths},
-        licence=Hashed(
-            file=files.named_from(here, licence, within=here), sha256=files.sha256(files.read_bytes(licence, _CODE))
+        files={path: _hash_file(folder, path) for path in paths},
+        licence=HashedFile(
+            file=files.portable_path(here, licence, within=here),
+            sha256=files.sha256(files.read_bytes(licence, _ERROR_CODE)),
         ),
         budgets=budgets,
-    ).sealed()
+    ).with_digest()
 
 
-def check(manifest: Manifest, pin: TerminalBench) -> None:
+def check_pin(manifest: Manifest, pin: TerminalBenchPin) -> None:
     try:
-        found = pinned(manifest, pin.id, manifest.locate(pin.folder), manifest.locate(pin.licence.file))
+        found = make_pin(manifest, pin.id, manifest.locate(pin.folder), manifest.locate(pin.licence.file))
     except RollproofError as error:
         raise PinChangedError(pin.id, error.message) from error
     if changed := sorted({path for path, _ in pin.files.items() ^ found.files.items()}):
@@ -76,27 +77,27 @@ def check(manifest: Manifest, pin: TerminalBench) -> None:
         raise PinChangedError(pin.id, f"the licence in {pin.licence.file} has changed.")
 
 
-def _budgets(folder: Path) -> dict[str, float]:
+def _read_budgets(folder: Path) -> dict[str, float]:
     """A task of several steps has the sum of theirs."""
     path = folder / "task.toml"
     try:
-        task = _Settings.model_validate(tomllib.loads(files.read_text(path, _CODE)))
+        task = _Settings.model_validate(tomllib.loads(files.read_text(path, _ERROR_CODE)))
     except tomllib.TOMLDecodeError as error:
-        raise RollproofError(_CODE, f"{path}: not valid TOML: {error}.") from error
+        raise RollproofError(_ERROR_CODE, f"{path}: not valid TOML: {error}.") from error
     except ValidationError as error:
         first = error.errors()[0]
-        raise RollproofError(_CODE, f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
+        raise RollproofError(_ERROR_CODE, f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
     for place in [folder / "steps" / step.name for step in task.steps] or [folder]:
         if not (place / "instruction.md").is_file():
-            raise RollproofError(_CODE, f"{place} has no instruction.md.")
+            raise RollproofError(_ERROR_CODE, f"{place} has no instruction.md.")
     steps = task.steps or (task,)
     agent = [step.agent.timeout_sec or task.agent.timeout_sec or 0 for step in steps]
-    verifier = [step.verifier.timeout_sec or task.verifier.timeout_sec or _HARBORS_DEFAULT for step in steps]
+    verifier = [step.verifier.timeout_sec or task.verifier.timeout_sec or _DEFAULT_TIMEOUT_SECONDS for step in steps]
     limited = {"agent": sum(agent)} if all(agent) else {}
     return limited | {"verifier": sum(verifier), "build": task.environment.build_timeout_sec}
 
 
-def _licence(folder: Path) -> Path:
+def _find_licence(folder: Path) -> Path:
     """The nearest, up to the top of its repository."""
     for place in (folder, *folder.parents):
         names = [name for name in sorted(os.listdir(place)) if name.upper().startswith(("LICEN", "COPYING"))]
@@ -107,7 +108,7 @@ def _licence(folder: Path) -> Path:
     raise RollproofError("NO_LICENCE", f"No licence is in {folder} or above it. Name its file with --licence.")
 
 
-def _sha256(folder: Path, path: str) -> str:
+def _hash_file(folder: Path, path: str) -> str:
     digest = hashlib.sha256()
     for chunk in Tree(str(folder)).chunks(path):
         digest.update(chunk)

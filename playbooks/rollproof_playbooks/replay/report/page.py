@@ -8,12 +8,12 @@ from rollproof_evidence import durable
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.report import page
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.replay.report.summary import COLUMNS, PAIR_COLUMNS, Summary
+from rollproof_playbooks.replay.report.summary import ARM_COLUMNS, PAIR_COLUMNS, ReplayReport
 
 _NOT_GRADED_FIRST = (Verdict.UNKNOWN, Verdict.FAIL, Verdict.PASS)
 
 
-def write(report: Summary, target: Path) -> None:
+def write_page(report: ReplayReport, target: Path) -> None:
     if target.suffix.lower() == ".json":  # It may be the plan, or the manifest.
         raise RollproofError("BAD_CALL", "--out is for the HTML page. For JSON, use --json.")
     trials = sorted(report.trials, key=lambda row: _NOT_GRADED_FIRST.index(row.verdict))
@@ -22,7 +22,7 @@ def write(report: Summary, target: Path) -> None:
         PackageLoader(str(__package__)),
         report=report,
         trials=trials,
-        columns=COLUMNS,
+        columns=ARM_COLUMNS,
         pair_columns=PAIR_COLUMNS,
     )
     target.parent.mkdir(parents=True, exist_ok=True)

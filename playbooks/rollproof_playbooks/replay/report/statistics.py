@@ -7,7 +7,7 @@ ALPHA = 0.05
 _Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 
 
-def interval(rate: float, count: int) -> tuple[float, float]:
+def wilson_interval(rate: float, count: int) -> tuple[float, float]:
     """Wilson's score interval."""
     spread = _Z**2 / count
     middle = (rate + spread / 2) / (1 + spread)

@@ -15,16 +15,16 @@ from typing import Literal
 from rollproof_evidence.model import Model
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.replay.report import statistics
-from rollproof_playbooks.replay.report.rows import Row, titled
+from rollproof_playbooks.replay.report.rows import TrialRow, with_labels
 from rollproof_playbooks.replay.trials import ledger
 from rollproof_playbooks.replay.trials.ledger import Spend
-from rollproof_playbooks.replay.trials.plan import Budget, Plan
+from rollproof_playbooks.replay.trials.plan import ReplayPlan, TrialBudget
 
-COLUMNS = ("Passes", "Rate", "95% interval", "Median time", "Tokens", "Cost")
+ARM_COLUMNS = ("Passes", "Rate", "95% interval", "Median time", "Tokens", "Cost")
 PAIR_COLUMNS = ("Pair", "Tasks won", "Lost", "Tied", "p", "Finding")
 
 
-class Tally(Model):
+class PassTally(Model):
     passes: int
     graded: int
     trials: int
@@ -38,11 +38,11 @@ class Tally(Model):
         return f"{self.passes}/{self.graded}" + f" (+{open_ones} unknown)" * bool(open_ones)
 
 
-class ArmSummary(Tally):
+class ArmSummary(PassTally):
     name: str
     scripted: bool
     labels: tuple[str, ...]
-    by_task: dict[str, Tally]
+    by_task: dict[str, PassTally]
     pass_rate: float | None
     """The mean over tasks."""
     interval: tuple[float, float] | None
@@ -53,7 +53,7 @@ class ArmSummary(Tally):
 
     @property
     def title(self) -> str:
-        return titled(self.name, self.labels)
+        return with_labels(self.name, self.labels)
 
     @property
     def cells(self) -> tuple[str, ...]:
@@ -69,7 +69,7 @@ class ArmSummary(Tally):
         )
 
 
-class Pair(Model):
+class ArmComparison(Model):
     """Over the tasks on which both arms have a grade."""
 
     first: str
@@ -93,35 +93,35 @@ class Pair(Model):
         return (f"{self.first} against {self.second}", *map(str, figures), self.finding)
 
 
-class Summary(Model):
+class ReplayReport(Model):
     format: Literal["rollproof-replay-report"] = "rollproof-replay-report"
     verdict: Verdict
     """PASS says that every trial has a grade, whichever it is."""
     code: str
     summary: str
     plan: str
-    budget: Budget
+    budget: TrialBudget
     scripted: bool
     ranked: bool
     ranking: str
     arms: tuple[ArmSummary, ...]
-    pairs: tuple[Pair, ...]
+    pairs: tuple[ArmComparison, ...]
     tasks: tuple[str, ...]
     not_runnable: dict[str, str]
-    trials: tuple[Row, ...]
+    trials: tuple[TrialRow, ...]
 
 
-def summarize(plan: Plan, rows: Sequence[Row]) -> Summary:
-    by_arm: dict[str, list[Row]] = defaultdict(list)
+def summarize(plan: ReplayPlan, rows: Sequence[TrialRow]) -> ReplayReport:
+    by_arm: dict[str, list[TrialRow]] = defaultdict(list)
     for row in rows:
         by_arm[row.arm].append(row)
-    arms = [_arm(name, own) for name, own in by_arm.items()]
-    pairs = [_pair(*both, len(arms) * (len(arms) - 1) // 2) for both in combinations(arms, 2)]
+    arms = [_summarize_arm(name, own) for name, own in by_arm.items()]
+    pairs = [_compare_arms(*both, len(arms) * (len(arms) - 1) // 2) for both in combinations(arms, 2)]
     whole, ranked = _tally(rows), [pair for pair in pairs if pair.better]
     complete = bool(rows) and whole.graded == whole.trials
     doubts = ", and ".join(dict.fromkeys(pair.doubt for pair in pairs if pair.doubt)) or "there are not two to compare"
     ranking = " ".join(f"{pair.finding}." for pair in ranked) or f"The data cannot rank the arms: {doubts}."
-    return Summary(
+    return ReplayReport(
         verdict=Verdict.PASS if complete else Verdict.UNKNOWN,
         code="COMPLETE" if complete else "INCOMPLETE",
         summary=f"{whole.graded} of {whole.trials} trials are graded.",
@@ -133,30 +133,30 @@ def summarize(plan: Plan, rows: Sequence[Row]) -> Summary:
         arms=tuple(arms),
         pairs=tuple(pairs),
         tasks=tuple(dict.fromkeys(row.task for row in rows)),
-        not_runnable=not_runnable(plan),
+        not_runnable=list_not_runnable(plan),
         trials=tuple(rows),
     )
 
 
-def not_runnable(plan: Plan) -> dict[str, str]:
+def list_not_runnable(plan: ReplayPlan) -> dict[str, str]:
     tasks = {f"task {task.id}": task.reason for task in plan.tasks if task.reason}
     return tasks | {f"arm {arm.name}": arm.reason for arm in plan.arms if arm.reason}
 
 
-def _tally(rows: Sequence[Row]) -> Tally:
+def _tally(rows: Sequence[TrialRow]) -> PassTally:
     verdicts = [row.verdict for row in rows]
     passes = verdicts.count(Verdict.PASS)
-    return Tally(passes=passes, graded=passes + verdicts.count(Verdict.FAIL), trials=len(rows))
+    return PassTally(passes=passes, graded=passes + verdicts.count(Verdict.FAIL), trials=len(rows))
 
 
-def _arm(name: str, rows: Sequence[Row]) -> ArmSummary:
-    grouped: dict[str, list[Row]] = defaultdict(list)
+def _summarize_arm(name: str, rows: Sequence[TrialRow]) -> ArmSummary:
+    grouped: dict[str, list[TrialRow]] = defaultdict(list)
     for row in rows:
         grouped[row.task].append(row)
     by_task = {task: _tally(own) for task, own in grouped.items()}
     rates = [tally.rate for tally in by_task.values() if tally.graded]
     times = [row.seconds for row in rows if row.seconds is not None and row.verdict is not Verdict.UNKNOWN]
-    spend = ledger.total(row.spend for row in rows)
+    spend = ledger.sum_spend(row.spend for row in rows)
     return ArmSummary(
         **_tally(rows).model_dump(),
         name=name,
@@ -164,7 +164,7 @@ def _arm(name: str, rows: Sequence[Row]) -> ArmSummary:
         labels=tuple(dict.fromkeys(label for row in rows for label in row.labels)),
         by_task=by_task,
         pass_rate=fmean(rates) if rates else None,
-        interval=statistics.interval(fmean(rates), len(rates)) if rates else None,
+        interval=statistics.wilson_interval(fmean(rates), len(rates)) if rates else None,
         median_seconds=median(times) if times else None,
         tokens=spend.tokens,
         spend=spend,
@@ -172,7 +172,7 @@ def _arm(name: str, rows: Sequence[Row]) -> ArmSummary:
     )
 
 
-def _pair(first: ArmSummary, second: ArmSummary, pairs: int) -> Pair:
+def _compare_arms(first: ArmSummary, second: ArmSummary, pairs: int) -> ArmComparison:
     both = ((one, second.by_task.get(task)) for task, one in first.by_task.items())
     leads = [one.rate - other.rate for one, other in both if other and one.graded and other.graded]
     wins, losses = sum(lead > 0 for lead in leads), sum(lead < 0 for lead in leads)
@@ -187,7 +187,7 @@ def _pair(first: ArmSummary, second: ArmSummary, pairs: int) -> Pair:
         doubt = "chance could explain the difference"
     else:
         better = first.name if wins > losses else second.name
-    return Pair(
+    return ArmComparison(
         first=first.name,
         second=second.name,
         wins=wins,

@@ -23,7 +23,7 @@ _NOT_A_LOGIN = {
 }
 
 
-def profile_of(config: Config, name: str) -> Profile:
+def find_profile(config: Config, name: str) -> Profile:
     """Never one of a task's own repository, which differs from task to task."""
     found = profiles.catalogue(config, None)
     if name not in found.profiles:
@@ -32,20 +32,20 @@ def profile_of(config: Config, name: str) -> Profile:
     return found.profiles[name]
 
 
-def digest_of(profile: Profile) -> str:
-    return files.digest_of([profile.settings.model_dump(mode="json", exclude_defaults=True), profile.body])
+def profile_digest(profile: Profile) -> str:
+    return files.json_digest([profile.settings.model_dump(mode="json", exclude_defaults=True), profile.body])
 
 
-def worker_of(profile: Profile) -> Worker:
+def find_worker(profile: Profile) -> Worker:
     return readiness.find_worker(profile, "/")
 
 
-def on_loopback(worker: Worker) -> bool:
+def uses_loopback_model(worker: Worker) -> bool:
     settings = PROGRAMS[worker.profile.settings.provider].credential_files(worker.environment)
     return wiring.leads_to_loopback(worker.command, worker.environment, settings)
 
 
-def own_source(worker: Worker) -> WindowSource | None:
+def detect_window_source(worker: Worker) -> WindowSource | None:
     """A subscription has windows, and its program can read them. A key, or another vendor's model, has none."""
     provider = worker.profile.settings.provider
     if provider not in _NOT_A_LOGIN or any(map(worker.environment.get, _NOT_A_LOGIN[provider])):
@@ -62,7 +62,7 @@ def own_source(worker: Worker) -> WindowSource | None:
     return WindowSource.CODEX
 
 
-def unaccountable(profile: Profile, token_budget: int | None) -> str | None:
+def explain_unbounded_spend(profile: Profile, token_budget: int | None) -> str | None:
     """Why an arm with no windows may not run."""
     settings = profile.settings
     if not (PROGRAMS[settings.provider].counts_as_it_goes or settings.auth == "none"):
@@ -73,21 +73,21 @@ def unaccountable(profile: Profile, token_budget: int | None) -> str | None:
     return None if token_budget else "It has no source for a reading, so it needs --token-budget, or --windows."
 
 
-def admit(config: Config, arm: Arm) -> Worker:
+def admit_arm(config: Config, arm: Arm) -> Worker:
     """The worker, if it is still the one that was planned."""
-    profile = profile_of(config, arm.name)
-    worker, again = worker_of(profile), "Make the plan again."
-    if digest_of(profile) != arm.profile_digest:
+    profile = find_profile(config, arm.name)
+    worker, again = find_worker(profile), "Make the plan again."
+    if profile_digest(profile) != arm.profile_digest:
         raise RollproofError("ARM_CHANGED", f"The profile {arm.name} has changed since the plan was made. {again}")
-    if on_loopback(worker) != arm.on_loopback:
+    if uses_loopback_model(worker) != arm.on_loopback:
         was = "was on loopback, and now is not" if arm.on_loopback else "was not on loopback, and now is"
         raise RollproofError("ARM_CHANGED", f"When the plan was made, the model of {arm.name} {was}. {again}")
-    if not (arm.source or arm.said_to_have_no_windows) and own_source(worker):
+    if not (arm.source or arm.said_to_have_no_windows) and detect_window_source(worker):
         raise RollproofError(
             "ARM_CHANGED", f"{arm.name} now uses a login with windows, which the plan does not guard. {again}"
         )
     # A proxy on loopback, or an address that the program does not use, leaves an account as live as it was.
-    rehearsed = arm.scripted and arm.on_loopback and not own_source(worker)
+    rehearsed = arm.scripted and arm.on_loopback and not detect_window_source(worker)
     if marks.caller_is_marked() and not (rehearsed or profile.settings.auth == "none"):
         raise RollproofError("NOT_A_PERSON", f"{arm.name} uses a live account, so no worker or check may start it.")
     return worker

@@ -7,7 +7,7 @@ from rollproof_evidence.model import Model
 from rollproof_runtime.providers.interface import Usage
 
 
-class Price(Model):
+class TokenPrice(Model):
     """In US dollars for a million tokens."""
 
     input: float
@@ -25,7 +25,7 @@ class Spend(Model):
     cost_usd: float | None = None
 
     @classmethod
-    def of(cls, usage: Usage | None, own_cost: float | None = None, price: Price | None = None) -> Self:
+    def from_usage(cls, usage: Usage | None, own_cost: float | None = None, price: TokenPrice | None = None) -> Self:
         """A price that the plan gives comes before the program's own reckoning."""
         if usage is None:
             return cls()
@@ -36,20 +36,20 @@ class Spend(Model):
         return cls(**vars(usage), cost_usd=cost if usage.complete else None)
 
     @property
-    def at_least(self) -> int:
+    def known_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
     @property
     def tokens(self) -> int | None:
-        return self.at_least if self.complete else None
+        return self.known_tokens if self.complete else None
 
     def __str__(self) -> str:
         if self.complete:
-            return f"{self.at_least:,}"
-        return f"unknown (at least {self.at_least:,})" if self.at_least else "unknown"
+            return f"{self.known_tokens:,}"
+        return f"unknown (at least {self.known_tokens:,})" if self.known_tokens else "unknown"
 
 
-def total(spends: Iterable[Spend]) -> Spend:
+def sum_spend(spends: Iterable[Spend]) -> Spend:
     parts = list(spends)
     costs = [part.cost_usd for part in parts if part.cost_usd is not None]
     return Spend(

@@ -10,9 +10,9 @@ from rollproof_evidence import home
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.model import Model
 from rollproof_playbooks.replay import files
-from rollproof_playbooks.replay.files import Sealed
-from rollproof_playbooks.replay.trials.ledger import Price
-from rollproof_playbooks.replay.trials.windows import Guard
+from rollproof_playbooks.replay.files import DigestedModel
+from rollproof_playbooks.replay.trials.ledger import TokenPrice
+from rollproof_playbooks.replay.trials.windows import WindowGuard
 
 MAX_TRIALS = 100_000
 
@@ -34,7 +34,7 @@ class Arm(Model):
     said_to_have_no_windows: bool = False
     on_loopback: bool
     scripted: bool
-    price: Price | None = None
+    price: TokenPrice | None = None
     runnable: bool
     reason: str | None = None
 
@@ -46,14 +46,14 @@ class PlannedTask(Model):
     reason: str | None = None
 
 
-class Budget(Model):
+class TrialBudget(Model):
     """For each trial, of every arm."""
 
     seconds: float
     tokens: int | None = None
 
 
-class Trial(Model):
+class PlannedTrial(Model):
     number: int
     task: str
     arm: str
@@ -63,7 +63,7 @@ class Trial(Model):
         return f"{self.task}/{self.arm}/{self.repetition}"
 
 
-class Plan(Sealed):
+class ReplayPlan(DigestedModel):
     format: Literal["rollproof-replay-plan"] = "rollproof-replay-plan"
     version: Literal[1]
     manifest: str
@@ -71,15 +71,15 @@ class Plan(Sealed):
     tasks: tuple[PlannedTask, ...]
     arms: tuple[Arm, ...]
     repetitions: int
-    budget: Budget
-    guard: Guard
+    budget: TrialBudget
+    guard: WindowGuard
     follow_ups: tuple[str, ...] = ()
-    trials: tuple[Trial, ...]
+    trials: tuple[PlannedTrial, ...]
 
-    def arm(self, name: str) -> Arm:
+    def get_arm(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)
 
-    def pin_of(self, task: str) -> str:
+    def pin_digest(self, task: str) -> str:
         return next(each.pin for each in self.tasks if each.id == task)
 
     @property
@@ -92,15 +92,15 @@ class Plan(Sealed):
         return home.data_dir() / "replay" / "plans" / self.digest[:16]
 
 
-def load(path: Path) -> Plan:
-    plan = files.load(Plan, path, "BAD_PLAN")
+def load_plan(path: Path) -> ReplayPlan:
+    plan = files.load(ReplayPlan, path, "BAD_PLAN")
     if plan.digest != plan.content_digest():
         raise RollproofError("PLAN_CHANGED", f"{path} was edited after it was made. Make it again with replay.plan.")
     return plan
 
 
-def authorized(path: Path, digest: str | None) -> Plan:
-    plan = load(path)
+def load_authorized_plan(path: Path, digest: str | None) -> ReplayPlan:
+    plan = load_plan(path)
     if (digest or "").strip().lower().removeprefix("sha256:") != plan.digest:
         problem = "That is not this plan's digest" if digest else "A run spends from the arms' accounts"
         raise RollproofError("NOT_AUTHORIZED", f"{problem}. Give --authorize the digest that replay.plan printed.")
@@ -109,7 +109,7 @@ def authorized(path: Path, digest: str | None) -> Plan:
     return plan
 
 
-def order(tasks: Sequence[str], arms: Sequence[str], repetitions: int) -> tuple[Trial, ...]:
+def order_trials(tasks: Sequence[str], arms: Sequence[str], repetitions: int) -> tuple[PlannedTrial, ...]:
     """A task's arms run back to back. Which goes first turns from task to task, and from repetition to repetition."""
     rows = (
         (task, arms[(index + repetition + place) % len(arms)], repetition + 1)
@@ -117,11 +117,11 @@ def order(tasks: Sequence[str], arms: Sequence[str], repetitions: int) -> tuple[
         for index, task in enumerate(tasks)
         for place in range(len(arms))
     )
-    return tuple(Trial(number=n, task=task, arm=arm, repetition=r) for n, (task, arm, r) in enumerate(rows, 1))
+    return tuple(PlannedTrial(number=n, task=task, arm=arm, repetition=r) for n, (task, arm, r) in enumerate(rows, 1))
 
 
 @dataclass(frozen=True)
-class Shard:
+class PlanShard:
     index: int = 1
     count: int = 1
 
@@ -132,7 +132,7 @@ class Shard:
             raise RollproofError("BAD_CALL", f"--shard: expected I/N with I from 1 to N, such as 2/4, found {text!r}.")
         return cls(int(index), int(count))
 
-    def of(self, trials: Sequence[Trial]) -> list[Trial]:
+    def select(self, trials: Sequence[PlannedTrial]) -> list[PlannedTrial]:
         """A stretch of the plan. The arms of one task and repetition stay together, so a pair shares its machine."""
         blocks = {block: n for n, block in enumerate(dict.fromkeys((t.task, t.repetition) for t in trials))}
         return [t for t in trials if blocks[t.task, t.repetition] * self.count // len(blocks) == self.index - 1]

@@ -8,46 +8,46 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.replay import files
 from rollproof_playbooks.replay.pinning import verification
 from rollproof_playbooks.replay.pins import manifest as manifests
-from rollproof_playbooks.replay.pins.manifest import Fix, Manifest
+from rollproof_playbooks.replay.pins.manifest import FixPin, Manifest
 from rollproof_playbooks.replay.trials import arms, plan
-from rollproof_playbooks.replay.trials.ledger import Price
-from rollproof_playbooks.replay.trials.plan import Arm, Budget, Plan, PlannedTask, WindowSource
-from rollproof_playbooks.replay.trials.windows import Guard
+from rollproof_playbooks.replay.trials.ledger import TokenPrice
+from rollproof_playbooks.replay.trials.plan import Arm, PlannedTask, ReplayPlan, TrialBudget, WindowSource
+from rollproof_playbooks.replay.trials.windows import WindowGuard
 from rollproof_runtime.config import Config
 
 NO_WINDOWS = "none"
 
 
 @dataclass(frozen=True)
-class Request:
+class PlanRequest:
     arms: tuple[str, ...]
     tasks: tuple[str, ...]
     repetitions: int
-    budget: Budget
-    guard: Guard
+    budget: TrialBudget
+    guard: WindowGuard
     follow_ups: tuple[str, ...] = ()
     windows: Mapping[str, str] = field(default_factory=dict)
-    prices: Mapping[str, Price] = field(default_factory=dict)
+    prices: Mapping[str, TokenPrice] = field(default_factory=dict)
     scripted: tuple[str, ...] = ()
     real: tuple[str, ...] = ()
 
 
-def make(manifest: Manifest, config: Config, request: Request, out: Path | None) -> tuple[Plan, Path]:
+def make_plan(manifest: Manifest, config: Config, request: PlanRequest, out: Path | None) -> tuple[ReplayPlan, Path]:
     for name in (*request.windows, *request.prices, *request.scripted, *request.real):
         if name not in request.arms:
             raise RollproofError("BAD_CALL", f"{name!r} is not one of the arms, which are {', '.join(request.arms)}.")
     if both := set(request.scripted).intersection(request.real):
         raise RollproofError("BAD_CALL", f"{min(both)} cannot be both --scripted and --real.")
-    planned_arms = [_arm(config, name, request) for name in request.arms]
-    tasks = [_task(manifest, name) for name in request.tasks or manifest.pins]
+    planned_arms = [_plan_arm(config, name, request) for name in request.arms]
+    tasks = [_plan_task(manifest, name) for name in request.tasks or manifest.pins]
     task_ids, arm_names = [each.id for each in tasks if each.runnable], [a.name for a in planned_arms if a.runnable]
     if len(task_ids) * len(arm_names) * request.repetitions > plan.MAX_TRIALS:
         raise RollproofError("BAD_CALL", f"That is more than the limit of {plan.MAX_TRIALS:,} trials.")
 
     def named(path: Path) -> str:
-        return files.named_from(out.parent, path, within=out.parent) if out else str(path)
+        return files.portable_path(out.parent, path, within=out.parent) if out else str(path)
 
-    made = Plan(
+    made = ReplayPlan(
         version=1,
         manifest=named(manifest.path),
         config=named(config.path) if config.path else None,
@@ -57,8 +57,8 @@ def make(manifest: Manifest, config: Config, request: Request, out: Path | None)
         budget=request.budget,
         guard=request.guard,
         follow_ups=request.follow_ups,
-        trials=plan.order(task_ids, arm_names, request.repetitions if task_ids and arm_names else 0),
-    ).sealed()
+        trials=plan.order_trials(task_ids, arm_names, request.repetitions if task_ids and arm_names else 0),
+    ).with_digest()
     earlier = files.read_bytes(out, "BAD_CALL") if out and out.exists() else b""
     if earlier and f'"{made.format}"'.encode() not in earlier:
         raise RollproofError("BAD_CALL", f"--out: {out} is there already, and is not a plan.")
@@ -66,28 +66,28 @@ def make(manifest: Manifest, config: Config, request: Request, out: Path | None)
     return made, path
 
 
-def _task(manifest: Manifest, name: str) -> PlannedTask:
-    pin = verification.check(manifest, name)
-    reason = None if isinstance(pin, Fix) else manifests.needs_container(pin)
+def _plan_task(manifest: Manifest, name: str) -> PlannedTask:
+    pin = verification.check_pin(manifest, name)
+    reason = None if isinstance(pin, FixPin) else manifests.explain_not_runnable(pin)
     return PlannedTask(id=name, pin=pin.digest, runnable=reason is None, reason=reason)
 
 
-def _arm(config: Config, name: str, request: Request) -> Arm:
-    profile, command = arms.profile_of(config, name), request.windows.get(name)
+def _plan_arm(config: Config, name: str, request: PlanRequest) -> Arm:
+    profile, command = arms.find_profile(config, name), request.windows.get(name)
     source, on_loopback = None, False
     try:
-        worker = arms.worker_of(profile)
-        on_loopback = arms.on_loopback(worker)
+        worker = arms.find_worker(profile)
+        on_loopback = arms.uses_loopback_model(worker)
         if command != NO_WINDOWS:
-            source = WindowSource.COMMAND if command else arms.own_source(worker)
-        reason = None if source else arms.unaccountable(profile, request.budget.tokens)
+            source = WindowSource.COMMAND if command else arms.detect_window_source(worker)
+        reason = None if source else arms.explain_unbounded_spend(profile, request.budget.tokens)
     except RollproofError as error:
         reason = error.message
     return Arm(
         name=name,
         provider=profile.settings.provider,
         model=profile.settings.model,
-        profile_digest=arms.digest_of(profile),
+        profile_digest=arms.profile_digest(profile),
         source=source,
         source_command=command if source is WindowSource.COMMAND else None,
         said_to_have_no_windows=command == NO_WINDOWS,

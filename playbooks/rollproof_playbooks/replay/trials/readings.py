@@ -15,7 +15,7 @@ import rollproof_evidence
 from rollproof_playbooks.replay import records
 from rollproof_playbooks.replay.trials import windows
 from rollproof_playbooks.replay.trials.plan import Arm, WindowSource
-from rollproof_playbooks.replay.trials.windows import Guard, Reading, Stop, Window
+from rollproof_playbooks.replay.trials.windows import TrialStop, UsageWindow, WindowGuard, WindowReading
 from rollproof_runtime.agents.readiness import Worker
 from rollproof_runtime.process.boundary import Boundary, Tail
 
@@ -29,30 +29,32 @@ class NoReadingError(Exception):
     pass
 
 
-def of_claude(reply: Json) -> Reading | None:
+def parse_claude_reply(reply: Json) -> WindowReading | None:
     """From the answer to the control request `get_usage`. None for any other line."""
     match reply:
         case {"type": "control_response", "response": {"response": {"rate_limits": dict(limits)}}}:
-            lengths = {"five_hour": windows.MINUTES["fiveHour"], "seven_day": windows.MINUTES["sevenDay"]}
+            lengths = {"five_hour": windows.WINDOW_MINUTES["fiveHour"], "seven_day": windows.WINDOW_MINUTES["sevenDay"]}
             found = [
-                Window(minutes=minutes, used_percent=used, resets_at=each.get("resets_at"), name=key[len(start) + 1 :])
+                UsageWindow(
+                    minutes=minutes, used_percent=used, resets_at=each.get("resets_at"), name=key[len(start) + 1 :]
+                )
                 for start, minutes in lengths.items()
                 for key, each in limits.items()
                 if key.startswith(start) and isinstance(each, dict) and (used := each.get("utilization")) is not None
             ]
-            return Reading(observed_at=records.now(), windows=tuple(found))
+            return WindowReading(observed_at=records.now(), windows=tuple(found))
         case {"type": "control_response", "response": answer}:
             raise NoReadingError(answer.get("error") or "Claude Code says that this login has no windows")
     return None
 
 
-def of_codex(reply: Json) -> Reading | None:
+def parse_codex_reply(reply: Json) -> WindowReading | None:
     """From the app server's answer to `account/rateLimits/read`. None for any other line."""
     match reply:
         case {"id": "limits", "result": {"rateLimits": main} as result}:
             buckets = {main.get("limitId") or "": main} | (result.get("rateLimitsByLimitId") or {})
             found = [
-                Window(
+                UsageWindow(
                     minutes=each["windowDurationMins"],
                     used_percent=each["usedPercent"],
                     resets_at=each.get("resetsAt"),
@@ -63,7 +65,7 @@ def of_codex(reply: Json) -> Reading | None:
             ]
             reached = bool(main.get("rateLimitReachedType") or main.get("spendControlReached"))
             exhausted = reached or result.get("ordinaryUsageAllowed") is False
-            return Reading(
+            return WindowReading(
                 observed_at=records.now(), windows=tuple(found), exhausted=exhausted, account=result.get("accountId")
             )
         case {"error": {"message": message}}:
@@ -75,7 +77,7 @@ def of_codex(reply: Json) -> Reading | None:
 class _Question:
     arguments: tuple[str, ...]
     messages: tuple[Json, ...]
-    understand: Callable[[Json], Reading | None]
+    understand: Callable[[Json], WindowReading | None]
 
 
 _US = {"name": "rollproof", "version": rollproof_evidence.__version__}
@@ -83,7 +85,7 @@ _QUESTIONS = {
     WindowSource.CLAUDE: _Question(
         ("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
         ({"type": "control_request", "request_id": "1", "request": {"subtype": "get_usage", "skip_behaviors": True}},),
-        of_claude,
+        parse_claude_reply,
     ),
     WindowSource.CODEX: _Question(
         ("app-server",),
@@ -92,12 +94,12 @@ _QUESTIONS = {
             {"method": "initialized"},
             {"id": "limits", "method": "account/rateLimits/read"},
         ),
-        of_codex,
+        parse_codex_reply,
     ),
 }
 
 
-def take(arm: Arm, worker: Worker, folder: str, stop: int) -> Reading | Stop:
+def take_reading(arm: Arm, worker: Worker, folder: str, stop: int) -> WindowReading | TrialStop:
     """A command runs in `folder`. A readable `stop` ends the question."""
     try:
         if arm.source in _QUESTIONS:
@@ -106,14 +108,14 @@ def take(arm: Arm, worker: Worker, folder: str, stop: int) -> Reading | Stop:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "its output"
-        return Stop("READING_AMBIGUOUS", f"The reading cannot be understood: {where}: {first['msg']}.")
+        return TrialStop("READING_AMBIGUOUS", f"The reading cannot be understood: {where}: {first['msg']}.")
     except (AttributeError, LookupError, TypeError) as error:
-        return Stop("READING_AMBIGUOUS", f"The reading is not of the shape that was expected: {error!r}.")
+        return TrialStop("READING_AMBIGUOUS", f"The reading is not of the shape that was expected: {error!r}.")
     except (NoReadingError, OSError) as error:
-        return Stop("READING_MISSING", f"There is no reading from {arm.source_command or arm.source}: {error}.")
+        return TrialStop("READING_MISSING", f"There is no reading from {arm.source_command or arm.source}: {error}.")
 
 
-def _ask_command(command: str, folder: str, stop: int) -> Reading:
+def _ask_command(command: str, folder: str, stop: int) -> WindowReading:
     output, stderr = Tail(_OUTPUT_LIMIT), Tail(300)
     with Boundary(stop=stop) as boundary:
         boundary.launch(("sh", "-c", command), folder, os.environ, _PATIENCE_SECONDS)
@@ -121,12 +123,12 @@ def _ask_command(command: str, folder: str, stop: int) -> Reading:
     if ended.code != 0 or not (text := output.text().lstrip("\ufeff").strip()):
         how = {None: "it gave no answer", 0: "it printed nothing"}.get(ended.code, f"it exited with code {ended.code}")
         raise NoReadingError(f"{how}. {stderr.text()}".strip(" .\n"))
-    return Reading.model_validate_json(text)
+    return WindowReading.model_validate_json(text)
 
 
-def _ask_program(question: _Question, worker: Worker, stop: int) -> Reading:
+def _ask_program(question: _Question, worker: Worker, stop: int) -> WindowReading:
     output, stderr = Tail(_OUTPUT_LIMIT), Tail(300)
-    found: list[Reading] = []
+    found: list[WindowReading] = []
     with tempfile.TemporaryDirectory() as empty, Boundary(stop=stop) as boundary:
 
         def on_output(data: bytes) -> None:
@@ -145,33 +147,37 @@ def _ask_program(question: _Question, worker: Worker, stop: int) -> Reading:
     return found[0]
 
 
-class Meter:
+class WindowMonitor:
     """The latest reading of one arm's account. For an arm with no windows it has nothing against anything."""
 
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: WindowGuard) -> None:
         self._guard = guard
-        self.first: Reading | None = None
-        self.latest: Reading | None = None
-        self._stop: Stop | None = None
+        self.first: WindowReading | None = None
+        self.latest: WindowReading | None = None
+        self._stop: TrialStop | None = None
 
-    def note(self, found: Reading | Stop) -> None:
-        if isinstance(found, Stop):
+    def note(self, found: WindowReading | TrialStop) -> None:
+        if isinstance(found, TrialStop):
             self._stop = self._stop or found
         else:
             self.first, self.latest = self.first or found, found
             self.objection()
 
-    def objection(self) -> Stop | None:
+    def objection(self) -> TrialStop | None:
         """The first one stands, whatever is read later."""
-        if self.first and self.latest and (stop := windows.judge(self._guard, self.latest, self.first, records.now())):
+        if (
+            self.first
+            and self.latest
+            and (stop := windows.judge_reading(self._guard, self.latest, self.first, records.now()))
+        ):
             self._stop = self._stop or stop
         return self._stop
 
 
 @contextmanager
-def metering(arm: Arm, worker: Worker, guard: Guard, folder: str) -> Iterator[Meter]:
+def monitor_windows(arm: Arm, worker: Worker, guard: WindowGuard, folder: str) -> Iterator[WindowMonitor]:
     """The first reading is taken before this yields. Should the later ones stop coming, the latest goes stale."""
-    meter, done = Meter(guard), threading.Event()
+    meter, done = WindowMonitor(guard), threading.Event()
     if arm.source is None:
         yield meter
         return
@@ -179,13 +185,13 @@ def metering(arm: Arm, worker: Worker, guard: Guard, folder: str) -> Iterator[Me
 
     def keep_reading() -> None:
         while not (done.wait(guard.poll_seconds) or meter.objection()):
-            found = take(arm, worker, folder, stop)
+            found = take_reading(arm, worker, folder, stop)
             if not done.is_set():
                 meter.note(found)
 
     reader = threading.Thread(target=keep_reading, daemon=True)
     try:
-        meter.note(take(arm, worker, folder, stop))
+        meter.note(take_reading(arm, worker, folder, stop))
         reader.start()
         yield meter
     finally:

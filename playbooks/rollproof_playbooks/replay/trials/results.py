@@ -15,23 +15,23 @@ from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.replay.grader.grading import Grade
 from rollproof_playbooks.replay.trials import ledger
 from rollproof_playbooks.replay.trials.ledger import Spend
-from rollproof_playbooks.replay.trials.plan import Plan, Trial
-from rollproof_playbooks.replay.trials.windows import Reading
+from rollproof_playbooks.replay.trials.plan import PlannedTrial, ReplayPlan
+from rollproof_playbooks.replay.trials.windows import WindowReading
 
 START, WORK, GRADE = "start", "work", "grade"
 
 
-class OfAttempt(Model):
-    trial: Trial
+class AttemptDetails(Model):
+    trial: PlannedTrial
     attempt: str
     scripted: bool
 
 
-class Start(OfAttempt):
+class AttemptStartDetails(AttemptDetails):
     workspace_id: str
 
 
-class Work(OfAttempt):
+class AttemptWorkDetails(AttemptDetails):
     code: str
     summary: str
     finished: bool
@@ -42,20 +42,20 @@ class Work(OfAttempt):
     spend: Spend = Spend()
     patch_sha256: str | None = None
     patch_omits: tuple[str, ...] = ()
-    readings: tuple[Reading, ...] = ()
+    readings: tuple[WindowReading, ...] = ()
     """The first and the last."""
 
 
-class Marked(OfAttempt):
+class AttemptGradeDetails(AttemptDetails):
     grade: Grade
 
 
 @dataclass
-class Attempt:
-    start: Start
+class TrialAttempt:
+    start: AttemptStartDetails
     shard: Path
     trusted: bool = True
-    work: Work | None = None
+    work: AttemptWorkDetails | None = None
     grade: Grade | None = None
 
     @property
@@ -70,17 +70,19 @@ class Attempt:
 
 @dataclass
 class TrialStatus:
-    trial: Trial
-    attempts: list[Attempt] = field(default_factory=list)
+    trial: PlannedTrial
+    attempts: list[TrialAttempt] = field(default_factory=list)
 
     @property
-    def decisive(self) -> Attempt | None:
+    def decisive(self) -> TrialAttempt | None:
         return next((attempt for attempt in self.attempts if attempt.settled), None)
 
     @property
     def spend(self) -> Spend:
         """Of every attempt, also those that came to nothing. With none, a shard that is not here may have run it."""
-        return ledger.total([attempt.work.spend if attempt.work else Spend() for attempt in self.attempts] or [Spend()])
+        return ledger.sum_spend(
+            [attempt.work.spend if attempt.work else Spend() for attempt in self.attempts] or [Spend()]
+        )
 
     def outcome(self) -> tuple[Verdict, str, str]:
         grades = [attempt.grade for attempt in self.attempts if attempt.grade and attempt.settled]
@@ -95,38 +97,38 @@ class TrialStatus:
         return Verdict.UNKNOWN, "INTERRUPTED", "It was started, and is running or was cut short."
 
 
-def chains(folders: Iterable[Path]) -> list[Path]:
+def find_chains(folders: Iterable[Path]) -> list[Path]:
     """A folder of results, one shard of it, or a folder that CI's artifacts were unpacked into."""
     patterns = ("", "evidence/", "*/evidence/", "*/*/evidence/")
     return sorted({head.parent for folder in folders for at in patterns for head in folder.glob(at + layout.HEAD)})
 
 
-def read(plan: Plan, folders: Iterable[Path]) -> dict[int, TrialStatus]:
+def read_trial_statuses(plan: ReplayPlan, folders: Iterable[Path]) -> dict[int, TrialStatus]:
     """By trial number. Damaged evidence is refused, other plans are passed over, and a copy counts once."""
     ours: list[tuple[Record, Path, bool]] = []
-    for folder in chains(folders):
+    for folder in find_chains(folders):
         with verification.open_evidence(folder) as found:
             if (verdict := found.verification.verdict) is Verdict.FAIL:
                 raise StepFailedError(found.verification.code, f"{folder}: {found.verification.summary}")
             records = (entry.record for entry in (found.chain.entries if found.chain else ()))
             ours += [(r, folder.parent, verdict is Verdict.PASS) for r in records if r.playbook_digest == plan.digest]
-    attempts: dict[str, Attempt] = {}
+    attempts: dict[str, TrialAttempt] = {}
     # An attempt that one shard began may have been finished by a shard of another split.
     for each in sorted(ours, key=lambda each: (each[0].step != START, each[0].finished_at)):
         _take(attempts, *each)
-    standings = {trial.number: TrialStatus(trial) for trial in plan.trials}
+    statuses = {trial.number: TrialStatus(trial) for trial in plan.trials}
     for attempt in attempts.values():
-        standings[attempt.start.trial.number].attempts.append(attempt)
-    return standings
+        statuses[attempt.start.trial.number].attempts.append(attempt)
+    return statuses
 
 
-def _take(attempts: dict[str, Attempt], record: Record, shard: Path, trusted: bool) -> None:
+def _take(attempts: dict[str, TrialAttempt], record: Record, shard: Path, trusted: bool) -> None:
     key = str(record.details.get("attempt"))
     if record.step == START:
-        attempts.setdefault(key, Attempt(Start.model_validate(record.details), shard, trusted))
+        attempts.setdefault(key, TrialAttempt(AttemptStartDetails.model_validate(record.details), shard, trusted))
     elif attempt := attempts.get(key):
         attempt.trusted &= trusted
         if record.step == WORK:
-            attempt.work = attempt.work or Work.model_validate(record.details)
+            attempt.work = attempt.work or AttemptWorkDetails.model_validate(record.details)
         elif not attempt.settled:
-            attempt.grade = Marked.model_validate(record.details).grade
+            attempt.grade = AttemptGradeDetails.model_validate(record.details).grade

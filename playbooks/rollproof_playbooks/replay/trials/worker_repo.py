@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_playbooks.replay.grader.task import Task
+from rollproof_playbooks.replay.grader.task import ReplayTask
 from rollproof_playbooks.replay.pins import source
 
 # The same for every task, so that the commit says nothing of when or by whom the fix was made.
@@ -16,7 +16,7 @@ _AUTHOR = {
 }
 
 
-def prepare(task: Task, folder: Path) -> str:
+def create_worker_repo(task: ReplayTask, folder: Path) -> str:
     """Returns the commit. Its objects are copied, and none but its own."""
     existed = folder.exists()
     if existed and not (folder.is_dir() and not os.listdir(folder)):
@@ -35,11 +35,11 @@ def prepare(task: Task, folder: Path) -> str:
         raise
 
 
-def _fill(task: Task, folder: Path) -> str:
+def _fill(task: ReplayTask, folder: Path) -> str:
     commit = task.source.git.using(**_AUTHOR).line("commit-tree", "-m", "Start", task.start_tree())
-    theirs = source.isolated(folder).configured(("core.logAllRefUpdates", "false"))
-    source.create(theirs, folder / ".git", "--initial-branch=main", f"--object-format={task.source.algorithm}")
-    task.source.copy([commit], folder / ".git/objects")
+    theirs = source.isolated_git(folder).configured(("core.logAllRefUpdates", "false"))
+    source.init_repository(theirs, folder / ".git", "--initial-branch=main", f"--object-format={task.source.algorithm}")
+    task.source.copy_objects([commit], folder / ".git/objects")
     theirs.run("update-ref", "refs/heads/main", commit)
     theirs.run("read-tree", "--reset", "-u", commit)
     return commit
