@@ -15,6 +15,7 @@ from rollproof_playbooks.checks.test_reports import CaseResult, ReportedCase
 from rollproof_playbooks.replay.grader import grading, judgment, task
 from rollproof_playbooks.replay.grader.roles import PathClassifier
 from rollproof_playbooks.replay.pins.manifest import HeldOutFile, Manifest, RunnerName
+from rollproof_playbooks.replay.test_runners.registry import RUNNERS
 from tests.support import histories
 from tests.support.histories import BUGGY, FIXED, History
 from tests.support.processes import Sleeper
@@ -273,12 +274,14 @@ describe('add', () => { it('adds', () => expect(add(0, 0)).toBe(0)); it('adds', 
 def test_what_a_path_is(role, paths):
     known = ["tests/unit/test_a.py", "pkg/tests/test_b.py", "pkg/test/client.py", "src/packaging/__init__.py"]
     known += ["pkg/testing/tests/test_c.py"]
-    roles = PathClassifier(RunnerName.PYTEST, known, named=["run.sh"], installed=["anyio", "packaging"])
+    roles = PathClassifier(
+        RUNNERS[RunnerName.PYTEST], known, extra_tooling=["run.sh"], installed_modules=["anyio", "packaging"]
+    )
     assert {path: roles.classify(path) for path in paths.split()} == dict.fromkeys(paths.split(), role)
 
 
 def test_helpers_are_not_the_candidates_where_the_tests_lie_beside_the_source():
-    roles = PathClassifier(RunnerName.VITEST, ["src/calc.test.ts"])
+    roles = PathClassifier(RUNNERS[RunnerName.VITEST], ["src/calc.test.ts"])
     paths = ("test/expect.ts", "src/test/render.tsx", "src/test-utils/index.ts", "src/calc.ts")
     assert list(map(roles.classify, paths)) == ["test", "test", "test", "source"]
 

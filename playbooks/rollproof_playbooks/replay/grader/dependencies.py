@@ -2,9 +2,8 @@
 
 import hashlib
 import os
-import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,19 +18,8 @@ _VITES_CACHES = (".cache", ".vite", ".vite-temp")
 _OF_AN_INTERPRETER = ("bin", "lib", "lib64", "include", "ssl", "share/zoneinfo")
 
 
-def split_words(command: Iterable[str]) -> list[str]:
-    """Also those inside an argument, such as a shell's script or --config=FILE."""
-    return [word for argument in command for word in dict.fromkeys((argument, *re.findall(r"[^\s='\";]+", argument)))]
-
-
 def is_system_path(path: Path) -> bool:
     return any(map(path.is_relative_to, sandbox.SYSTEM_FOLDERS))
-
-
-def modules(environment: PinnedEnvironment, top: Path) -> set[str]:
-    roots = [top / each.path for each in environment.dependencies]
-    folders = [*(r for r in roots if r.name.endswith("-packages")), *(p for r in roots for p in r.glob("lib/*/site-*"))]
-    return {path.name.partition(".")[0] for folder in folders for path in folder.glob("*")}
 
 
 def required_folders(environment: PinnedEnvironment, top: Path) -> set[str]:

@@ -138,11 +138,11 @@ def grade_once(task: ReplayTask, patch: bytes) -> GradingResult:
     tree = task.source.apply_changes(
         task.source.apply_changes(pin.base.tree, by_role[PathRole.SOURCE]), {**task.overlay, **held_out}
     )
-    if lacking := task.roles.left_to_dependencies(after, task.source.list_tree(tree)):
+    if lacking := task.roles.find_exposed_modules(after, task.source.list_tree(tree)):
         summary = f"The tree has no module {min(lacking)}, so the tests would get the installed copy of it."
         return graded.saying(Verdict.FAIL, "TOOLING_CHANGED", summary)
     run = execution.run_tests(task, tree, [file.path for file in pin.tests])
-    code, summary = judgment.judge_run(pin.tests, run.exit_code, run.cases, run.problem)
+    code, summary = judgment.judge_run(pin.tests, run.exit_code, run.cases, run.report_problem)
     hashes = graded.grade.hashes.model_copy(update={"tree": tree, "report": run.report and files.sha256(run.report)})
     counts, failures = TestReport(run.cases or ()).counts(), _shown(judgment.failed_names(run.cases or ()))
     graded = replace(graded, run=run).having(hashes=hashes, counts=counts, failures=failures)

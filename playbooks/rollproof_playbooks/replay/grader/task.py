@@ -13,6 +13,8 @@ from rollproof_playbooks.replay.pins import source as sources
 from rollproof_playbooks.replay.pins import swe_bench
 from rollproof_playbooks.replay.pins.manifest import FixPin, Manifest, PinChangedError
 from rollproof_playbooks.replay.pins.source import SourceRepository, TreeChanges
+from rollproof_playbooks.replay.test_runners.interface import TestRunner
+from rollproof_playbooks.replay.test_runners.registry import RUNNERS
 
 
 @dataclass
@@ -20,6 +22,10 @@ class ReplayTask:
     pin: FixPin
     source: SourceRepository
     prompt: str
+
+    @property
+    def runner(self) -> TestRunner:
+        return RUNNERS[self.pin.runner]
 
     @cached_property
     def landed_changes(self) -> TreeChanges:
@@ -30,10 +36,11 @@ class ReplayTask:
         pin, top = self.pin, self.source.top
         known = self.source.list_tree(pin.base.tree).keys() | self.landed_changes.keys()
         held_out = {file.path for file in (*pin.tests, *pin.support, *pin.left_out)}
-        installed = dependencies.modules(pin.environment, top)
-        named = startup_files.named(pin.command, self.source, pin.fix.tree) - held_out
+        roots = [top / dependency.path for dependency in pin.environment.dependencies]
+        installed = {module for runner in RUNNERS.values() for module in runner.installed_modules(roots)}
+        named = startup_files.find_startup_files(pin.command, self.source, pin.fix.tree) - held_out
         return PathClassifier(
-            pin.runner, known, held_out, named | dependencies.required_folders(pin.environment, top), installed
+            self.runner, known, held_out, named | dependencies.required_folders(pin.environment, top), installed
         )
 
     @property

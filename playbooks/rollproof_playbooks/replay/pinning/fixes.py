@@ -30,8 +30,9 @@ from rollproof_playbooks.replay.pins.manifest import (
     SweBenchPin,
 )
 from rollproof_playbooks.replay.pins.source import SourceRepository
+from rollproof_playbooks.replay.test_runners.registry import RUNNERS
 from rollproof_runtime.git import Git, split
-from rollproof_runtime.workspace.files import folders_above, parent
+from rollproof_runtime.workspace.files import parent
 
 _REPLAYS_OWN = '"rollproof-replay-(manifest|plan|report)"'
 
@@ -108,7 +109,7 @@ def _draft(manifest: Manifest, request: PinRequest, source: SourceRepository) ->
         file = files.portable_path(here, Path(str(request.prompt_file)), within=within)
         prompt = HashedFile(file=file, sha256=files.sha256(text.encode()))
     command, environment = toolchains.discover_toolchain(
-        request.runner, request.command, source.top, source.list_tree(fix.tree), request.deps
+        RUNNERS[request.runner], request.command, source.top, source.list_tree(fix.tree), request.deps
     )
     return FixPin(
         id=request.task,
@@ -136,12 +137,11 @@ def _with_tests(task: ReplayTask, request: PinRequest, notify: Callable[[str], N
     """Runs each test file alone after the fix, to learn its tests' names."""
     pin, entries = task.pin, task.source.list_tree(task.pin.fix.tree)
     paths = _matching("--test", request.tests, entries) or [
-        path for path, entry in task.landed_changes.items() if entry and roles.is_test_file(path, pin.runner)
+        path for path, entry in task.landed_changes.items() if entry and roles.is_test_file(path, task.runner)
     ]
     if not paths:
         raise StepFailedError("NO_TESTS", f"The fix changes no {pin.runner} test file. Name its tests with --test.")
-    conftests = {f"{folder}conftest.py" for path in paths for folder in ("", *folders_above(path))}
-    beside = {*task.overlay, *conftests, *_matching("--support", request.support, entries)}
+    beside = {*task.overlay, *roles.list_folder_hooks(paths), *_matching("--support", request.support, entries)}
     support = sorted(
         path for path in beside - {*paths} if path in entries and entries[path].mode != sources.SUBMODULE_MODE
     )
@@ -153,7 +153,7 @@ def _with_tests(task: ReplayTask, request: PinRequest, notify: Callable[[str], N
             advice = "Name the runner itself in --command, or add what it needs with --deps."
             raise RollproofError("PROGRAM_NOT_FOUND", f"In the sandbox, {run.log.decode().strip()}. {advice}")
         cases = [case for case in run.cases or () if case.file in ("", file.path)]
-        if reason := judgment.explain_unusable_file(run.exit_code, cases, run.problem):
+        if reason := judgment.explain_unusable_file(run.exit_code, cases, run.report_problem):
             left_out.append(LeftOutFile(**file.model_dump(), reason=reason))
             log = run.log
         else:
