@@ -297,4 +297,4 @@ def test_helpers_are_not_the_candidates_where_the_tests_lie_beside_the_source():
 def test_a_pass_is_exit_0_and_exactly_the_pinned_tests(cases, exit_code):
     pinned = [HeldOutFile(path="t", blob="0" * 40, sha256="", passed=("a", "a", "b"))]
     exact = sorted((case.name, case.result) for case in cases) == [("a", "passed"), ("a", "passed"), ("b", "passed")]
-    assert (judgment.judge_run(pinned, exit_code, cases, "")[0] == "PASSED") == (exact and exit_code == 0)
+    assert (judgment.judge_run(pinned, exit_code, cases, "").code == "PASSED") == (exact and exit_code == 0)

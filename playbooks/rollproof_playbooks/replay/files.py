@@ -1,4 +1,7 @@
-"""Replay's own JSON files, and the text files that users hand it."""
+"""Reading and writing replay's JSON files, and reading the text files that users give it.
+
+Each function that reads takes `code`, the error code to raise if the file is unusable.
+"""
 
 import hashlib
 import json
@@ -16,17 +19,18 @@ from rollproof_runtime import documents
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 512 << 20
+_MAX_LISTED_PROBLEMS = 5
 
 M = TypeVar("M", bound=BaseModel)
 
 
 class DigestedModel(Model):
-    """Carries the digest of everything else in it, so that an edit shows."""
+    """A model that carries the digest of its other fields, so that an edit can be detected."""
 
     digest: str = ""
 
     def content_digest(self) -> str:
-        # With no defaults in it, a key that a later version adds leaves older digests as they are.
+        # Defaults are left out, so that a key that a later version adds does not change older digests.
         return json_digest(self.model_dump(mode="json", exclude={"digest"}, exclude_defaults=True))
 
     def with_digest(self) -> Self:
@@ -42,12 +46,18 @@ def sha256(content: bytes) -> str:
 
 
 def resolve_path(path: str) -> Path:
+    """Return the absolute path, with ~ and links resolved."""
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
 def portable_path(folder: Path, path: Path, *, within: Path) -> str:
-    """Relative if both are `within` a folder that may be checked out elsewhere."""
-    return os.path.relpath(path, folder) if folder.is_relative_to(within) and path.is_relative_to(within) else str(path)
+    """Return `path` relative to `folder` if both are inside `within`, and absolute otherwise.
+
+    A relative path keeps working when `within` is checked out somewhere else.
+    """
+    if folder.is_relative_to(within) and path.is_relative_to(within):
+        return os.path.relpath(path, folder)
+    return str(path)
 
 
 def read_bytes(path: Path, code: str) -> bytes:
@@ -55,22 +65,23 @@ def read_bytes(path: Path, code: str) -> bytes:
 
 
 def read_text(path: Path, code: str) -> str:
-    """The same text whether it was saved with a byte order mark and CRLF, or not."""
+    """Read UTF-8 text. A byte order mark is dropped and line endings become LF."""
     try:
         text = read_bytes(path, code).decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise RollproofError(code, f"{path}: not UTF-8 text. Save it as UTF-8.") from error
+        raise RollproofError(code, f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     if "\0" in text:
-        raise RollproofError(code, f"{path}: it holds a NUL character. Save it as UTF-8.")
+        raise RollproofError(code, f"{path} contains a NUL character. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_rows(model: type[M], path: Path, code: str) -> list[M]:
-    """From a JSON list, one JSON object, or JSON Lines."""
+    """Read models from a JSON list, a single JSON object, or JSON Lines."""
     return [_validate(model, row, where, code) for where, row in _iter_rows(path, code)]
 
 
 def load(model: type[M], path: Path, code: str) -> M:
+    """Read one of replay's versioned JSON files. A newer format is refused."""
     data = _parse_json(read_text(path, code), path, 0, code)
     refuse_newer(str(path), data.get("version") if isinstance(data, dict) else None, FORMAT_VERSION)
     return _validate(model, data, str(path), code)
@@ -82,17 +93,32 @@ def save(model: BaseModel, path: Path) -> None:
         file.write(json.dumps(model.model_dump(mode="json", exclude_none=True), indent=2).encode() + b"\n")
 
 
+def describe_first_problem(error: ValidationError, whole: str = "top") -> str:
+    """Return "field: problem." for the first problem. `whole` stands for the field if the whole value is wrong."""
+    return _describe_problems(error, whole)[0]
+
+
+def _describe_problems(error: ValidationError, whole: str) -> list[str]:
+    return [f"{'.'.join(map(str, problem['loc'])) or whole}: {problem['msg']}." for problem in error.errors()]
+
+
 def _iter_rows(path: Path, code: str) -> Iterator[tuple[str, Any]]:
+    """Yield each row's location, for error messages, and its data."""
     text = read_text(path, code)
-    lines = [(number, line) for number, line in enumerate(text.split("\n")) if line.strip()]
-    if not lines:
+    if not text.strip():
         raise RollproofError(code, f"{path} is empty.")
-    if lines[0][1].strip()[0] + lines[0][1].strip()[-1] == "{}":
-        yield from ((f"{path}:{number + 1}", _parse_json(line, path, number, code)) for number, line in lines)
-    elif isinstance(whole := _parse_json(text, path, 0, code), list):
-        yield from ((f"{path}: item {number}", row) for number, row in enumerate(whole, 1))
+    first_line = text.lstrip().partition("\n")[0].rstrip()
+    if first_line.startswith("{") and first_line.endswith("}"):  # The file is JSON Lines.
+        for index, line in enumerate(text.split("\n")):
+            if line.strip():
+                yield f"{path}:{index + 1}", _parse_json(line, path, index, code)
+        return
+    data = _parse_json(text, path, 0, code)
+    if isinstance(data, list):
+        for number, row in enumerate(data, 1):
+            yield f"{path}: item {number}", row
     else:
-        yield str(path), whole
+        yield str(path), data
 
 
 def _parse_json(text: str, path: Path, lines_before: int, code: str) -> Any:
@@ -101,12 +127,12 @@ def _parse_json(text: str, path: Path, lines_before: int, code: str) -> Any:
     except json.JSONDecodeError as error:
         raise RollproofError(code, f"{path}:{lines_before + error.lineno}: not valid JSON: {error.msg}.") from error
     except RecursionError as error:
-        raise RollproofError(code, f"{path}: nested too deeply.") from error
+        raise RollproofError(code, f"{path}: the JSON is nested too deeply.") from error
 
 
 def _validate(model: type[M], data: object, where: str, code: str) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        problems = (f"{where}: {'.'.join(map(str, each['loc'])) or 'top'}: {each['msg']}." for each in error.errors())
-        raise RollproofError(code, "\n".join(list(problems)[:5])) from error
+        problems = _describe_problems(error, "top")[:_MAX_LISTED_PROBLEMS]
+        raise RollproofError(code, "\n".join(f"{where}: {problem}" for problem in problems)) from error

@@ -1,4 +1,4 @@
-"""Replay's records, in the same signed chains as a rollout's."""
+"""Writing replay's records. They use the same signed chains as a rollout's records."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,7 @@ def now() -> datetime:
 
 @dataclass(frozen=True)
 class PendingRecord:
-    """What there is to record."""
+    """The content of a record that has not been signed and stored yet."""
 
     step: str
     verdict: Verdict
@@ -37,32 +37,37 @@ class PendingRecord:
 
 
 def append(
-    store: Store, note: PendingRecord, *, pin: str, plan: str | None = None, basis: Basis = Basis.OBSERVED
+    store: Store,
+    pending: PendingRecord,
+    *,
+    pin_digest: str,
+    plan_digest: str | None = None,
+    basis: Basis = Basis.OBSERVED,
 ) -> Record:
-    """`pin` and `plan` are digests."""
+    """Sign a record and add it to the store."""
     claim = Claim(
         rollout="replay",
-        step=note.step,
-        verdict=note.verdict,
-        code=note.code,
-        summary=readable(note.summary),
+        step=pending.step,
+        verdict=pending.verdict,
+        code=pending.code,
+        summary=readable(pending.summary),
         basis=basis,
-        subject=note.subject,
-        playbook_digest=plan or pin,
-        definition_digest=pin,
-        started_at=note.started_at,
+        subject=pending.subject,
+        playbook_digest=plan_digest or pin_digest,
+        definition_digest=pin_digest,
+        started_at=pending.started_at,
         finished_at=now(),
-        commands=tuple(map(readable, note.commands)),
+        commands=tuple(map(readable, pending.commands)),
         tools={"rollproof": rollproof_evidence.__version__},
-        blobs=tuple(store.put(name, content) for name, content in note.blobs.items()),
-        details=note.details.model_dump(mode="json"),
+        blobs=tuple(store.put(name, content) for name, content in pending.blobs.items()),
+        details=pending.details.model_dump(mode="json"),
     )
     return store.append(claim).record
 
 
 @contextmanager
 def open_manifest_store(manifest: Path) -> Iterator[Store]:
-    """The chain of a manifest's pins and single grades. Other writers wait meanwhile."""
+    """Open and lock the evidence of a manifest's pins and single grades. Other writers wait for the lock."""
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", manifest.stem)[:40]
     folder = home.data_dir() / "replay" / "manifests" / f"{name}-{json_digest(str(manifest))[:12]}"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,1 +1,1 @@
-"""From a patch to a verdict, by running the held-out tests in a sandbox."""
+"""Grading a patch by running a task's held-out tests in a sandbox."""

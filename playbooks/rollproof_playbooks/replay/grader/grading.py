@@ -1,32 +1,34 @@
-"""Grading one patch. FAIL is the candidate's doing. What may be ours is UNKNOWN."""
+"""Grading one patch. FAIL means that the candidate is at fault. If the fault may be ours, the verdict is UNKNOWN."""
 
 import codecs
 import os
 import re
-from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Subject
+from rollproof_evidence.text import list_some
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.test_reports import CaseResult, TestReport
 from rollproof_playbooks.replay import files, records
 from rollproof_playbooks.replay.grader import dependencies, execution, judgment, sandbox
 from rollproof_playbooks.replay.grader.roles import PathRole
 from rollproof_playbooks.replay.grader.task import ReplayTask
-from rollproof_playbooks.replay.pins import source
-from rollproof_playbooks.replay.pins.source import PatchError, TreeChanges
+from rollproof_playbooks.replay.pins.manifest import FixPin
+from rollproof_playbooks.replay.pins.source import LINK_MODE, PatchError, SourceEntry, SourceRepository, TreeChanges
 from rollproof_runtime.git import readable
 
-_LISTED = 200
+_MAX_LISTED_NAMES = 200
 
 
 class GradeHashes(Model):
+    """The hashes of everything that a grade depends on."""
+
     patch: str
     tests: dict[str, str]
     dependencies: dict[str, str]
@@ -36,6 +38,8 @@ class GradeHashes(Model):
 
 
 class Grade(Model):
+    """The verdict on one patch, as it is recorded and printed."""
+
     task: str
     verdict: Verdict
     code: str
@@ -45,14 +49,17 @@ class Grade(Model):
     counts: dict[str, int] = {}
     failures: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
-    """The candidate's own edits to tests."""
+    """The test files that the candidate edited. Those edits are dropped."""
     tooling: tuple[str, ...] = ()
+    """The tooling files that the candidate changed."""
 
 
 @dataclass(frozen=True)
 class GradingResult:
+    """A grade, with the patch and the test run that are its evidence."""
+
     grade: Grade
-    base: str | None
+    base_commit: str | None
     patch: bytes
     started_at: datetime = field(default_factory=records.now)
     run: execution.SandboxedTestRun | None = None
@@ -61,128 +68,160 @@ class GradingResult:
     def log(self) -> bytes:
         return self.run.log if self.run else b""
 
-    def saying(self, verdict: Verdict, code: str, summary: str) -> "GradingResult":
-        return self.having(verdict=verdict, code=code, summary=readable(summary))
+    def with_verdict(self, verdict: Verdict, code: str, summary: str) -> Self:
+        return self.with_grade_fields(verdict=verdict, code=code, summary=readable(summary))
 
-    def having(self, **fields: Any) -> "GradingResult":
+    def with_grade_fields(self, **fields: Any) -> Self:
         return replace(self, grade=self.grade.model_copy(update=fields))
 
-    def note(self, step: str) -> records.PendingRecord:
-        grade, run = self.grade, self.run
-        blobs = {"candidate.patch": self.patch, "tests.log": self.log, "tests.report": run.report if run else None}
+    def to_record(self, step: str) -> records.PendingRecord:
+        report = self.run.report if self.run else None
+        blobs = {"candidate.patch": self.patch, "tests.log": self.log, "tests.report": report}
         return records.PendingRecord(
-            step,
-            grade.verdict,
-            grade.code,
-            f"{grade.task}: {grade.summary}",
-            Subject(tree=grade.hashes.tree, base=self.base),
-            grade,
-            self.started_at,
-            (run.command,) if run else (),
-            {name: content for name, content in blobs.items() if content},
+            step=step,
+            verdict=self.grade.verdict,
+            code=self.grade.code,
+            summary=f"{self.grade.task}: {self.grade.summary}",
+            subject=Subject(tree=self.grade.hashes.tree, base=self.base_commit),
+            details=self.grade,
+            started_at=self.started_at,
+            commands=(self.run.command,) if self.run else (),
+            blobs={name: content for name, content in blobs.items() if content},
         )
 
 
-def read_patch(named: str) -> bytes:
-    patch = files.read_bytes(Path(named).expanduser(), "BAD_PATCH")
+def read_patch(path: str) -> bytes:
+    """Read a patch file. Refuse a patch that was saved in a form that git cannot apply."""
+    patch = files.read_bytes(Path(path).expanduser(), "BAD_PATCH")
     if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         problem = "is UTF-16"
     elif re.search(rb"^\x1b\[[\d;]*mdiff --git ", patch, re.MULTILINE):
-        problem = "has a terminal's colours in it"
+        problem = "contains terminal colour codes"
     elif re.search(rb"^index .*\nBinary files .* differ\r?$", patch, re.MULTILINE):
-        problem = "names a binary file, and lacks its content"
+        problem = "names a binary file but lacks its content"
     else:
         return patch
-    raise RollproofError("BAD_PATCH", f"{named} {problem}. Write it with `git diff --binary --no-color --output=FILE`.")
+    raise RollproofError("BAD_PATCH", f"{path} {problem}. Write it with `git diff --binary --no-color --output=FILE`.")
 
 
 def grade_patch(task: ReplayTask, patch: bytes) -> GradingResult:
+    """Grade a patch. The verdict is UNKNOWN if the sandbox, the dependencies or the grader itself is broken."""
     try:
         sandbox.require()
         dependencies.check_unchanged(task.pin.environment, task.source.top)
-        graded = grade_once(task, patch)
-        # If no test even ran, the candidate is to blame only if the landed fix still passes here.
-        ran = graded.grade.counts.keys() & {CaseResult.PASSED, CaseResult.FAILED}
-        if (
-            graded.run
-            and not ran
-            and (control := grade_once(task, task.landed_patch()).grade).verdict is not Verdict.PASS
-        ):
-            summary = f"The landed fix no longer passes here either. {control.summary}"
-            return graded.saying(Verdict.UNKNOWN, "GRADER_BROKEN", summary)
+        result = grade_once(task, patch)
+        any_test_ran = CaseResult.PASSED in result.grade.counts or CaseResult.FAILED in result.grade.counts
+        if result.run and not any_test_ran:
+            # The candidate is at fault only if the landed fix still passes on this machine.
+            control = grade_once(task, task.landed_patch()).grade
+            if control.verdict is not Verdict.PASS:
+                summary = f"The landed fix no longer passes here either. {control.summary}"
+                return result.with_verdict(Verdict.UNKNOWN, "GRADER_BROKEN", summary)
     except UnobservableError as error:
-        return _ungraded(task, patch).saying(Verdict.UNKNOWN, error.code, error.message)
-    return graded
+        return _start_result(task.pin, patch).with_verdict(Verdict.UNKNOWN, error.code, error.message)
+    return result
 
 
 def grade_once(task: ReplayTask, patch: bytes) -> GradingResult:
-    graded, pin = _ungraded(task, patch), task.pin
+    """Apply a patch and run the held-out tests, without checking that the grader itself works."""
+    result = _start_result(task.pin, patch)
     try:
-        changes = _changes(task, patch)
+        changes = _read_changes(task, patch)
     except PatchError as error:
-        return graded.saying(Verdict.FAIL, "PATCH_DOES_NOT_APPLY", f"The patch does not apply to the base: {error}")
-    by_role: dict[PathRole, dict[str, source.SourceEntry | None]] = {role: {} for role in PathRole}
+        summary = f"The patch does not apply to the base: {error}"
+        return result.with_verdict(Verdict.FAIL, "PATCH_DOES_NOT_APPLY", summary)
+
+    by_role: dict[PathRole, dict[str, SourceEntry | None]] = {role: {} for role in PathRole}
     for path, entry in changes.items():
         by_role[task.roles.classify(path)][path] = entry
-    as_landed = {path for path, entry in task.landed_changes.items() if changes.get(path, ...) == entry}
-    tooling = [path for path in by_role[PathRole.TOOLING] if path not in as_landed]
-    graded = graded.having(dropped=_shown(list(by_role[PathRole.TEST])), tooling=_shown(tooling))
+    same_as_fix = {path for path, entry in task.landed_changes.items() if path in changes and changes[path] == entry}
+
+    tooling = [path for path in by_role[PathRole.TOOLING] if path not in same_as_fix]
+    result = result.with_grade_fields(dropped=_list_names(list(by_role[PathRole.TEST])), tooling=_list_names(tooling))
     if tooling:
-        return graded.saying(Verdict.FAIL, "TOOLING_CHANGED", f"It changes how tests run: {', '.join(tooling[:5])}.")
-    own = {path: entry for path, entry in by_role[PathRole.SOURCE].items() if path not in as_landed}
-    if links := _links_leading_out(task, own):
-        return graded.saying(Verdict.FAIL, "LINK_LEADS_OUT", f"{links[0]} is a link that leads out of the tree.")
-    # The pinned files come last, so that nothing the candidate did can stand in their way.
-    after = task.source.list_tree(pin.fix.tree)
-    held_out = {file.path: after[file.path] for file in (*pin.tests, *pin.support)}
-    tree = task.source.apply_changes(
-        task.source.apply_changes(pin.base.tree, by_role[PathRole.SOURCE]), {**task.overlay, **held_out}
-    )
-    if lacking := task.roles.find_exposed_modules(after, task.source.list_tree(tree)):
-        summary = f"The tree has no module {min(lacking)}, so the tests would get the installed copy of it."
-        return graded.saying(Verdict.FAIL, "TOOLING_CHANGED", summary)
-    run = execution.run_tests(task, tree, [file.path for file in pin.tests])
-    code, summary = judgment.judge_run(pin.tests, run.exit_code, run.cases, run.report_problem)
-    hashes = graded.grade.hashes.model_copy(update={"tree": tree, "report": run.report and files.sha256(run.report)})
-    counts, failures = TestReport(run.cases or ()).counts(), _shown(judgment.failed_names(run.cases or ()))
-    graded = replace(graded, run=run).having(hashes=hashes, counts=counts, failures=failures)
-    return graded.saying(Verdict.PASS if code == judgment.PASSED else Verdict.FAIL, code, summary)
+        summary = f"The patch changes how the tests run: {list_some(tooling)}."
+        return result.with_verdict(Verdict.FAIL, "TOOLING_CHANGED", summary)
+
+    own_changes = {path: entry for path, entry in by_role[PathRole.SOURCE].items() if path not in same_as_fix}
+    if link := _find_escaping_link(task.source, own_changes):
+        return result.with_verdict(Verdict.FAIL, "LINK_LEADS_OUT", f"{link} is a link that leads out of the tree.")
+
+    tree = _build_graded_tree(task, by_role[PathRole.SOURCE])
+    exposed = task.roles.find_exposed_modules(task.source.list_tree(task.pin.fix.tree), task.source.list_tree(tree))
+    if exposed:
+        summary = f"The tree has no module {min(exposed)}, so the tests would import the installed copy."
+        return result.with_verdict(Verdict.FAIL, "TOOLING_CHANGED", summary)
+    return _run_and_judge(task, tree, result)
 
 
-def _ungraded(task: ReplayTask, patch: bytes) -> GradingResult:
-    pin = task.pin
+def _start_result(pin: FixPin, patch: bytes) -> GradingResult:
+    """Return a result that has the hashes of its inputs, but no verdict yet."""
     hashes = GradeHashes(
         patch=files.sha256(patch),
         tests={readable(file.path): file.sha256 for file in (*pin.tests, *pin.support)},
-        dependencies={readable(each.path): each.sha256 for each in pin.environment.dependencies},
+        dependencies={readable(dependency.path): dependency.sha256 for dependency in pin.environment.dependencies},
     )
-    return GradingResult(
-        Grade(task=pin.id, verdict=Verdict.UNKNOWN, code="", summary="", hashes=hashes), pin.base.commit, patch
-    )
+    grade = Grade(task=pin.id, verdict=Verdict.UNKNOWN, code="", summary="", hashes=hashes)
+    return GradingResult(grade, pin.base.commit, patch)
 
 
-def _changes(task: ReplayTask, patch: bytes) -> TreeChanges:
-    """A patch is made from the base, or from the worker's copy of it. An editor may have saved it since."""
+def _read_changes(task: ReplayTask, patch: bytes) -> TreeChanges:
+    """Return the changes that a patch makes.
+
+    The patch may have been made from the base or from the worker's copy of the base, and then saved by an editor.
+    """
     patch = patch.removeprefix(codecs.BOM_UTF8)
-    flags = ["-p0"] if re.search(rb"^diff --git (\S+) \1\r?$", patch, re.MULTILINE) else []  # From diff.noprefix.
-    if saved_with_crlf := patch.partition(b"\n")[0].endswith(b"\r"):  # Git ends no header line so.
+    flags = []
+    if re.search(rb"^diff --git (\S+) \1\r?$", patch, re.MULTILINE):  # The patch was made with diff.noprefix.
+        flags.append("-p0")
+    first_line, _, _ = patch.partition(b"\n")
+    saved_with_crlf = first_line.endswith(b"\r")  # Git never ends a header line with CRLF.
+    if saved_with_crlf:
         patch = patch.replace(b"\r\n", b"\n")
     patch = patch.removesuffix(b"\n") + b"\n"
-    with suppress(PatchError):
-        return task.source.list_changes(task.pin.base.tree, task.source.apply_patch(task.pin.base.tree, patch, *flags))
-    flags += ["--ignore-whitespace"] * saved_with_crlf  # Some of those line ends may have been a file's own.
-    return task.source.list_changes(start := task.start_tree(), task.source.apply_patch(start, patch, *flags))
+
+    base_tree = task.pin.base.tree
+    with suppress_and_log(PatchError):
+        return task.source.list_changes(base_tree, task.source.apply_patch(base_tree, patch, *flags))
+    if saved_with_crlf:  # Some of the CRLFs that were replaced may have belonged to the patched files.
+        flags.append("--ignore-whitespace")
+    start_tree = task.start_tree()
+    return task.source.list_changes(start_tree, task.source.apply_patch(start_tree, patch, *flags))
 
 
-def _links_leading_out(task: ReplayTask, changes: Mapping[str, source.SourceEntry | None]) -> list[str]:
-    links = {path: entry.blob for path, entry in changes.items() if entry and entry.mode == source.LINK_MODE}
-    targets = map(os.fsdecode, task.source.read_blobs(list(links.values()))) if links else []
-    return [
-        path
-        for path, target in zip(links, targets, strict=True)
-        if os.path.normpath(os.path.join(os.path.dirname(path), target)).split("/")[0] in ("", "..")
-    ]
+def _find_escaping_link(source: SourceRepository, changes: TreeChanges) -> str | None:
+    """Return the first changed link whose target is absolute or outside the tree."""
+    links = {path: entry.blob for path, entry in changes.items() if entry and entry.mode == LINK_MODE}
+    if not links:
+        return None
+    for path, content in zip(links, source.read_blobs(list(links.values())), strict=True):
+        target = os.path.normpath(os.path.join(os.path.dirname(path), os.fsdecode(content)))
+        if target == ".." or target.startswith(("/", "../")):
+            return path
+    return None
 
 
-def _shown(names: list[str]) -> tuple[str, ...]:
-    return tuple(map(readable, names[:_LISTED]))
+def _build_graded_tree(task: ReplayTask, source_changes: TreeChanges) -> str:
+    """Apply the candidate's source to the base. The pinned files come last, so the candidate cannot displace them."""
+    fix_entries = task.source.list_tree(task.pin.fix.tree)
+    pinned_files = {file.path: fix_entries[file.path] for file in (*task.pin.tests, *task.pin.support)}
+    candidate_tree = task.source.apply_changes(task.pin.base.tree, source_changes)
+    return task.source.apply_changes(candidate_tree, {**task.overlay, **pinned_files})
+
+
+def _run_and_judge(task: ReplayTask, tree: str, result: GradingResult) -> GradingResult:
+    run = execution.run_tests(task, tree, [file.path for file in task.pin.tests])
+    judged = judgment.judge_run(task.pin.tests, run.exit_code, run.cases, run.report_problem)
+    cases = run.cases or ()
+    report_hash = files.sha256(run.report) if run.report else None
+    result = replace(result, run=run).with_grade_fields(
+        hashes=result.grade.hashes.model_copy(update={"tree": tree, "report": report_hash}),
+        counts=TestReport(cases).counts(),
+        failures=_list_names(judgment.failed_names(cases)),
+    )
+    verdict = Verdict.PASS if judged.code == judgment.PASSED else Verdict.FAIL
+    return result.with_verdict(verdict, judged.code, judged.summary)
+
+
+def _list_names(names: list[str]) -> tuple[str, ...]:
+    return tuple(map(readable, names[:_MAX_LISTED_NAMES]))

@@ -1,4 +1,4 @@
-"""A pinned fix beside its repository, checked against it."""
+"""Opening a pinned fix: finding its repository and its prompt, and checking both against the pin."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,16 +9,19 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.replay import files
 from rollproof_playbooks.replay.grader import dependencies, startup_files
 from rollproof_playbooks.replay.grader.roles import PathClassifier, PathRole
-from rollproof_playbooks.replay.pins import source as sources
 from rollproof_playbooks.replay.pins import swe_bench
-from rollproof_playbooks.replay.pins.manifest import FixPin, Manifest, PinChangedError
-from rollproof_playbooks.replay.pins.source import SourceRepository, TreeChanges
+from rollproof_playbooks.replay.pins.manifest import FixPin, Manifest, PinChangedError, PinnedInstance
+from rollproof_playbooks.replay.pins.source import SourceRepository, TreeChanges, find_top, open_source
 from rollproof_playbooks.replay.test_runners.interface import TestRunner
 from rollproof_playbooks.replay.test_runners.registry import RUNNERS
+
+_MAX_PROMPT_LENGTH = 1_000_000
 
 
 @dataclass
 class ReplayTask:
+    """A pinned fix, with its open repository and its prompt."""
+
     pin: FixPin
     source: SourceRepository
     prompt: str
@@ -33,19 +36,22 @@ class ReplayTask:
 
     @cached_property
     def roles(self) -> PathClassifier:
-        pin, top = self.pin, self.source.top
-        known = self.source.list_tree(pin.base.tree).keys() | self.landed_changes.keys()
+        pin = self.pin
+        top = self.source.top
         held_out = {file.path for file in (*pin.tests, *pin.support, *pin.left_out)}
+        startup = startup_files.find_startup_files(pin.command, self.source, pin.fix.tree) - held_out
         roots = [top / dependency.path for dependency in pin.environment.dependencies]
-        installed = {module for runner in RUNNERS.values() for module in runner.installed_modules(roots)}
-        named = startup_files.find_startup_files(pin.command, self.source, pin.fix.tree) - held_out
         return PathClassifier(
-            self.runner, known, held_out, named | dependencies.required_folders(pin.environment, top), installed
+            runner=self.runner,
+            known_paths=self.source.list_tree(pin.base.tree).keys() | self.landed_changes.keys(),
+            held_out=held_out,
+            extra_tooling=startup | dependencies.required_folders(pin.environment, top),
+            installed_modules={module for runner in RUNNERS.values() for module in runner.installed_modules(roots)},
         )
 
     @property
     def overlay(self) -> TreeChanges:
-        """What the fix did to tests and tooling. It is laid over every candidate."""
+        """The fix's changes to tests and tooling. They are applied on top of every candidate."""
         return {
             path: entry
             for path, entry in self.landed_changes.items()
@@ -53,7 +59,7 @@ class ReplayTask:
         }
 
     def start_tree(self) -> str:
-        """What a worker gets."""
+        """Return the tree that a worker starts from: the base without the withheld files."""
         return self.source.apply_changes(self.pin.base.tree, dict.fromkeys(self.pin.withheld))
 
     def landed_patch(self) -> bytes:
@@ -62,40 +68,57 @@ class ReplayTask:
 
 def read_prompt(path: str) -> str:
     prompt = files.read_text(files.resolve_path(path), "BAD_PROMPT")
-    if not prompt.strip() or len(prompt) > 1_000_000:
-        raise RollproofError("BAD_PROMPT", f"{path}: expected a prompt of 1 to 1,000,000 characters.")
+    if not prompt.strip() or len(prompt) > _MAX_PROMPT_LENGTH:
+        raise RollproofError("BAD_PROMPT", f"{path}: expected a prompt of 1 to {_MAX_PROMPT_LENGTH:,} characters.")
     return prompt
 
 
 @contextmanager
 def open_task(manifest: Manifest, name: str) -> Iterator[ReplayTask]:
-    """Raises PinChangedError at the first difference. The dependencies are checked where they are used."""
+    """Open a task, or raise PinChangedError at the first difference from its pin.
+
+    The dependencies are not checked here, but where they are used.
+    """
     pin = manifest.fix(name)
     try:
-        top = sources.find_top(manifest.locate(pin.repo))
+        top = find_top(manifest.locate(pin.repo))
     except RollproofError as error:
         raise PinChangedError(name, error.message) from error
-    with sources.open_source(top) as source:
+    with open_source(top) as source:
         for revision in (pin.base, pin.fix):
             if revision.commit and source.resolve_tree(revision.commit) != revision.tree:
                 raise PinChangedError(name, f"{top} has no commit {revision.commit} with the tree {revision.tree}.")
-        prompt = _prompt_and_fix(manifest, pin, source)
-        pinned, entries = [*pin.tests, *pin.support, *pin.left_out], source.list_tree(pin.fix.tree)
-        for file in pinned:
-            if file.path not in entries or entries[file.path].blob != file.blob:
-                raise PinChangedError(name, f"{file.path} is not the blob {file.blob} in the fix.")
-        for file, content in zip(pinned, source.read_blobs([file.blob for file in pinned]), strict=True):
-            if files.sha256(content) != file.sha256:
-                raise PinChangedError(name, f"{file.path} does not have the SHA-256 {file.sha256}.")
+        if pin.instance:
+            prompt = _load_instance(manifest, pin, pin.instance, source).problem_statement
+        else:
+            prompt = _load_prompt(manifest, pin)
+        _check_pinned_files(pin, source)
         yield ReplayTask(pin, source, prompt)
 
 
-def _prompt_and_fix(manifest: Manifest, pin: FixPin, source: SourceRepository) -> str:
-    if pin.instance:
-        row = swe_bench.load_pinned_row(manifest, pin.id, pin.instance)
-        if swe_bench.build_fix_tree(source, pin.base.tree, row) != pin.fix.tree:
-            raise PinChangedError(pin.id, f"its patches do not give the tree {pin.fix.tree}.")
-        return row.problem_statement
+def _check_pinned_files(pin: FixPin, source: SourceRepository) -> None:
+    pinned_files = [*pin.tests, *pin.support, *pin.left_out]
+    entries = source.list_tree(pin.fix.tree)
+    for file in pinned_files:
+        if file.path not in entries or entries[file.path].blob != file.blob:
+            raise PinChangedError(pin.id, f"{file.path} is not the blob {file.blob} in the fix.")
+    contents = source.read_blobs([file.blob for file in pinned_files])
+    for file, content in zip(pinned_files, contents, strict=True):
+        if files.sha256(content) != file.sha256:
+            raise PinChangedError(pin.id, f"{file.path} does not have the SHA-256 {file.sha256}.")
+
+
+def _load_instance(
+    manifest: Manifest, pin: FixPin, instance: PinnedInstance, source: SourceRepository
+) -> swe_bench.SweBenchRow:
+    """Read the task's SWE-bench instance, and build its fix tree in the scratch repository."""
+    row = swe_bench.load_pinned_row(manifest, pin.id, instance)
+    if swe_bench.build_fix_tree(source, pin.base.tree, row) != pin.fix.tree:
+        raise PinChangedError(pin.id, f"its patches do not give the tree {pin.fix.tree}.")
+    return row
+
+
+def _load_prompt(manifest: Manifest, pin: FixPin) -> str:
     if pin.prompt is None:
         raise PinChangedError(pin.id, "it has no prompt.")
     path = manifest.locate(pin.prompt.file)

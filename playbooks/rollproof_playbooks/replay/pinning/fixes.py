@@ -1,8 +1,8 @@
-"""Making a task of a landed fix. It is pinned only if its tests fail before the fix and pass with it."""
+"""Making a task from a landed fix. The fix is pinned only if its tests fail before it and pass with it."""
 
 import fnmatch
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from rollproof_playbooks.replay import files, records
 from rollproof_playbooks.replay.grader import dependencies, execution, grading, judgment, roles, sandbox
 from rollproof_playbooks.replay.grader.task import ReplayTask, read_prompt
 from rollproof_playbooks.replay.pinning import toolchains
-from rollproof_playbooks.replay.pins import source as sources
 from rollproof_playbooks.replay.pins import swe_bench
 from rollproof_playbooks.replay.pins.manifest import (
     FixPin,
@@ -29,25 +28,41 @@ from rollproof_playbooks.replay.pins.manifest import (
     RunnerName,
     SweBenchPin,
 )
-from rollproof_playbooks.replay.pins.source import SourceRepository
+from rollproof_playbooks.replay.pins.source import SUBMODULE_MODE, SourceRepository, find_top, open_source
 from rollproof_playbooks.replay.test_runners.registry import RUNNERS
 from rollproof_runtime.git import Git, split
 from rollproof_runtime.workspace.files import parent
 
-_REPLAYS_OWN = '"rollproof-replay-(manifest|plan|report)"'
+_REPLAY_FILE_MARKER = '"rollproof-replay-(manifest|plan|report)"'
+_MAX_LOG_EXCERPT_BYTES = 1500
+
+
+@dataclass(frozen=True)
+class FixFromCommit:
+    """A fix that is a commit in the repository."""
+
+    commit: str
+    base: str | None
+    """None means the commit's first parent."""
+    prompt_file: Path
+
+
+@dataclass(frozen=True)
+class FixFromSweBench:
+    """A fix that is a SWE-bench instance. The task's id selects the instance."""
+
+    data_set: Path
 
 
 @dataclass(frozen=True)
 class PinRequest:
+    """The flags of `replay.pin` for one fix."""
+
     task: str
     repo: Path
+    fix: FixFromCommit | FixFromSweBench
     runner: RunnerName
     timeout: float
-    fix: str | None = None
-    base: str | None = None
-    prompt_file: Path | None = None
-    swe_bench: Path | None = None
-    """In place of the three above."""
     command: str | None = None
     setup: str | None = None
     tests: tuple[str, ...] = ()
@@ -58,62 +73,69 @@ class PinRequest:
 
 
 def pin_fix(manifest: Manifest, request: PinRequest, notify: Callable[[str], None]) -> tuple[FixPin, Path]:
-    """Returns the pin, and the folder of its evidence."""
-    with sources.open_source(sources.find_top(request.repo)) as source:
-        draft = _draft(manifest, request, source)
-        earlier = manifest.pins.get(request.task)
-        if earlier and not request.replace and not _is_same(earlier, draft):
-            raise task_exists_error(manifest, request.task)
+    """Prove that the fix's tests can grade it, and add it to the manifest. Return the pin and its evidence folder."""
+    with open_source(find_top(request.repo)) as source:
+        draft = _draft_pin(manifest, request, source)
+        existing = manifest.pins.get(request.task)
+        if existing and not request.replace and not _is_same_fix(existing, draft):
+            raise task_exists_error(manifest.path, request.task)
         sandbox.require()
-        task = _with_tests(ReplayTask(draft, source, ""), request, notify)
-        task = replace(task, pin=task.pin.model_copy(update={"withheld": _withheld(request, task)}))
+        task = _add_tests(ReplayTask(draft, source, prompt=""), request.tests, request.support, notify)
+        withheld = _list_withheld(task, request.withhold)
+        task = replace(task, pin=task.pin.model_copy(update={"withheld": withheld}))
+
         notify("Grading the landed patch, which must pass.")
         after = grading.grade_once(task, task.landed_patch())
         if after.grade.verdict is not Verdict.PASS:
-            raise _refusal("REFERENCE_FAILED", f"The landed patch does not pass: {after.grade.summary}", after.log)
+            raise _reference_error(f"The landed patch does not pass: {after.grade.summary}", after.log)
         notify("Grading the base, which must fail.")
         before = grading.grade_once(task, b"")
         if before.grade.verdict is Verdict.PASS:
             raise StepFailedError("PASSES_BEFORE", "The tests pass without the fix, so they cannot grade it.")
-    pin = task.pin.model_copy(update={"before": _kept(before.grade), "after": _kept(after.grade)}).with_digest()
+
+    references = {"before": _to_reference(before.grade), "after": _to_reference(after.grade)}
+    pin = task.pin.model_copy(update=references).with_digest()
     with records.open_manifest_store(manifest.path) as store:
-        for step, graded in (("before", before), ("after", after)):
-            records.append(store, graded.note(step), pin=pin.digest)
+        records.append(store, before.to_record("before"), pin_digest=pin.digest)
+        records.append(store, after.to_record("after"), pin_digest=pin.digest)
     manifest.add([pin])
     return pin, store.folder
 
 
-def task_exists_error(manifest: Manifest, task: str) -> RollproofError:
-    return RollproofError("TASK_EXISTS", f"{manifest.path} has another task named {task}. --replace replaces it.")
+def task_exists_error(manifest_path: Path, task: str) -> RollproofError:
+    message = f"{manifest_path} already has a different task named {task}. Use --replace to replace it."
+    return RollproofError("TASK_EXISTS", message)
 
 
-def _is_same(earlier: Pin, draft: FixPin) -> bool:
-    if isinstance(earlier, SweBenchPin):
-        return earlier.instance == draft.instance
-    return isinstance(earlier, FixPin) and earlier.fix == draft.fix
+def _is_same_fix(existing: Pin, draft: FixPin) -> bool:
+    if isinstance(existing, SweBenchPin):
+        return existing.instance == draft.instance
+    return isinstance(existing, FixPin) and existing.fix == draft.fix
 
 
-def _draft(manifest: Manifest, request: PinRequest, source: SourceRepository) -> FixPin:
-    """The pin, but for its tests."""
-    here, prompt, instance = manifest.path.parent, None, None
-    if request.swe_bench:
-        (row,) = swe_bench.select_rows(request.swe_bench, request.task)
-        base = _revision(source, row.base_commit, "The instance's base")
+def _draft_pin(manifest: Manifest, request: PinRequest, source: SourceRepository) -> FixPin:
+    """Build the pin without its tests."""
+    manifest_folder = manifest.path.parent
+    prompt = None
+    instance = None
+    if isinstance(request.fix, FixFromSweBench):
+        (row,) = swe_bench.select_rows(request.fix.data_set, request.task)
+        base = _resolve_revision(source, row.base_commit, "The instance's base")
         fix = PinnedRevision(tree=swe_bench.build_fix_tree(source, base.tree, row))
-        instance = swe_bench.pin_instance(manifest, request.swe_bench, row)
+        instance = swe_bench.pin_instance(manifest, request.fix.data_set, row)
     else:
-        fix = _revision(source, str(request.fix), "--fix")
-        base = _revision(source, request.base or f"{fix.commit}^", "--base" if request.base else "The fix's parent")
-        text = read_prompt(str(request.prompt_file))
-        within = source.top if here.is_relative_to(source.top) else here
-        file = files.portable_path(here, Path(str(request.prompt_file)), within=within)
-        prompt = HashedFile(file=file, sha256=files.sha256(text.encode()))
+        fix = _resolve_revision(source, request.fix.commit, "--fix")
+        if request.fix.base:
+            base = _resolve_revision(source, request.fix.base, "--base")
+        else:
+            base = _resolve_revision(source, f"{fix.commit}^", "The fix's parent")
+        prompt = _pin_prompt(request.fix.prompt_file, manifest_folder, source.top)
     command, environment = toolchains.discover_toolchain(
         RUNNERS[request.runner], request.command, source.top, source.list_tree(fix.tree), request.deps
     )
     return FixPin(
         id=request.task,
-        repo=files.portable_path(here, source.top, within=source.top),
+        repo=files.portable_path(manifest_folder, source.top, within=source.top),
         base=base,
         fix=fix,
         prompt=prompt,
@@ -126,80 +148,115 @@ def _draft(manifest: Manifest, request: PinRequest, source: SourceRepository) ->
     )
 
 
-def _revision(source: SourceRepository, name: str, what: str) -> PinnedRevision:
+def _pin_prompt(prompt_file: Path, manifest_folder: Path, top: Path) -> HashedFile:
+    text = read_prompt(str(prompt_file))
+    within = top if manifest_folder.is_relative_to(top) else manifest_folder
+    file = files.portable_path(manifest_folder, prompt_file, within=within)
+    return HashedFile(file=file, sha256=files.sha256(text.encode()))
+
+
+def _resolve_revision(source: SourceRepository, name: str, label: str) -> PinnedRevision:
     commit = Git(source.top).commit(name)
-    if not (commit and (tree := source.resolve_tree(commit))):
-        raise RollproofError("UNKNOWN_REF", f"{what}, {name}, is not a commit in {source.top}.")
+    tree = source.resolve_tree(commit) if commit else None
+    if not tree:
+        raise RollproofError("UNKNOWN_REF", f"{label}, {name}, is not a commit in {source.top}.")
     return PinnedRevision(commit=commit, tree=tree)
 
 
-def _with_tests(task: ReplayTask, request: PinRequest, notify: Callable[[str], None]) -> ReplayTask:
-    """Runs each test file alone after the fix, to learn its tests' names."""
-    pin, entries = task.pin, task.source.list_tree(task.pin.fix.tree)
-    paths = _matching("--test", request.tests, entries) or [
-        path for path, entry in task.landed_changes.items() if entry and roles.is_test_file(path, task.runner)
-    ]
-    if not paths:
-        raise StepFailedError("NO_TESTS", f"The fix changes no {pin.runner} test file. Name its tests with --test.")
-    beside = {*task.overlay, *roles.list_folder_hooks(paths), *_matching("--support", request.support, entries)}
-    support = sorted(
-        path for path in beside - {*paths} if path in entries and entries[path].mode != sources.SUBMODULE_MODE
-    )
-    tests, left_out, log = [], [], b""
-    for file in _pinned(task, paths):
+def _add_tests(
+    task: ReplayTask, test_patterns: Iterable[str], support_patterns: Iterable[str], notify: Callable[[str], None]
+) -> ReplayTask:
+    """Return the task with its tests pinned. Each test file is run alone after the fix, to learn its tests' names."""
+    test_paths = _select_test_paths(task, test_patterns)
+    support_paths = _select_support_paths(task, test_paths, support_patterns)
+    tests = []
+    left_out = []
+    last_failed_log = b""
+    for file in _pin_files(task, test_paths):
         notify(f"Running {file.path} after the fix.")
-        run = execution.run_tests(task, pin.fix.tree, [file.path])
+        run = execution.run_tests(task, task.pin.fix.tree, [file.path])
         if run.cases is None and run.log.startswith(b"bwrap: "):
             advice = "Name the runner itself in --command, or add what it needs with --deps."
             raise RollproofError("PROGRAM_NOT_FOUND", f"In the sandbox, {run.log.decode().strip()}. {advice}")
         cases = [case for case in run.cases or () if case.file in ("", file.path)]
         if reason := judgment.explain_unusable_file(run.exit_code, cases, run.report_problem):
             left_out.append(LeftOutFile(**file.model_dump(), reason=reason))
-            log = run.log
+            last_failed_log = run.log
         else:
-            passed, skipped = (
-                tuple(sorted(case.name for case in cases if case.result is result))
-                for result in (CaseResult.PASSED, CaseResult.SKIPPED)
-            )
-            tests.append(HeldOutFile(**file.model_dump(), passed=passed, skipped=skipped))
+            passed = sorted(case.name for case in cases if case.result is CaseResult.PASSED)
+            skipped = sorted(case.name for case in cases if case.result is CaseResult.SKIPPED)
+            tests.append(HeldOutFile(**file.model_dump(), passed=tuple(passed), skipped=tuple(skipped)))
     if not tests:
         reasons = " ".join(f"{file.path}: {file.reason}" for file in left_out[:5])
-        raise _refusal("REFERENCE_FAILED", f"No test file passes after the fix. {reasons}", log)
-    found = {"tests": tuple(tests), "support": tuple(_pinned(task, support)), "left_out": tuple(left_out)}
-    return replace(task, pin=pin.model_copy(update=found))
+        raise _reference_error(f"No test file passes after the fix. {reasons}", last_failed_log)
+    update = {"tests": tuple(tests), "support": tuple(_pin_files(task, support_paths)), "left_out": tuple(left_out)}
+    return replace(task, pin=task.pin.model_copy(update=update))
 
 
-def _matching(flag: str, patterns: Iterable[str], paths: Iterable[str]) -> list[str]:
-    """A pattern is a file, a folder or a glob, from the top of the repository."""
-    found: set[str] = set()
-    for pattern in (each.removeprefix("./").rstrip("/") for each in patterns):
-        if not (hits := [p for p in paths if f"{p}/".startswith(f"{pattern}/") or fnmatch.fnmatchcase(p, pattern)]):
+def _select_test_paths(task: ReplayTask, patterns: Iterable[str]) -> list[str]:
+    """Return the files that --test matches, or else the test files that the fix changed."""
+    paths = _match_paths("--test", patterns, task.source.list_tree(task.pin.fix.tree))
+    if not paths:
+        paths = [path for path, entry in task.landed_changes.items() if entry and roles.is_test_file(path, task.runner)]
+    if not paths:
+        message = f"The fix changes no {task.pin.runner} test file. Name its tests with --test."
+        raise StepFailedError("NO_TESTS", message)
+    return paths
+
+
+def _select_support_paths(task: ReplayTask, test_paths: list[str], patterns: Iterable[str]) -> list[str]:
+    """Return the other files that come from the fix: its overlay, the tests' hooks, and what --support matches."""
+    entries = task.source.list_tree(task.pin.fix.tree)
+    paths = {*task.overlay, *roles.list_folder_hooks(test_paths), *_match_paths("--support", patterns, entries)}
+    paths.difference_update(test_paths)
+    return sorted(path for path in paths if path in entries and entries[path].mode != SUBMODULE_MODE)
+
+
+def _match_paths(flag: str, patterns: Iterable[str], paths: Collection[str]) -> list[str]:
+    """Return the paths that match any pattern. A pattern is a file, folder or glob, from the top of the repository."""
+    matched: set[str] = set()
+    for raw_pattern in patterns:
+        pattern = raw_pattern.removeprefix("./").rstrip("/")
+        matches = [path for path in paths if f"{path}/".startswith(f"{pattern}/") or fnmatch.fnmatchcase(path, pattern)]
+        if not matches:
             raise RollproofError("BAD_CALL", f"{flag} {shlex.quote(pattern)} matches no file of that commit.")
-        found.update(hits)
-    return sorted(found)
+        matched.update(matches)
+    return sorted(matched)
 
 
-def _pinned(task: ReplayTask, paths: list[str]) -> list[PinnedFile]:
-    blobs = [task.source.list_tree(task.pin.fix.tree)[path].blob for path in paths]
+def _pin_files(task: ReplayTask, paths: list[str]) -> list[PinnedFile]:
+    entries = task.source.list_tree(task.pin.fix.tree)
+    blobs = [entries[path].blob for path in paths]
     rows = zip(paths, blobs, task.source.read_blobs(blobs), strict=True)
     return [PinnedFile(path=path, blob=blob, sha256=files.sha256(content)) for path, blob, content in rows]
 
 
-def _withheld(request: PinRequest, task: ReplayTask) -> tuple[str, ...]:
-    """What the base already has of the answers: a held-out test itself, manifests, plans, reports and evidence."""
-    tree, entries = task.pin.base.tree, task.source.list_tree(task.pin.base.tree)
-    blobs = {file.blob for file in task.pin.tests}
-    marked = task.source.git.attempt("grep", "-z", "-l", "-E", _REPLAYS_OWN, tree, "--", "*.json", "*.html")
-    chains = {parent(path) for path in entries if path.endswith("/head.json") and f"{parent(path)}key.pub" in entries}
-    found = {path for path, entry in entries.items() if entry.blob in blobs or path.startswith(tuple(chains))}
-    found.update(name.partition(":")[2] for name in split(marked.output))
-    return tuple(sorted(found.union(_matching("--withhold", request.withhold, entries))))
+def _list_withheld(task: ReplayTask, patterns: Iterable[str]) -> tuple[str, ...]:
+    """Return the files of the base that could give away the answer.
+
+    These are copies of a held-out test, evidence, manifests, plans, reports, and the files that --withhold matches.
+    """
+    tree = task.pin.base.tree
+    entries = task.source.list_tree(tree)
+    test_blobs = {file.blob for file in task.pin.tests}
+    evidence_folders = tuple(
+        parent(path) for path in entries if path.endswith("/head.json") and f"{parent(path)}key.pub" in entries
+    )
+    withheld = {
+        path for path, entry in entries.items() if entry.blob in test_blobs or path.startswith(evidence_folders)
+    }
+    search = task.source.git.attempt("grep", "-z", "-l", "-E", _REPLAY_FILE_MARKER, tree, "--", "*.json", "*.html")
+    withheld.update(match.removeprefix(f"{tree}:") for match in split(search.output))
+    withheld.update(_match_paths("--withhold", patterns, entries))
+    return tuple(sorted(withheld))
 
 
-def _kept(grade: grading.Grade) -> ReferenceGrade:
+def _to_reference(grade: grading.Grade) -> ReferenceGrade:
     return ReferenceGrade(code=grade.code, counts=grade.counts, failures=grade.failures)
 
 
-def _refusal(code: str, message: str, log: bytes) -> StepFailedError:
-    ending = log[-1500:].decode(errors="replace").strip()
-    return StepFailedError(code, f"{message}\nThe runner's last output:\n{ending}\n" if ending else message)
+def _reference_error(message: str, log: bytes) -> StepFailedError:
+    excerpt = log[-_MAX_LOG_EXCERPT_BYTES:].decode(errors="replace").strip()
+    if excerpt:
+        message += f"\nThe runner's last output:\n{excerpt}\n"
+    return StepFailedError("REFERENCE_FAILED", message)

@@ -1,4 +1,4 @@
-"""SWE-bench instances, from the JSON or JSON Lines that its own harness reads."""
+"""Reading SWE-bench instances from the JSON or JSON Lines files that SWE-bench's own harness reads."""
 
 import json
 from functools import cache
@@ -9,15 +9,31 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.replay import files
-from rollproof_playbooks.replay.pins.manifest import Manifest, ObjectId, PinChangedError, PinnedInstance, SweBenchPin
+from rollproof_playbooks.replay.pins.manifest import (
+    Manifest,
+    ObjectId,
+    PinChangedError,
+    PinnedInstance,
+    RunnerName,
+    SweBenchPin,
+)
 from rollproof_playbooks.replay.pins.source import PatchError, SourceRepository
 
+DEFAULT_RUNNER = RunnerName.PYTEST
 _ERROR_CODE = "BAD_INSTANCE"
-_TestNames = Annotated[tuple[str, ...], BeforeValidator(lambda v: json.loads(v) if isinstance(v, str) else v)]
-"""The data sets hold a list as JSON inside a string."""
+
+
+def _decode_json_string(value: object) -> object:
+    return json.loads(value) if isinstance(value, str) else value
+
+
+_TestNames = Annotated[tuple[str, ...], BeforeValidator(_decode_json_string)]
+"""A list of test names. The published data sets store the list as JSON inside a string."""
 
 
 class SweBenchRow(BaseModel):
+    """One instance in a SWE-bench data set."""
+
     instance_id: str = Field(min_length=1)
     repo: str
     base_commit: ObjectId
@@ -30,21 +46,24 @@ class SweBenchRow(BaseModel):
 
 @cache
 def load_rows(path: Path) -> dict[str, SweBenchRow]:
-    found: dict[str, SweBenchRow] = {}
+    """Read a data set, and return its instances by id."""
+    rows: dict[str, SweBenchRow] = {}
     for row in files.read_rows(SweBenchRow, path, _ERROR_CODE):
-        if found.setdefault(row.instance_id, row) != row:
+        if rows.setdefault(row.instance_id, row) != row:
             raise RollproofError(_ERROR_CODE, f"{path}: two different instances are named {row.instance_id}.")
-    if not found:
-        raise RollproofError(_ERROR_CODE, f"{path} holds no instance.")
-    return found
+    if not rows:
+        raise RollproofError(_ERROR_CODE, f"{path} contains no instances.")
+    return rows
 
 
 def select_rows(path: Path, name: str | None) -> list[SweBenchRow]:
-    if name is not None and name not in load_rows(path):
-        raise RollproofError(
-            "UNKNOWN_TASK", f"{path} has no instance {name!r}. Its first is {next(iter(load_rows(path)))}."
-        )
-    return [load_rows(path)[name]] if name else list(load_rows(path).values())
+    """Return the instance with the given id, or every instance if `name` is None."""
+    rows = load_rows(path)
+    if name is None:
+        return list(rows.values())
+    if name not in rows:
+        raise RollproofError("UNKNOWN_TASK", f"{path} has no instance {name!r}. The first one is {next(iter(rows))}.")
+    return [rows[name]]
 
 
 def pin_instance(manifest: Manifest, path: Path, row: SweBenchRow) -> PinnedInstance:
@@ -67,6 +86,7 @@ def make_pin(manifest: Manifest, path: Path, row: SweBenchRow) -> SweBenchPin:
 
 
 def load_pinned_row(manifest: Manifest, task: str, instance: PinnedInstance) -> SweBenchRow:
+    """Read a pinned instance. Raise PinChangedError if it is missing or has changed."""
     path = manifest.locate(instance.file)
     try:
         (row,) = select_rows(path, instance.id)
@@ -78,8 +98,10 @@ def load_pinned_row(manifest: Manifest, task: str, instance: PinnedInstance) -> 
 
 
 def build_fix_tree(source: SourceRepository, base: str, row: SweBenchRow) -> str:
+    """Apply an instance's patch and test patch to the base tree, and return the new tree."""
     try:
-        return source.apply_patch(source.apply_patch(base, _encode(row.patch)), _encode(row.test_patch))
+        patched = source.apply_patch(base, _encode(row.patch))
+        return source.apply_patch(patched, _encode(row.test_patch))
     except PatchError as error:
         raise RollproofError(
             _ERROR_CODE, f"The patches of {row.instance_id} do not apply to its base: {error}"

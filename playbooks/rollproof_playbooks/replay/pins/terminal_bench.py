@@ -1,4 +1,4 @@
-"""Terminal-Bench task folders, in Harbor's layout."""
+"""Pinning Terminal-Bench task folders, which use Harbor's layout."""
 
 import hashlib
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.text import list_some
 from rollproof_playbooks.replay import files
 from rollproof_playbooks.replay.pins import source
 from rollproof_playbooks.replay.pins.manifest import HashedFile, Manifest, PinChangedError, TerminalBenchPin
@@ -16,6 +17,7 @@ from rollproof_runtime.workspace.files import Tree
 
 _ERROR_CODE = "BAD_TASK_FOLDER"
 _DEFAULT_TIMEOUT_SECONDS = 600.0
+"""Harbor's default."""
 
 
 class _Phase(BaseModel):
@@ -35,29 +37,37 @@ class _Settings(_Step):
 
 
 def find_task_folders(top: Path) -> list[Path]:
-    """The task folder itself, or those in it."""
-    found = [top] if (top / "task.toml").is_file() else sorted(path.parent for path in top.glob("*/task.toml"))
-    if not found:
-        older = " A folder with task.yaml is in the older layout, which Harbor converts." * (top / "task.yaml").exists()
-        raise RollproofError(_ERROR_CODE, f"Expected task.toml in {top}, or in its folders.{older}")
-    return found
+    """Return `top` if it is a task folder, and otherwise the task folders directly inside it."""
+    if (top / "task.toml").is_file():
+        return [top]
+    folders = sorted(path.parent for path in top.glob("*/task.toml"))
+    if not folders:
+        message = f"Expected task.toml in {top}, or in its folders."
+        if (top / "task.yaml").exists():
+            message += " A folder with task.yaml is in the older layout, which Harbor can convert."
+        raise RollproofError(_ERROR_CODE, message)
+    return folders
 
 
 def make_pin(manifest: Manifest, name: str, folder: Path, licence: Path | None) -> TerminalBenchPin:
-    budgets, licence, here = _read_budgets(folder), licence or _find_licence(folder), manifest.path.parent
+    """Pin a task folder by its hashes. Without `licence`, the nearest licence file is used."""
+    budgets = _read_budgets(folder)
+    licence = licence or _find_licence(folder)
+    manifest_folder = manifest.path.parent
     with tempfile.TemporaryDirectory() as scratch:
         git = source.isolated_git(folder).using(GIT_DIR=scratch)
         source.init_repository(git, Path(scratch), "--bare")
         git = git.using(GIT_WORK_TREE=str(folder))
         git.run("add", "--all", "--force")
-        tree, paths = git.line("write-tree"), git.fields("ls-files", "-z")
+        tree = git.line("write-tree")
+        paths = git.fields("ls-files", "-z")
     return TerminalBenchPin(
         id=name,
-        folder=files.portable_path(here, folder, within=here),
+        folder=files.portable_path(manifest_folder, folder, within=manifest_folder),
         tree=tree,
         files={path: _hash_file(folder, path) for path in paths},
         licence=HashedFile(
-            file=files.portable_path(here, licence, within=here),
+            file=files.portable_path(manifest_folder, licence, within=manifest_folder),
             sha256=files.sha256(files.read_bytes(licence, _ERROR_CODE)),
         ),
         budgets=budgets,
@@ -65,47 +75,50 @@ def make_pin(manifest: Manifest, name: str, folder: Path, licence: Path | None) 
 
 
 def check_pin(manifest: Manifest, pin: TerminalBenchPin) -> None:
+    """Raise PinChangedError if the task folder or its licence differs from the pin."""
     try:
-        found = make_pin(manifest, pin.id, manifest.locate(pin.folder), manifest.locate(pin.licence.file))
+        current = make_pin(manifest, pin.id, manifest.locate(pin.folder), manifest.locate(pin.licence.file))
     except RollproofError as error:
         raise PinChangedError(pin.id, error.message) from error
-    if changed := sorted({path for path, _ in pin.files.items() ^ found.files.items()}):
-        raise PinChangedError(pin.id, f"these files differ: {', '.join(changed[:5])}.")
-    if found.tree != pin.tree:
-        raise PinChangedError(pin.id, f"its tree is {found.tree}, as a file's mode has changed.")
-    if found.licence.sha256 != pin.licence.sha256:
+    changed = sorted({path for path, _ in pin.files.items() ^ current.files.items()})
+    if changed:
+        raise PinChangedError(pin.id, f"these files differ: {list_some(changed)}.")
+    if current.tree != pin.tree:
+        raise PinChangedError(pin.id, f"its tree is {current.tree}, because a file's mode has changed.")
+    if current.licence.sha256 != pin.licence.sha256:
         raise PinChangedError(pin.id, f"the licence in {pin.licence.file} has changed.")
 
 
 def _read_budgets(folder: Path) -> dict[str, float]:
-    """A task of several steps has the sum of theirs."""
+    """Read the time budgets from task.toml. A task with several steps gets the sum of the steps' budgets."""
     path = folder / "task.toml"
     try:
         task = _Settings.model_validate(tomllib.loads(files.read_text(path, _ERROR_CODE)))
     except tomllib.TOMLDecodeError as error:
         raise RollproofError(_ERROR_CODE, f"{path}: not valid TOML: {error}.") from error
     except ValidationError as error:
-        first = error.errors()[0]
-        raise RollproofError(_ERROR_CODE, f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
-    for place in [folder / "steps" / step.name for step in task.steps] or [folder]:
+        raise RollproofError(_ERROR_CODE, f"{path}: {files.describe_first_problem(error)}") from error
+    step_folders = [folder / "steps" / step.name for step in task.steps]
+    for place in step_folders or [folder]:
         if not (place / "instruction.md").is_file():
             raise RollproofError(_ERROR_CODE, f"{place} has no instruction.md.")
     steps = task.steps or (task,)
     agent = [step.agent.timeout_sec or task.agent.timeout_sec or 0 for step in steps]
     verifier = [step.verifier.timeout_sec or task.verifier.timeout_sec or _DEFAULT_TIMEOUT_SECONDS for step in steps]
-    limited = {"agent": sum(agent)} if all(agent) else {}
-    return limited | {"verifier": sum(verifier), "build": task.environment.build_timeout_sec}
+    agent_budget = {"agent": sum(agent)} if all(agent) else {}
+    return agent_budget | {"verifier": sum(verifier), "build": task.environment.build_timeout_sec}
 
 
 def _find_licence(folder: Path) -> Path:
-    """The nearest, up to the top of its repository."""
+    """Return the nearest licence file in or above the folder, up to the top of its repository."""
     for place in (folder, *folder.parents):
         names = [name for name in sorted(os.listdir(place)) if name.upper().startswith(("LICEN", "COPYING"))]
-        if found := [place / name for name in names if (place / name).is_file()]:
-            return found[0]
+        for name in names:
+            if (place / name).is_file():
+                return place / name
         if (place / ".git").exists():
             break
-    raise RollproofError("NO_LICENCE", f"No licence is in {folder} or above it. Name its file with --licence.")
+    raise RollproofError("NO_LICENCE", f"No licence was found in {folder} or above it. Name its file with --licence.")
 
 
 def _hash_file(folder: Path, path: str) -> str:

@@ -178,7 +178,7 @@ class _Runner:
         with task.open_task(self._manifest, work.trial.task) as opened:
             graded = grading.grade_patch(opened, patch)
         marked = AttemptGradeDetails(trial=work.trial, attempt=work.attempt, scripted=work.scripted, grade=graded.grade)
-        self._record(work.trial, replace(graded.note(results.GRADE), details=marked, summary=graded.grade.summary))
+        self._record(work.trial, replace(graded.to_record(results.GRADE), details=marked, summary=graded.grade.summary))
         attempt.grade = graded.grade
         if graded.grade.verdict is Verdict.UNKNOWN:  # No more is spent on patches that cannot be graded.
             advice = "Its patch is kept, and the next run grades it."
@@ -192,7 +192,7 @@ class _Runner:
         summary = f"{trial}{' (scripted model)' * scripted}: {note.summary}"
         note = replace(note, summary=summary, subject=Subject(tree=note.subject.tree, base=pin.base.commit))
         basis = Basis.REHEARSAL if scripted else Basis.OBSERVED
-        records.append(self._store, note, pin=pin.digest, plan=self._plan.digest, basis=basis)
+        records.append(self._store, note, pin_digest=pin.digest, plan_digest=self._plan.digest, basis=basis)
 
 
 @contextmanager
