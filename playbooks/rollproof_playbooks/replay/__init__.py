@@ -1,1 +1,1 @@
-"""Landed fixes as tasks: pinned, run by worker profiles, and graded with the tests that landed."""
+"""Replaying landed fixes as tasks: pinning them, running worker profiles on them, and grading the patches."""

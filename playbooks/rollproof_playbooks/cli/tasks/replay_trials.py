@@ -1,4 +1,4 @@
-"""Tasks that run worker profiles on pinned fixes, and compare them."""
+"""The commands that run worker profiles on pinned fixes, and compare the profiles."""
 
 import shlex
 
@@ -8,7 +8,7 @@ from rollproof_playbooks.cli.screen import Screen
 
 MANIFEST_HELP = "The manifest, a JSON file that replay.pin writes."
 REPEATABLE: list[str] = []
-"""With a list for its default, a flag may be repeated."""
+"""The default for a flag that may be repeated. invoke allows repeats when a flag's default is a list."""
 _PLAN_HELP = "The plan's file."
 
 
@@ -18,17 +18,17 @@ _PLAN_HELP = "The plan's file."
     tasks="The tasks, with commas between them. Default: all.",
     config="The runtime configuration that has the profiles.",
     repetitions="How often each arm tries each task.",
-    time_budget="For each trial.",
-    token_budget="For each trial. An arm whose account has no windows needs one.",
+    time_budget="The time limit for each trial.",
+    token_budget="The token limit for each trial. An arm whose account has no windows needs one.",
     follow_up="A further prompt, sent to the same session when the worker has finished. Repeatable.",
-    windows="ARM=COMMAND prints readings of that arm's windows. ARM=none says that it has none. Repeatable.",
-    five_hour_limit="The percentage at which to stop, or none if the account has no such window.",
-    seven_day_limit="Likewise.",
-    poll="Between readings.",
-    max_age="After this long, a reading is stale.",
+    windows="ARM=COMMAND sets a command that prints the arm's windows. ARM=none says that it has none. Repeatable.",
+    five_hour_limit="Stop at this percentage of the five-hour window. Use none if the account has no such window.",
+    seven_day_limit="Stop at this percentage of the seven-day window. Use none if the account has no such window.",
+    poll="The time between readings of the windows.",
+    max_age="The age at which a reading is stale.",
     price="ARM=INPUT,OUTPUT[,CACHED] in US dollars for a million tokens. Repeatable.",
-    scripted="Arms whose model is scripted. One on loopback is taken to be.",
-    real="Arms whose model is real, though it is on loopback.",
+    scripted="Arms whose model is scripted. A model on loopback is assumed to be scripted.",
+    real="Arms whose model is real, even though it is on loopback.",
     out="Where to write the plan. Default: in Rollproof's data folder.",
 )
 def plan(
@@ -51,7 +51,7 @@ def plan(
     real: list[str] = REPEATABLE,
     out: str | None = None,
 ) -> Answer:
-    """Lay out tasks by arms by repetitions. It starts nothing, and asks no account."""
+    """Plan a trial for each task, arm and repetition. This starts nothing and contacts no account."""
     from rollproof_playbooks.cli import replay_flags, replay_render
     from rollproof_playbooks.replay.files import resolve_path
     from rollproof_playbooks.replay.trials import planning
@@ -59,10 +59,11 @@ def plan(
     from rollproof_runtime import config as configuration
 
     loaded = replay_flags.load_manifest(manifest)
-    required("arms", "".join(replay_flags.parse_names(arms)))
+    arm_names = replay_flags.parse_names(arms)
+    required("arms", ",".join(arm_names))
     tokens = None if token_budget is None else replay_flags.parse_count("token-budget", token_budget)
     request = planning.PlanRequest(
-        arms=replay_flags.parse_names(arms),
+        arms=arm_names,
         tasks=replay_flags.parse_names(tasks),
         repetitions=replay_flags.parse_count("repetitions", repetitions),
         budget=TrialBudget(seconds=seconds("time-budget", time_budget), tokens=tokens),
@@ -76,13 +77,23 @@ def plan(
         real=replay_flags.parse_names(real),
     )
     settings = configuration.load(resolve_path(config) if config else None)
-    made, path = planning.make_plan(loaded, settings, request, resolve_path(out) if out else None)
-    replay_render.show_plan(screen, made)
+    new_plan, path = planning.make_plan(loaded, settings, request, resolve_path(out) if out else None)
+    replay_render.show_plan(screen, new_plan)
     screen.row(Verdict.PASS, "plan", f"Wrote {path}")
-    following = f"rollproof replay.run --plan {shlex.quote(str(path))} --authorize {made.digest}"
-    screen.say(f"Next: {following}" if made.trials else "There is nothing in it to run.")
-    about = {"plan": str(path), "scripted": made.scripted, "next": following if made.trials else None}
-    return {"verdict": Verdict.PASS, "code": "PLANNED", **about, **made.model_dump(mode="json")}
+    next_command = None
+    if new_plan.trials:
+        next_command = f"rollproof replay.run --plan {shlex.quote(str(path))} --authorize {new_plan.digest}"
+        screen.say(f"Next: {next_command}")
+    else:
+        screen.say("The plan has no trials to run.")
+    return {
+        "verdict": Verdict.PASS,
+        "code": "PLANNED",
+        "plan": str(path),
+        "scripted": new_plan.scripted,
+        "next": next_command,
+        **new_plan.model_dump(mode="json"),
+    }
 
 
 @command(
@@ -107,39 +118,46 @@ def run(
     from rollproof_playbooks.replay.trials.results import TrialStatus
 
     path = resolve_path(required("plan", plan))
-    loaded, part = plans.load_authorized_plan(path, authorize), plans.PlanShard.parse(shard)
+    loaded = plans.load_authorized_plan(path, authorize)
+    plan_shard = plans.PlanShard.parse(shard)
     folder = resolve_path(results) if results else loaded.folder
 
-    def notify(status: TrialStatus, ended: bool) -> None:
+    def show_start(status: TrialStatus) -> None:
         row = rows.row_for_trial(loaded, status)
-        if ended:
-            replay_render.show_trial(screen, row)
-        else:
-            screen.say(f"Trial {status.trial.number} of {len(loaded.trials)}: {rows.with_labels(row.name, row.labels)}")
+        screen.say(f"Trial {status.trial.number} of {len(loaded.trials)}: {rows.with_labels(row.name, row.labels)}")
 
-    ran = running.run_shard(loaded, path.parent, part, folder, notify)
-    for arm, stop in ran.halted.items():
+    def show_end(status: TrialStatus) -> None:
+        replay_render.show_trial(screen, rows.row_for_trial(loaded, status))
+
+    result = running.run_shard(loaded, path.parent, plan_shard, folder, on_start=show_start, on_end=show_end)
+    for arm, stop in result.halted.items():
         screen.row(Verdict.UNKNOWN, arm, f"No more of its trials were started. {stop.summary} [{stop.code}]")
-    verdict, code, text = ran.outcome()
-    screen.row(verdict, "run", text + f" From a {rows.SCRIPTED_LABEL}." * loaded.scripted)
-    report = ["rollproof", "replay.report", "--plan", str(path), *(("--results", str(folder)) if results else ())]
-    screen.say(f"Next: {shlex.join(report)}" if verdict is Verdict.PASS else "Run it again to go on.")
+    outcome = result.outcome()
+    caveat = f" The results include a {rows.SCRIPTED_LABEL}." if loaded.scripted else ""
+    screen.row(outcome.verdict, "run", outcome.summary + caveat)
+    if outcome.verdict is Verdict.PASS:
+        next_command = ["rollproof", "replay.report", "--plan", str(path)]
+        if results:
+            next_command += ["--results", str(folder)]
+        screen.say(f"Next: {shlex.join(next_command)}")
+    else:
+        screen.say("Run the same command again to continue.")
     return {
-        "verdict": verdict,
-        "code": code,
-        "summary": text,
+        "verdict": outcome.verdict,
+        "code": outcome.code,
+        "summary": outcome.summary,
         "scripted": loaded.scripted,
-        "started": ran.started,
-        "halted": {arm: vars(stop) for arm, stop in ran.halted.items()},
+        "started": result.started,
+        "halted": {arm: vars(stop) for arm, stop in result.halted.items()},
         "results": str(folder),
-        "evidenceDir": str(ran.evidence),
-        "trials": [rows.row_for_trial(loaded, status).model_dump(mode="json") for status in ran.statuses],
+        "evidenceDir": str(result.evidence),
+        "trials": [rows.row_for_trial(loaded, status).model_dump(mode="json") for status in result.statuses],
     }
 
 
 @command(
     plan=_PLAN_HELP,
-    results="A folder of results, or of several shards' results. Repeatable. Default: those run here.",
+    results="A folder of results, or of several shards' results. Repeatable. Default: the results on this machine.",
     imported="A JSON Lines file of results from elsewhere, to show as imported-unverified. Repeatable.",
     out="Also write one self-contained HTML page.",
 )
@@ -157,11 +175,11 @@ def report(
     from rollproof_playbooks.replay.trials import plan as plans
 
     loaded = plans.load_plan(resolve_path(required("plan", plan)))
-    found = loading.load_report(loaded, list(map(resolve_path, results)), list(map(resolve_path, imported)))
-    replay_render.show_report(screen, found)
+    replay_report = loading.load_report(loaded, list(map(resolve_path, results)), list(map(resolve_path, imported)))
+    replay_render.show_report(screen, replay_report)
     if out:
         from rollproof_playbooks.replay.report import page
 
-        page.write_page(found, resolve_path(out))
+        page.write_page(replay_report, resolve_path(out))
         screen.say(f"Wrote {out}")
-    return found.model_dump(mode="json") | {"report": out}
+    return replay_report.model_dump(mode="json") | {"report": out}

@@ -1,1 +1,1 @@
-"""What the results of a plan show, and what they cannot."""
+"""The report that compares the arms of a plan."""

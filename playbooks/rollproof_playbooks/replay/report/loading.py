@@ -1,4 +1,4 @@
-"""Reading a plan's results for its report."""
+"""Loading a plan's results and summarizing them as a report."""
 
 from pathlib import Path
 
@@ -9,11 +9,10 @@ from rollproof_playbooks.replay.trials.plan import ReplayPlan
 
 
 def load_report(plan: ReplayPlan, folders: list[Path], imports: list[Path]) -> summary.ReplayReport:
+    """Build the report from result folders and imported files. With no folders, the plan's default folder is read."""
     for folder in folders:
         if not results.find_chains([folder]):
-            raise RollproofError("NO_EVIDENCE", f"{folder} holds no results of replay.run.")
-    own = [
-        rows.row_for_trial(plan, status)
-        for status in results.read_trial_statuses(plan, folders or [plan.folder]).values()
-    ]
-    return summary.summarize(plan, [*own, *rows.read_imported_rows(plan, imports)])
+            raise RollproofError("NO_EVIDENCE", f"{folder} contains no results of replay.run.")
+    statuses = results.read_trial_statuses(plan, folders or [plan.folder])
+    own_rows = [rows.row_for_trial(plan, status) for status in statuses.values()]
+    return summary.summarize(plan, [*own_rows, *rows.read_imported_rows(plan, imports)])

@@ -1,4 +1,4 @@
-"""A report as one self-contained HTML page."""
+"""Writing a report as one self-contained HTML page."""
 
 from pathlib import Path
 
@@ -10,13 +10,13 @@ from rollproof_evidence.report import page
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.replay.report.summary import ARM_COLUMNS, PAIR_COLUMNS, ReplayReport
 
-_NOT_GRADED_FIRST = (Verdict.UNKNOWN, Verdict.FAIL, Verdict.PASS)
+_VERDICT_ORDER = (Verdict.UNKNOWN, Verdict.FAIL, Verdict.PASS)
 
 
 def write_page(report: ReplayReport, target: Path) -> None:
-    if target.suffix.lower() == ".json":  # It may be the plan, or the manifest.
+    if target.suffix.lower() == ".json":  # The page could overwrite the plan or the manifest.
         raise RollproofError("BAD_CALL", "--out is for the HTML page. For JSON, use --json.")
-    trials = sorted(report.trials, key=lambda row: _NOT_GRADED_FIRST.index(row.verdict))
+    trials = sorted(report.trials, key=lambda row: _VERDICT_ORDER.index(row.verdict))
     html = page.render(
         "replay.html",
         PackageLoader(str(__package__)),

@@ -1,1 +1,1 @@
-"""Plans, and running their trials with every token accounted for."""
+"""Making plans, and running their trials with every token accounted for."""

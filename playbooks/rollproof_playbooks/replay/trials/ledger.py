@@ -1,4 +1,4 @@
-"""Adding up what was spent. No I/O. A gap anywhere makes a total unknown, and never zero."""
+"""Adding up what was spent. No I/O. If any part is unknown, the total is unknown, and never zero."""
 
 from collections.abc import Iterable
 from typing import Self
@@ -8,7 +8,7 @@ from rollproof_runtime.providers.interface import Usage
 
 
 class TokenPrice(Model):
-    """In US dollars for a million tokens."""
+    """Prices in US dollars for a million tokens."""
 
     input: float
     output: float
@@ -16,7 +16,7 @@ class TokenPrice(Model):
 
 
 class Spend(Model):
-    """Unless it is complete, the figures are only the least that was spent."""
+    """The tokens and money that were spent. Unless `complete` is set, the token counts are only lower bounds."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -25,22 +25,27 @@ class Spend(Model):
     cost_usd: float | None = None
 
     @classmethod
-    def from_usage(cls, usage: Usage | None, own_cost: float | None = None, price: TokenPrice | None = None) -> Self:
-        """A price that the plan gives comes before the program's own reckoning."""
+    def from_usage(
+        cls, usage: Usage | None, reported_cost: float | None = None, price: TokenPrice | None = None
+    ) -> Self:
+        """Convert a worker's usage. A price from the plan takes precedence over the cost that the program reports."""
         if usage is None:
             return cls()
-        cost = own_cost
+        cost = reported_cost
         if price:
-            fresh, cached = usage.input_tokens - usage.cached_input_tokens, usage.cached_input_tokens
+            cached = usage.cached_input_tokens
+            fresh = usage.input_tokens - cached
             cost = (fresh * price.input + cached * price.cached_input + usage.output_tokens * price.output) / 1e6
         return cls(**vars(usage), cost_usd=cost if usage.complete else None)
 
     @property
     def known_tokens(self) -> int:
+        """The tokens that are known to have been spent."""
         return self.input_tokens + self.output_tokens
 
     @property
     def tokens(self) -> int | None:
+        """The exact total, or None if it is unknown."""
         return self.known_tokens if self.complete else None
 
     def __str__(self) -> str:

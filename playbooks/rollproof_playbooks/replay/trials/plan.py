@@ -1,4 +1,8 @@
-"""A plan: every trial, and all that decides what a trial may spend. Its digest is what a person authorizes."""
+"""A plan, which lists every trial and everything that decides what a trial may spend.
+
+A person authorizes the digest of the plan's JSON, so the names, defaults and enum values of these models' fields
+must not change.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,36 +22,44 @@ MAX_TRIALS = 100_000
 
 
 class WindowSource(StrEnum):
+    """Where the readings of an account's usage windows come from."""
+
     CLAUDE = "claude get_usage"
     CODEX = "codex account/rateLimits/read"
     COMMAND = "command"
 
 
 class Arm(Model):
+    """A worker profile that the plan compares with the others."""
+
     name: str
     provider: str
     model: str | None = None
     profile_digest: str
     source: WindowSource | None = None
-    """Of the readings. With none, the token budget is all that bounds it."""
+    """Where the arm's readings come from. With no source, only the token budget limits the arm's spend."""
     source_command: str | None = None
     said_to_have_no_windows: bool = False
+    """Whether the plan was made with --windows ARM=none."""
     on_loopback: bool
     scripted: bool
     price: TokenPrice | None = None
     runnable: bool
     reason: str | None = None
+    """Why it is not runnable."""
 
 
 class PlannedTask(Model):
     id: str
     pin: str
+    """The digest of the task's pin."""
     runnable: bool
     reason: str | None = None
+    """Why it is not runnable."""
 
 
 class TrialBudget(Model):
-    """For each trial, of every arm."""
+    """The limits for each trial. They are the same for every arm."""
 
     seconds: float
     tokens: int | None = None
@@ -80,7 +92,7 @@ class ReplayPlan(DigestedModel):
         return next(arm for arm in self.arms if arm.name == name)
 
     def pin_digest(self, task: str) -> str:
-        return next(each.pin for each in self.tasks if each.id == task)
+        return next(planned.pin for planned in self.tasks if planned.id == task)
 
     @property
     def scripted(self) -> bool:
@@ -88,7 +100,7 @@ class ReplayPlan(DigestedModel):
 
     @property
     def folder(self) -> Path:
-        """Where it and its results are kept, unless the user names other places."""
+        """The folder for the plan and its results, unless the user names other places."""
         return home.data_dir() / "replay" / "plans" / self.digest[:16]
 
 
@@ -100,9 +112,10 @@ def load_plan(path: Path) -> ReplayPlan:
 
 
 def load_authorized_plan(path: Path, digest: str | None) -> ReplayPlan:
+    """Load a plan to run it. `digest` is the value of --authorize, and must be the plan's digest."""
     plan = load_plan(path)
     if (digest or "").strip().lower().removeprefix("sha256:") != plan.digest:
-        problem = "That is not this plan's digest" if digest else "A run spends from the arms' accounts"
+        problem = "That digest is not this plan's" if digest else "A run spends from the arms' accounts"
         raise RollproofError("NOT_AUTHORIZED", f"{problem}. Give --authorize the digest that replay.plan printed.")
     if not plan.trials:
         raise UnobservableError("NOTHING_TO_RUN", f"{path} has no task or no arm that can run.")
@@ -110,18 +123,20 @@ def load_authorized_plan(path: Path, digest: str | None) -> ReplayPlan:
 
 
 def order_trials(tasks: Sequence[str], arms: Sequence[str], repetitions: int) -> tuple[PlannedTrial, ...]:
-    """A task's arms run back to back. Which goes first turns from task to task, and from repetition to repetition."""
-    rows = (
-        (task, arms[(index + repetition + place) % len(arms)], repetition + 1)
-        for repetition in range(repetitions)
-        for index, task in enumerate(tasks)
-        for place in range(len(arms))
-    )
-    return tuple(PlannedTrial(number=n, task=task, arm=arm, repetition=r) for n, (task, arm, r) in enumerate(rows, 1))
+    """List the trials. A task's arms run back to back, and the first arm rotates with each task and repetition."""
+    trials: list[PlannedTrial] = []
+    for repetition in range(repetitions):
+        for task_index, task in enumerate(tasks):
+            for position in range(len(arms)):
+                arm = arms[(task_index + repetition + position) % len(arms)]
+                trials.append(PlannedTrial(number=len(trials) + 1, task=task, arm=arm, repetition=repetition + 1))
+    return tuple(trials)
 
 
 @dataclass(frozen=True)
 class PlanShard:
+    """Part `index` of a plan that is split into `count` parts."""
+
     index: int = 1
     count: int = 1
 
@@ -133,6 +148,15 @@ class PlanShard:
         return cls(int(index), int(count))
 
     def select(self, trials: Sequence[PlannedTrial]) -> list[PlannedTrial]:
-        """A stretch of the plan. The arms of one task and repetition stay together, so a pair shares its machine."""
-        blocks = {block: n for n, block in enumerate(dict.fromkeys((t.task, t.repetition) for t in trials))}
-        return [t for t in trials if blocks[t.task, t.repetition] * self.count // len(blocks) == self.index - 1]
+        """Return this shard's consecutive part of the trials.
+
+        The arms of one task and repetition stay together, so that trials that are compared run on the same machine.
+        """
+        groups: dict[tuple[str, int], list[PlannedTrial]] = {}
+        for trial in trials:
+            groups.setdefault((trial.task, trial.repetition), []).append(trial)
+        selected = []
+        for position, group in enumerate(groups.values()):
+            if position * self.count // len(groups) == self.index - 1:
+                selected += group
+        return selected

@@ -1,4 +1,4 @@
-"""Making a plan. It starts no program and asks no account."""
+"""Making a plan. Planning starts no program and contacts no account."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,6 +20,8 @@ NO_WINDOWS = "none"
 
 @dataclass(frozen=True)
 class PlanRequest:
+    """The flags of `replay.plan`."""
+
     arms: tuple[str, ...]
     tasks: tuple[str, ...]
     repetitions: int
@@ -33,37 +35,47 @@ class PlanRequest:
 
 
 def make_plan(manifest: Manifest, config: Config, request: PlanRequest, out: Path | None) -> tuple[ReplayPlan, Path]:
-    for name in (*request.windows, *request.prices, *request.scripted, *request.real):
-        if name not in request.arms:
-            raise RollproofError("BAD_CALL", f"{name!r} is not one of the arms, which are {', '.join(request.arms)}.")
-    if both := set(request.scripted).intersection(request.real):
-        raise RollproofError("BAD_CALL", f"{min(both)} cannot be both --scripted and --real.")
+    """Make a plan, and write it to `out` or to its default folder. Return the plan and its path."""
+    _check_arm_names(request)
     planned_arms = [_plan_arm(config, name, request) for name in request.arms]
     tasks = [_plan_task(manifest, name) for name in request.tasks or manifest.pins]
-    task_ids, arm_names = [each.id for each in tasks if each.runnable], [a.name for a in planned_arms if a.runnable]
-    if len(task_ids) * len(arm_names) * request.repetitions > plan.MAX_TRIALS:
-        raise RollproofError("BAD_CALL", f"That is more than the limit of {plan.MAX_TRIALS:,} trials.")
+    task_ids = [task.id for task in tasks if task.runnable]
+    arm_names = [arm.name for arm in planned_arms if arm.runnable]
+    trial_count = len(task_ids) * len(arm_names) * request.repetitions
+    if trial_count > plan.MAX_TRIALS:
+        message = f"The plan would have {trial_count:,} trials, which is more than the limit of {plan.MAX_TRIALS:,}."
+        raise RollproofError("BAD_CALL", message)
 
-    def named(path: Path) -> str:
+    def stored_path(path: Path) -> str:
         return files.portable_path(out.parent, path, within=out.parent) if out else str(path)
 
-    made = ReplayPlan(
+    new_plan = ReplayPlan(
         version=1,
-        manifest=named(manifest.path),
-        config=named(config.path) if config.path else None,
+        manifest=stored_path(manifest.path),
+        config=stored_path(config.path) if config.path else None,
         tasks=tuple(tasks),
         arms=tuple(planned_arms),
         repetitions=request.repetitions,
         budget=request.budget,
         guard=request.guard,
         follow_ups=request.follow_ups,
-        trials=plan.order_trials(task_ids, arm_names, request.repetitions if task_ids and arm_names else 0),
+        trials=plan.order_trials(task_ids, arm_names, request.repetitions) if trial_count else (),
     ).with_digest()
-    earlier = files.read_bytes(out, "BAD_CALL") if out and out.exists() else b""
-    if earlier and f'"{made.format}"'.encode() not in earlier:
-        raise RollproofError("BAD_CALL", f"--out: {out} is there already, and is not a plan.")
-    files.save(made, path := out or made.folder / "plan.json")
-    return made, path
+    if out and out.exists():
+        existing = files.read_bytes(out, "BAD_CALL")
+        if existing and f'"{new_plan.format}"'.encode() not in existing:
+            raise RollproofError("BAD_CALL", f"--out: {out} already exists and is not a plan. Name another file.")
+    path = out or new_plan.folder / "plan.json"
+    files.save(new_plan, path)
+    return new_plan, path
+
+
+def _check_arm_names(request: PlanRequest) -> None:
+    for name in (*request.windows, *request.prices, *request.scripted, *request.real):
+        if name not in request.arms:
+            raise RollproofError("BAD_CALL", f"{name!r} is not one of the arms, which are {', '.join(request.arms)}.")
+    if both := set(request.scripted).intersection(request.real):
+        raise RollproofError("BAD_CALL", f"{min(both)} cannot be both --scripted and --real.")
 
 
 def _plan_task(manifest: Manifest, name: str) -> PlannedTask:
@@ -73,8 +85,10 @@ def _plan_task(manifest: Manifest, name: str) -> PlannedTask:
 
 
 def _plan_arm(config: Config, name: str, request: PlanRequest) -> Arm:
-    profile, command = arms.find_profile(config, name), request.windows.get(name)
-    source, on_loopback = None, False
+    profile = arms.find_profile(config, name)
+    command = request.windows.get(name)
+    source = None
+    on_loopback = False
     try:
         worker = arms.find_worker(profile)
         on_loopback = arms.uses_loopback_model(worker)

@@ -161,9 +161,9 @@ class WindowMonitor:
             self._stop = self._stop or found
         else:
             self.first, self.latest = self.first or found, found
-            self.objection()
+            self.find_stop()
 
-    def objection(self) -> TrialStop | None:
+    def find_stop(self) -> TrialStop | None:
         """The first one stands, whatever is read later."""
         if (
             self.first
@@ -184,7 +184,7 @@ def monitor_windows(arm: Arm, worker: Worker, guard: WindowGuard, folder: str) -
     stop, trigger = os.pipe()
 
     def keep_reading() -> None:
-        while not (done.wait(guard.poll_seconds) or meter.objection()):
+        while not (done.wait(guard.poll_seconds) or meter.find_stop()):
             found = take_reading(arm, worker, folder, stop)
             if not done.is_set():
                 meter.note(found)

@@ -1,4 +1,4 @@
-"""Where a plan's trials stand, from their records alone.
+"""Working out the status of a plan's trials from their records alone.
 
 An attempt has up to three records: `start` before its worker, `work` after it, and `grade`.
 """
@@ -18,12 +18,18 @@ from rollproof_playbooks.replay.trials.ledger import Spend
 from rollproof_playbooks.replay.trials.plan import PlannedTrial, ReplayPlan
 from rollproof_playbooks.replay.trials.windows import WindowReading
 
-START, WORK, GRADE = "start", "work", "grade"
+START = "start"
+WORK = "work"
+GRADE = "grade"
+
+COMPLETED = "COMPLETED"
+"""The code of a `work` record whose worker finished all of its turns."""
 
 
 class AttemptDetails(Model):
     trial: PlannedTrial
     attempt: str
+    """The random key that the records of one attempt share."""
     scripted: bool
 
 
@@ -35,7 +41,7 @@ class AttemptWorkDetails(AttemptDetails):
     code: str
     summary: str
     finished: bool
-    """Whether the arm had its fair turn, so that its patch is graded and the trial is never run again."""
+    """Whether the worker had a fair chance. If so, its patch is graded and the trial is never run again."""
     agent_id: str | None = None
     turns: int = 0
     seconds: float | None = None
@@ -43,58 +49,76 @@ class AttemptWorkDetails(AttemptDetails):
     patch_sha256: str | None = None
     patch_omits: tuple[str, ...] = ()
     readings: tuple[WindowReading, ...] = ()
-    """The first and the last."""
+    """The first and the last reading."""
 
 
 class AttemptGradeDetails(AttemptDetails):
     grade: Grade
 
 
+@dataclass(frozen=True)
+class TrialOutcome:
+    """The verdict on one trial, or on all the trials of a shard."""
+
+    verdict: Verdict
+    code: str
+    summary: str
+
+
 @dataclass
 class TrialAttempt:
+    """One attempt at a trial, as far as its records go."""
+
     start: AttemptStartDetails
-    shard: Path
+    shard_folder: Path
     trusted: bool = True
+    """Whether a trusted key signed all of the attempt's records."""
     work: AttemptWorkDetails | None = None
     grade: Grade | None = None
 
     @property
     def patch_file(self) -> Path:
-        """The patch as the worker left it. The one in the evidence has had secrets taken out."""
-        return self.shard / "patches" / f"{self.start.trial.number:06d}-{self.start.attempt}.patch"
+        """The patch as the worker left it. The copy in the evidence has its secrets redacted."""
+        return self.shard_folder / "patches" / f"{self.start.trial.number:06d}-{self.start.attempt}.patch"
 
     @property
-    def settled(self) -> bool:
+    def is_graded(self) -> bool:
         return self.grade is not None and self.grade.verdict is not Verdict.UNKNOWN
 
 
 @dataclass
 class TrialStatus:
+    """A trial and its attempts."""
+
     trial: PlannedTrial
     attempts: list[TrialAttempt] = field(default_factory=list)
 
     @property
-    def decisive(self) -> TrialAttempt | None:
-        return next((attempt for attempt in self.attempts if attempt.settled), None)
+    def graded_attempt(self) -> TrialAttempt | None:
+        return next((attempt for attempt in self.attempts if attempt.is_graded), None)
+
+    @property
+    def finished_attempt(self) -> TrialAttempt | None:
+        return next((attempt for attempt in self.attempts if attempt.work and attempt.work.finished), None)
 
     @property
     def spend(self) -> Spend:
-        """Of every attempt, also those that came to nothing. With none, a shard that is not here may have run it."""
-        return ledger.sum_spend(
-            [attempt.work.spend if attempt.work else Spend() for attempt in self.attempts] or [Spend()]
-        )
-
-    def outcome(self) -> tuple[Verdict, str, str]:
-        grades = [attempt.grade for attempt in self.attempts if attempt.grade and attempt.settled]
-        if len({grade.verdict for grade in grades}) > 1:
-            return Verdict.UNKNOWN, "CONFLICT", "It was run in two places, with different results."
-        if grades:
-            return grades[0].verdict, grades[0].code, grades[0].summary
+        """The spend of all attempts, including those that gave no result."""
         if not self.attempts:
-            return Verdict.UNKNOWN, "NOT_RUN", "It has not been run."
-        if last := self.attempts[-1].grade or self.attempts[-1].work:
-            return Verdict.UNKNOWN, last.code, last.summary
-        return Verdict.UNKNOWN, "INTERRUPTED", "It was started, and is running or was cut short."
+            return Spend()  # The spend is unknown, because a shard that is not here may have run the trial.
+        return ledger.sum_spend(attempt.work.spend if attempt.work else Spend() for attempt in self.attempts)
+
+    def outcome(self) -> TrialOutcome:
+        grades = [attempt.grade for attempt in self.attempts if attempt.grade and attempt.is_graded]
+        if len({grade.verdict for grade in grades}) > 1:
+            return TrialOutcome(Verdict.UNKNOWN, "CONFLICT", "The trial was run in two places, with different results.")
+        if grades:
+            return TrialOutcome(grades[0].verdict, grades[0].code, grades[0].summary)
+        if not self.attempts:
+            return TrialOutcome(Verdict.UNKNOWN, "NOT_RUN", "The trial has not been run.")
+        if latest := self.attempts[-1].grade or self.attempts[-1].work:
+            return TrialOutcome(Verdict.UNKNOWN, latest.code, latest.summary)
+        return TrialOutcome(Verdict.UNKNOWN, "INTERRUPTED", "The trial started, and is running or was interrupted.")
 
 
 def find_chains(folders: Iterable[Path]) -> list[Path]:
@@ -130,5 +154,5 @@ def _take(attempts: dict[str, TrialAttempt], record: Record, shard: Path, truste
         attempt.trusted &= trusted
         if record.step == WORK:
             attempt.work = attempt.work or AttemptWorkDetails.model_validate(record.details)
-        elif not attempt.settled:
+        elif not attempt.is_graded:
             attempt.grade = AttemptGradeDetails.model_validate(record.details).grade

@@ -1,4 +1,4 @@
-"""A worker's repository: the base as one commit, with nothing from after it."""
+"""Creating a worker's repository, which has the base as one commit and nothing from after the base."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.replay.grader.task import ReplayTask
 from rollproof_playbooks.replay.pins import source
 
-# The same for every task, so that the commit says nothing of when or by whom the fix was made.
+# The author is the same for every task, so that the commit does not reveal when or by whom the fix was made.
 _AUTHOR = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -17,17 +17,16 @@ _AUTHOR = {
 
 
 def create_worker_repo(task: ReplayTask, folder: Path) -> str:
-    """Returns the commit. Its objects are copied, and none but its own."""
+    """Create the repository in a new or empty folder, and return its commit. Only that commit's objects are copied."""
     existed = folder.exists()
     if existed and not (folder.is_dir() and not os.listdir(folder)):
-        raise RollproofError("FOLDER_NOT_EMPTY", f"{folder} is there already. Name a new or empty folder.")
+        raise RollproofError("FOLDER_NOT_EMPTY", f"{folder} already exists. Name a new or empty folder.")
     if folder.is_relative_to(task.source.top):
-        raise RollproofError(
-            "BAD_CALL", f"{folder} is inside the source repository, where a worker would find the fix."
-        )
+        message = f"{folder} is inside the source repository, where a worker would find the fix. Name another folder."
+        raise RollproofError("BAD_CALL", message)
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        return _fill(task, folder)
+        return _populate(task, folder)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         if existed:
@@ -35,11 +34,13 @@ def create_worker_repo(task: ReplayTask, folder: Path) -> str:
         raise
 
 
-def _fill(task: ReplayTask, folder: Path) -> str:
+def _populate(task: ReplayTask, folder: Path) -> str:
     commit = task.source.git.using(**_AUTHOR).line("commit-tree", "-m", "Start", task.start_tree())
-    theirs = source.isolated_git(folder).configured(("core.logAllRefUpdates", "false"))
-    source.init_repository(theirs, folder / ".git", "--initial-branch=main", f"--object-format={task.source.algorithm}")
+    worker_git = source.isolated_git(folder).configured(("core.logAllRefUpdates", "false"))
+    source.init_repository(
+        worker_git, folder / ".git", "--initial-branch=main", f"--object-format={task.source.algorithm}"
+    )
     task.source.copy_objects([commit], folder / ".git/objects")
-    theirs.run("update-ref", "refs/heads/main", commit)
-    theirs.run("read-tree", "--reset", "-u", commit)
+    worker_git.run("update-ref", "refs/heads/main", commit)
+    worker_git.run("read-tree", "--reset", "-u", commit)
     return commit
