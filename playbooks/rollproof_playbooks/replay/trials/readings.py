@@ -1,96 +1,142 @@
-"""Asking how much of an account's windows is used. No question here reaches a model."""
+"""Reading how much of an account's usage windows is used. No request here reaches a model."""
 
 import json
 import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
 
 import rollproof_evidence
-from rollproof_playbooks.replay import records
+from rollproof_evidence import diagnostics
+from rollproof_playbooks.replay import files, records
 from rollproof_playbooks.replay.trials import windows
 from rollproof_playbooks.replay.trials.plan import Arm, WindowSource
-from rollproof_playbooks.replay.trials.windows import TrialStop, UsageWindow, WindowGuard, WindowReading
+from rollproof_playbooks.replay.trials.windows import WINDOW_MINUTES, TrialStop, UsageWindow, WindowGuard, WindowReading
 from rollproof_runtime.agents.readiness import Worker
 from rollproof_runtime.process.boundary import Boundary, Tail
 
-_PATIENCE_SECONDS = 30
-_OUTPUT_LIMIT = 1 << 20
+_TIMEOUT_SECONDS = 30
+_MAX_OUTPUT_BYTES = 1 << 20
+_MAX_STDERR_BYTES = 300
+_CLAUDE_WINDOW_MINUTES = {"five_hour": WINDOW_MINUTES["fiveHour"], "seven_day": WINDOW_MINUTES["sevenDay"]}
 
-Json = dict[str, Any]
+_EMPTY_AS_NONE = BeforeValidator(lambda value: value or None)
 
 
 class NoReadingError(Exception):
-    pass
+    """A program or a command gave no reading."""
 
 
-def parse_claude_reply(reply: Json) -> WindowReading | None:
-    """From the answer to the control request `get_usage`. None for any other line."""
+class _ReplyPart(BaseModel):
+    """A part of a program's reply. Unknown fields are ignored."""
+
+    model_config = ConfigDict(alias_generator=to_camel, defer_build=True)
+
+
+class _ClaudeRefusal(_ReplyPart):
+    error: object = None
+
+
+class _CodexBucket(_ReplyPart):
+    """One set of limits. Its windows are validated when they become UsageWindows."""
+
+    limit_id: Annotated[str | None, _EMPTY_AS_NONE] = None
+    primary: Annotated[dict[str, Any] | None, _EMPTY_AS_NONE] = None
+    secondary: Annotated[dict[str, Any] | None, _EMPTY_AS_NONE] = None
+    rate_limit_reached_type: object = None
+    spend_control_reached: object = None
+
+
+class _CodexLimits(_ReplyPart):
+    rate_limits: _CodexBucket
+    rate_limits_by_limit_id: Annotated[dict[str, _CodexBucket] | None, _EMPTY_AS_NONE] = None
+    ordinary_usage_allowed: object = None
+    account_id: str | None = None
+
+
+def parse_claude_reply(reply: object) -> WindowReading | None:
+    """Parse Claude Code's answer to the control request `get_usage`. Return None for any other message."""
     match reply:
         case {"type": "control_response", "response": {"response": {"rate_limits": dict(limits)}}}:
-            lengths = {"five_hour": windows.WINDOW_MINUTES["fiveHour"], "seven_day": windows.WINDOW_MINUTES["sevenDay"]}
-            found = [
-                UsageWindow(
-                    minutes=minutes, used_percent=used, resets_at=each.get("resets_at"), name=key[len(start) + 1 :]
-                )
-                for start, minutes in lengths.items()
-                for key, each in limits.items()
-                if key.startswith(start) and isinstance(each, dict) and (used := each.get("utilization")) is not None
-            ]
-            return WindowReading(observed_at=records.now(), windows=tuple(found))
-        case {"type": "control_response", "response": answer}:
-            raise NoReadingError(answer.get("error") or "Claude Code says that this login has no windows")
+            return WindowReading(observed_at=records.now(), windows=tuple(_parse_claude_windows(limits)))
+        case {"type": "control_response", "response": response}:
+            refusal = _ClaudeRefusal.model_validate(response)
+            raise NoReadingError(refusal.error or "Claude Code says that this login has no windows")
     return None
 
 
-def parse_codex_reply(reply: Json) -> WindowReading | None:
-    """From the app server's answer to `account/rateLimits/read`. None for any other line."""
+def parse_codex_reply(reply: object) -> WindowReading | None:
+    """Parse the Codex app server's answer to `account/rateLimits/read`. Return None for any other message."""
     match reply:
-        case {"id": "limits", "result": {"rateLimits": main} as result}:
-            buckets = {main.get("limitId") or "": main} | (result.get("rateLimitsByLimitId") or {})
-            found = [
-                UsageWindow(
-                    minutes=each["windowDurationMins"],
-                    used_percent=each["usedPercent"],
-                    resets_at=each.get("resetsAt"),
-                    name=name,
-                )
-                for name, bucket in buckets.items()
-                for each in filter(None, (bucket.get("primary"), bucket.get("secondary")))
-            ]
-            reached = bool(main.get("rateLimitReachedType") or main.get("spendControlReached"))
-            exhausted = reached or result.get("ordinaryUsageAllowed") is False
+        case {"id": "limits", "result": {"rateLimits": _} as result}:
+            limits = _CodexLimits.model_validate(result)
+            main = limits.rate_limits
+            limit_reached = bool(main.rate_limit_reached_type or main.spend_control_reached)
             return WindowReading(
-                observed_at=records.now(), windows=tuple(found), exhausted=exhausted, account=result.get("accountId")
+                observed_at=records.now(),
+                windows=tuple(_parse_codex_windows(limits)),
+                exhausted=limit_reached or limits.ordinary_usage_allowed is False,
+                account=limits.account_id,
             )
         case {"error": {"message": message}}:
             raise NoReadingError(message)
     return None
 
 
+def _parse_claude_windows(limits: dict[str, Any]) -> Iterator[UsageWindow]:
+    """Yield a window for each key such as "seven_day" or "seven_day_opus" that has a utilization."""
+    for prefix, minutes in _CLAUDE_WINDOW_MINUTES.items():
+        for key, limit in limits.items():
+            if key.startswith(prefix) and isinstance(limit, dict) and limit.get("utilization") is not None:
+                yield UsageWindow(
+                    minutes=minutes,
+                    used_percent=limit["utilization"],
+                    resets_at=limit.get("resets_at"),
+                    name=key[len(prefix) + 1 :],
+                )
+
+
+def _parse_codex_windows(limits: _CodexLimits) -> Iterator[UsageWindow]:
+    buckets = {limits.rate_limits.limit_id or "": limits.rate_limits}
+    buckets.update(limits.rate_limits_by_limit_id or {})
+    for name, bucket in buckets.items():
+        for window in (bucket.primary, bucket.secondary):
+            if window:
+                fields = {
+                    "minutes": window.get("windowDurationMins"),
+                    "usedPercent": window.get("usedPercent"),
+                    "resetsAt": window.get("resetsAt"),
+                    "name": name,
+                }
+                yield UsageWindow.model_validate(fields)
+
+
 @dataclass(frozen=True)
-class _Question:
+class _UsageQuery:
+    """How to ask one program for its account's windows."""
+
     arguments: tuple[str, ...]
-    messages: tuple[Json, ...]
-    understand: Callable[[Json], WindowReading | None]
+    messages: tuple[dict[str, Any], ...]
+    parse_reply: Callable[[object], WindowReading | None]
 
 
-_US = {"name": "rollproof", "version": rollproof_evidence.__version__}
-_QUESTIONS = {
-    WindowSource.CLAUDE: _Question(
+_CLIENT_INFO = {"name": "rollproof", "version": rollproof_evidence.__version__}
+_QUERIES = {
+    WindowSource.CLAUDE: _UsageQuery(
         ("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
         ({"type": "control_request", "request_id": "1", "request": {"subtype": "get_usage", "skip_behaviors": True}},),
         parse_claude_reply,
     ),
-    WindowSource.CODEX: _Question(
+    WindowSource.CODEX: _UsageQuery(
         ("app-server",),
         (
-            {"id": "hello", "method": "initialize", "params": {"clientInfo": _US}},
+            {"id": "hello", "method": "initialize", "params": {"clientInfo": _CLIENT_INFO}},
             {"method": "initialized"},
             {"id": "limits", "method": "account/rateLimits/read"},
         ),
@@ -99,56 +145,77 @@ _QUESTIONS = {
 }
 
 
-def take_reading(arm: Arm, worker: Worker, folder: str, stop: int) -> WindowReading | TrialStop:
-    """A command runs in `folder`. A readable `stop` ends the question."""
+def take_reading(arm: Arm, worker: Worker, folder: str, cancel_fd: int) -> WindowReading | TrialStop:
+    """Read the arm's windows, or return why they could not be read.
+
+    A --windows command runs in `folder`. The request is cancelled when `cancel_fd` becomes readable.
+    """
     try:
-        if arm.source in _QUESTIONS:
-            return _ask_program(_QUESTIONS[arm.source], worker, stop)
-        return _ask_command(str(arm.source_command), folder, stop)
+        if arm.source in _QUERIES:
+            return _query_program(_QUERIES[arm.source], worker, cancel_fd)
+        return _query_command(str(arm.source_command), folder, cancel_fd)
     except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "its output"
-        return TrialStop("READING_AMBIGUOUS", f"The reading cannot be understood: {where}: {first['msg']}.")
-    except (AttributeError, LookupError, TypeError) as error:
-        return TrialStop("READING_AMBIGUOUS", f"The reading is not of the shape that was expected: {error!r}.")
+        problem = files.describe_first_problem(error, whole="its output")
+        return TrialStop("READING_AMBIGUOUS", f"The reading cannot be parsed: {problem}")
     except (NoReadingError, OSError) as error:
         return TrialStop("READING_MISSING", f"There is no reading from {arm.source_command or arm.source}: {error}.")
 
 
-def _ask_command(command: str, folder: str, stop: int) -> WindowReading:
-    output, stderr = Tail(_OUTPUT_LIMIT), Tail(300)
-    with Boundary(stop=stop) as boundary:
-        boundary.launch(("sh", "-c", command), folder, os.environ, _PATIENCE_SECONDS)
-        ended = boundary.wait(output.write, stderr.write)
-    if ended.code != 0 or not (text := output.text().lstrip("\ufeff").strip()):
-        how = {None: "it gave no answer", 0: "it printed nothing"}.get(ended.code, f"it exited with code {ended.code}")
-        raise NoReadingError(f"{how}. {stderr.text()}".strip(" .\n"))
+def _query_command(command: str, folder: str, cancel_fd: int) -> WindowReading:
+    stdout = Tail(_MAX_OUTPUT_BYTES)
+    stderr = Tail(_MAX_STDERR_BYTES)
+    with Boundary(stop=cancel_fd) as boundary:
+        boundary.launch(("sh", "-c", command), folder, os.environ, _TIMEOUT_SECONDS)
+        result = boundary.wait(stdout.write, stderr.write)
+    if result.code is None:
+        raise _no_reading_error("it gave no answer", stderr.text())
+    if result.code != 0:
+        raise _no_reading_error(f"it exited with code {result.code}", stderr.text())
+    text = stdout.text().lstrip("\ufeff").strip()
+    if not text:
+        raise _no_reading_error("it printed nothing", stderr.text())
     return WindowReading.model_validate_json(text)
 
 
-def _ask_program(question: _Question, worker: Worker, stop: int) -> WindowReading:
-    output, stderr = Tail(_OUTPUT_LIMIT), Tail(300)
-    found: list[WindowReading] = []
-    with tempfile.TemporaryDirectory() as empty, Boundary(stop=stop) as boundary:
+def _query_program(query: _UsageQuery, worker: Worker, cancel_fd: int) -> WindowReading:
+    stdout = Tail(_MAX_OUTPUT_BYTES)
+    stderr = Tail(_MAX_STDERR_BYTES)
+    readings: list[WindowReading] = []
+    with tempfile.TemporaryDirectory() as empty_folder, Boundary(stop=cancel_fd) as boundary:
 
         def on_output(data: bytes) -> None:
-            output.write(data)
-            for line in output.text().split("\n")[:-1]:
-                with suppress(json.JSONDecodeError):
-                    found.extend(filter(None, [question.understand(json.loads(line))]))
-            if found:
+            stdout.write(data)
+            for message in _parse_complete_lines(stdout.text()):
+                if reading := query.parse_reply(message):
+                    readings.append(reading)
+            if readings:
                 boundary.kill()
 
-        boundary.launch((*worker.command, *question.arguments), empty, worker.environment, _PATIENCE_SECONDS)
-        asked = "".join(f"{json.dumps(message)}\n" for message in question.messages)
-        boundary.wait(on_output, stderr.write, asked.encode(), hold=True)
-    if not found:
-        raise NoReadingError(f"it gave no answer. {stderr.text()}".strip(" .\n"))
-    return found[0]
+        boundary.launch((*worker.command, *query.arguments), empty_folder, worker.environment, _TIMEOUT_SECONDS)
+        requests = "".join(f"{json.dumps(message)}\n" for message in query.messages)
+        boundary.wait(on_output, stderr.write, requests.encode(), hold=True)
+    if not readings:
+        raise _no_reading_error("it gave no answer", stderr.text())
+    return readings[0]
+
+
+def _parse_complete_lines(output: str) -> Iterator[object]:
+    """Yield the JSON value of each line that has ended. Lines that are not JSON are skipped."""
+    for line in output.split("\n")[:-1]:
+        try:
+            message = json.loads(line)
+        except json.JSONDecodeError as error:
+            diagnostics.debug(f"Skipped a line that is not JSON while reading the windows: {error}")
+        else:
+            yield message
+
+
+def _no_reading_error(problem: str, stderr: str) -> NoReadingError:
+    return NoReadingError(f"{problem}. {stderr}".strip(" .\n"))
 
 
 class WindowMonitor:
-    """The latest reading of one arm's account. For an arm with no windows it has nothing against anything."""
+    """Keeps the first and the latest reading of one arm's account. With no readings, it never stops the work."""
 
     def __init__(self, guard: WindowGuard) -> None:
         self._guard = guard
@@ -156,47 +223,51 @@ class WindowMonitor:
         self.latest: WindowReading | None = None
         self._stop: TrialStop | None = None
 
-    def note(self, found: WindowReading | TrialStop) -> None:
-        if isinstance(found, TrialStop):
-            self._stop = self._stop or found
-        else:
-            self.first, self.latest = self.first or found, found
-            self.find_stop()
+    def update(self, result: WindowReading | TrialStop) -> None:
+        """Take in a new reading, or the reason why there is none."""
+        if isinstance(result, TrialStop):
+            self._stop = self._stop or result
+            return
+        self.first = self.first or result
+        self.latest = result
+        self.find_stop()  # Judge the reading before a later one replaces it.
 
     def find_stop(self) -> TrialStop | None:
-        """The first one stands, whatever is read later."""
-        if (
-            self.first
-            and self.latest
-            and (stop := windows.judge_reading(self._guard, self.latest, self.first, records.now()))
-        ):
-            self._stop = self._stop or stop
+        """Return why work must stop, if it must. The first reason is final, whatever is read later."""
+        if self.first and self.latest:
+            stop = windows.judge_reading(self._guard, self.latest, self.first, records.now())
+            if stop and not self._stop:
+                self._stop = stop
         return self._stop
 
 
 @contextmanager
 def monitor_windows(arm: Arm, worker: Worker, guard: WindowGuard, folder: str) -> Iterator[WindowMonitor]:
-    """The first reading is taken before this yields. Should the later ones stop coming, the latest goes stale."""
-    meter, done = WindowMonitor(guard), threading.Event()
+    """Read the arm's windows once before yielding, and then repeatedly in the background.
+
+    If the readings stop coming, the latest one goes stale, which stops the work.
+    """
+    monitor = WindowMonitor(guard)
     if arm.source is None:
-        yield meter
+        yield monitor
         return
-    stop, trigger = os.pipe()
+    done = threading.Event()
+    cancel_fd, write_fd = os.pipe()
 
     def keep_reading() -> None:
-        while not (done.wait(guard.poll_seconds) or meter.find_stop()):
-            found = take_reading(arm, worker, folder, stop)
+        while not done.wait(guard.poll_seconds) and not monitor.find_stop():
+            result = take_reading(arm, worker, folder, cancel_fd)
             if not done.is_set():
-                meter.note(found)
+                monitor.update(result)
 
     reader = threading.Thread(target=keep_reading, daemon=True)
     try:
-        meter.note(take_reading(arm, worker, folder, stop))
+        monitor.update(take_reading(arm, worker, folder, cancel_fd))
         reader.start()
-        yield meter
+        yield monitor
     finally:
         done.set()
-        os.close(trigger)
+        os.close(write_fd)
         if reader.is_alive():
             reader.join()
-        os.close(stop)
+        os.close(cancel_fd)

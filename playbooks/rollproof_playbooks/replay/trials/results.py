@@ -6,11 +6,13 @@ An attempt has up to three records: `start` before its worker, `work` after it, 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from rollproof_evidence import layout, verification
-from rollproof_evidence.model import Model
+from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import Record
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.details import Details
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.replay.grader.grading import Grade
 from rollproof_playbooks.replay.trials import ledger
@@ -26,7 +28,9 @@ COMPLETED = "COMPLETED"
 """The code of a `work` record whose worker finished all of its turns."""
 
 
-class AttemptDetails(Model):
+class AttemptDetails(Details):
+    """The details that every record of an attempt has."""
+
     trial: PlannedTrial
     attempt: str
     """The random key that the records of one attempt share."""
@@ -121,38 +125,75 @@ class TrialStatus:
         return TrialOutcome(Verdict.UNKNOWN, "INTERRUPTED", "The trial started, and is running or was interrupted.")
 
 
+@dataclass(frozen=True)
+class _ShardRecord:
+    record: Record
+    shard_folder: Path
+    trusted: bool
+
+
+_D = TypeVar("_D", bound=AttemptDetails)
+
+
 def find_chains(folders: Iterable[Path]) -> list[Path]:
-    """A folder of results, one shard of it, or a folder that CI's artifacts were unpacked into."""
-    patterns = ("", "evidence/", "*/evidence/", "*/*/evidence/")
-    return sorted({head.parent for folder in folders for at in patterns for head in folder.glob(at + layout.HEAD)})
+    """Return the evidence folders in each folder, which may hold results, one shard, or unpacked CI artifacts."""
+    chains: set[Path] = set()
+    for folder in folders:
+        for prefix in ("", "evidence/", "*/evidence/", "*/*/evidence/"):
+            chains.update(head.parent for head in folder.glob(prefix + layout.HEAD))
+    return sorted(chains)
 
 
 def read_trial_statuses(plan: ReplayPlan, folders: Iterable[Path]) -> dict[int, TrialStatus]:
-    """By trial number. Damaged evidence is refused, other plans are passed over, and a copy counts once."""
-    ours: list[tuple[Record, Path, bool]] = []
-    for folder in find_chains(folders):
-        with verification.open_evidence(folder) as found:
-            if (verdict := found.verification.verdict) is Verdict.FAIL:
-                raise StepFailedError(found.verification.code, f"{folder}: {found.verification.summary}")
-            records = (entry.record for entry in (found.chain.entries if found.chain else ()))
-            ours += [(r, folder.parent, verdict is Verdict.PASS) for r in records if r.playbook_digest == plan.digest]
+    """Return the status of each trial, by its number.
+
+    Damaged evidence is refused, records of other plans are ignored, and copies of a record count once.
+    """
+    shard_records = _read_records(plan.digest, folders)
+    # Starts come first, because an attempt that one shard began may have been finished by a shard of another split.
+    shard_records.sort(key=lambda item: (item.record.step != START, item.record.finished_at))
     attempts: dict[str, TrialAttempt] = {}
-    # An attempt that one shard began may have been finished by a shard of another split.
-    for each in sorted(ours, key=lambda each: (each[0].step != START, each[0].finished_at)):
-        _take(attempts, *each)
+    for item in shard_records:
+        _add_record(attempts, item.record, item.shard_folder, item.trusted)
     statuses = {trial.number: TrialStatus(trial) for trial in plan.trials}
     for attempt in attempts.values():
         statuses[attempt.start.trial.number].attempts.append(attempt)
     return statuses
 
 
-def _take(attempts: dict[str, TrialAttempt], record: Record, shard: Path, trusted: bool) -> None:
-    key = str(record.details.get("attempt"))
+def _read_records(plan_digest: str, folders: Iterable[Path]) -> list[_ShardRecord]:
+    shard_records = []
+    for folder in find_chains(folders):
+        with verification.open_evidence(folder) as evidence:
+            checked = evidence.verification
+            if checked.verdict is Verdict.FAIL:
+                raise StepFailedError(checked.code, f"{folder}: {checked.summary}")
+            if evidence.chain is None:
+                continue
+            for entry in evidence.chain.entries:
+                if entry.record.playbook_digest == plan_digest:
+                    shard_records.append(_ShardRecord(entry.record, folder.parent, checked.verdict is Verdict.PASS))
+    return shard_records
+
+
+def _add_record(attempts: dict[str, TrialAttempt], record: Record, shard_folder: Path, trusted: bool) -> None:
+    """Add a record to its attempt. A record is ignored if its attempt has no `start` record."""
     if record.step == START:
-        attempts.setdefault(key, TrialAttempt(AttemptStartDetails.model_validate(record.details), shard, trusted))
-    elif attempt := attempts.get(key):
-        attempt.trusted &= trusted
-        if record.step == WORK:
-            attempt.work = attempt.work or AttemptWorkDetails.model_validate(record.details)
-        elif not attempt.is_graded:
-            attempt.grade = AttemptGradeDetails.model_validate(record.details).grade
+        start = _read_details(AttemptStartDetails, record)
+        attempts.setdefault(start.attempt, TrialAttempt(start, shard_folder, trusted))
+        return
+    attempt = attempts.get(_read_details(AttemptDetails, record).attempt)
+    if attempt is None:
+        return
+    attempt.trusted = attempt.trusted and trusted
+    if record.step == WORK:
+        attempt.work = attempt.work or _read_details(AttemptWorkDetails, record)
+    elif not attempt.is_graded:
+        attempt.grade = _read_details(AttemptGradeDetails, record).grade
+
+
+def _read_details(model: type[_D], record: Record) -> _D:
+    details = model.read(record)
+    if details is None:
+        raise RollproofError("BAD_EVIDENCE", f"{record.file_name} is a record of a trial, but it has no details.")
+    return details
