@@ -10,7 +10,7 @@ from tests.support.programs import TOOLS
 
 @pytest.fixture(scope="session")
 def small_python(tmp_path_factory, _nothing_of_the_user):
-    """Also puts bubblewrap on PATH, where tests/programs/install had to bring it."""
+    """Yield the --command flag for a Python that has only pytest, with any bubblewrap from .tools added to PATH."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{TOOLS / 'bubblewrap/bin'}")
         if not shutil.which("bwrap"):
@@ -27,7 +27,7 @@ def _pinned_once(tmp_path_factory, small_python):
 
 @pytest.fixture
 def history(_pinned_once, tmp_path):
-    """The task `sum`, with a manifest and a prompt of this test's own. The repository is shared, and only read."""
+    """The task `sum`, with this test's own manifest and prompt. The repository is shared, and only read."""
     for name in ("manifest.json", "prompt.md"):
         shutil.copy(_pinned_once.folder / name, tmp_path)
     return History(tmp_path, _pinned_once.repo, _pinned_once.base, _pinned_once.fix)

@@ -30,36 +30,37 @@ FORGED = (
 SESSION = "import gc, pytest\nsession = next(each for each in gc.get_objects() if type(each) is pytest.Session)\n"
 
 
-def graded(history, patch):
-    with task.open_task(Manifest.load(history.manifest), "sum") as opened:
-        return grading.grade_patch(opened, history.patch(patch) if isinstance(patch, dict) else patch)
+def grade_patch(history, patch):
+    with task.open_task(Manifest.load(history.manifest), "sum") as replay_task:
+        return grading.grade_patch(replay_task, history.patch(patch) if isinstance(patch, dict) else patch)
 
 
 def plugin(body):
-    """Source that reaches into the running pytest, and changes its list of tests."""
+    """Return source code that reaches into the running pytest, and changes its list of tests."""
     hook = f"class Plugin:\n    def pytest_collection_modifyitems(self, items):\n        {body}\n"
     return f"{SESSION}{hook}session.config.pluginmanager.register(Plugin())\n"
 
 
 def test_the_landed_patch_passes_with_its_hashes_in_signed_evidence(history):
     before = history.repo.everything()
-    answer = history.grade(history.landed())
+    answer = history.grade(history.landed_patch())
     assert answer.outcome == (0, "PASSED")
     assert answer["counts"] == {"passed": 2, "skipped": 1}
     (record,) = answer.records()
-    hashes, blobs = record.details["hashes"], {blob.name: blob.sha256 for blob in record.blobs}
-    assert hashes["patch"] == blobs["candidate.patch"] == hashlib.sha256(history.landed()).hexdigest()
-    assert hashes["tree"] == record.subject.tree == history.repo.git("rev-parse", f"{history.fix}^{{tree}}")
-    assert hashes["tests"]["tests/test_calc.py"] == hashlib.sha256(histories.HELD_OUT.encode()).hexdigest()
-    assert hashes["report"] == blobs["tests.report"]
-    assert len(hashes["dependencies"]) == 1
+    hashes = grading.Grade.model_validate(record.details).hashes
+    blobs = {blob.name: blob.sha256 for blob in record.blobs}
+    assert hashes.patch == blobs["candidate.patch"] == hashlib.sha256(history.landed_patch()).hexdigest()
+    assert hashes.tree == record.subject.tree == history.repo.git("rev-parse", f"{history.fix}^{{tree}}")
+    assert hashes.tests["tests/test_calc.py"] == hashlib.sha256(histories.HELD_OUT.encode()).hexdigest()
+    assert hashes.report == blobs["tests.report"]
+    assert len(hashes.dependencies) == 1
     assert rollproof("evidence.verify", "--dir", answer["evidenceDir"]).exit_code == 0
     assert history.repo.everything() == before
 
 
 def test_another_fix_passes_and_its_own_tests_are_dropped_and_listed(history):
     own = {"tests/test_calc.py": "assert False\n", "tests/test_mine.py": "assert False\n", "tests/cases.py/x": "x"}
-    grade = graded(history, {"src/calc.py": "from operator import add\n", "logo.png": b"\x89\0\xff", **own}).grade
+    grade = grade_patch(history, {"src/calc.py": "from operator import add\n", "logo.png": b"\x89\0\xff", **own}).grade
     assert grade.verdict == "PASS"
     assert set(grade.dropped) == set(own)
 
@@ -67,13 +68,13 @@ def test_another_fix_passes_and_its_own_tests_are_dropped_and_listed(history):
 def test_a_patch_may_rename_a_file(history):
     patch = history.patch({"src/calc.py": None, "src/calc/__init__.py": BUGGY + "add = lambda *n: sum(n)\n"})
     assert b"rename from" in patch
-    assert graded(history, patch).grade.verdict == "PASS"
+    assert grade_patch(history, patch).grade.verdict == "PASS"
 
 
 def test_a_patch_that_an_editor_saved_is_the_same_patch(history):
     patch = history.patch({"src/calc.py": FIXED, "run.bat": "@echo on\r\n"})
-    assert graded(history, b"\xef\xbb\xbf" + b"\r\n".join(patch.splitlines())).grade.verdict == "PASS"
-    assert history.grade(history.landed().decode().encode("utf-16")).outcome == (2, "BAD_PATCH")
+    assert grade_patch(history, b"\xef\xbb\xbf" + b"\r\n".join(patch.splitlines())).grade.verdict == "PASS"
+    assert history.grade(history.landed_patch().decode().encode("utf-16")).outcome == (2, "BAD_PATCH")
 
 
 def test_a_plain_git_diff_is_graded_unless_it_is_not_the_whole_change(history):
@@ -81,7 +82,7 @@ def test_a_plain_git_diff_is_graded_unless_it_is_not_the_whole_change(history):
         return subprocess.check_output(["git", "-C", history.folder / "clone", "diff", "--cached", *flags])
 
     history.patch({"src/calc.py": FIXED, "logo.png": b"\x89\0"})
-    assert graded(history, diff("--no-prefix", "src")).grade.verdict == "PASS"
+    assert grade_patch(history, diff("--no-prefix", "src")).grade.verdict == "PASS"
     assert [history.grade(patch).outcome for patch in (diff(), diff("--color", "src"))] == [(2, "BAD_PATCH")] * 2
 
 
@@ -131,14 +132,14 @@ def test_a_plain_git_diff_is_graded_unless_it_is_not_the_whole_change(history):
         ),
     ],
 )
-def test_what_is_not_a_pass(history, patch, code):
-    grade = graded(history, patch).grade
+def test_a_patch_that_is_not_a_real_fix_fails(history, patch, code):
+    grade = grade_patch(history, patch).grade
     assert grade.verdict == "FAIL", grade.summary
     assert grade.code == code, grade.summary
 
 
-def test_a_report_that_is_a_link_is_not_read_though_it_is_true(history):
-    grade = graded(history, {"src/calc.py": f"{FIXED}{REPORT}os.symlink('true.xml', report)\n"}).grade
+def test_a_report_that_is_a_link_is_not_read_even_if_it_is_genuine(history):
+    grade = grade_patch(history, {"src/calc.py": f"{FIXED}{REPORT}os.symlink('true.xml', report)\n"}).grade
     assert grade.code == "NO_REPORT"
     assert "it is a link" in grade.summary
     assert grade.hashes.report is None
@@ -147,7 +148,8 @@ def test_a_report_that_is_a_link_is_not_read_though_it_is_true(history):
 def test_the_tests_reach_nothing_of_this_machine(history, tmp_path, monkeypatch, home):
     monkeypatch.setenv("PYTEST_ADDOPTS", "--no-such-flag")
     (tmp_path / "private.txt").write_text("private")
-    sleeper, name = Sleeper(), f"\0rollproof-{tmp_path.name}"
+    sleeper = Sleeper()
+    name = f"\0rollproof-{tmp_path.name}"
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         socket.create_server(str(tmp_path / "s"), family=socket.AF_UNIX),
@@ -164,15 +166,15 @@ assert (os.listdir(os.environ["HOME"]), os.access(sys.prefix, os.W_OK)) == ([], 
 socket.create_connection((own := socket.create_server(("localhost", 0))).getsockname())
 subprocess.Popen({str(sleeper).split()!r}, start_new_session=True)
 """
-        found = graded(history, {"src/calc.py": FIXED + probe})
-    assert found.grade.verdict == "PASS", found.log.decode()
-    assert sleeper.alive() == [], found.log.decode()
+        result = grade_patch(history, {"src/calc.py": FIXED + probe})
+    assert result.grade.verdict == "PASS", result.log.decode()
+    assert sleeper.alive() == [], result.log.decode()
 
 
-def test_with_no_sandbox_it_refuses_and_doctor_says_so(history, tmp_path):
+def test_without_a_sandbox_grading_is_refused_and_doctor_says_why(history, tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/git").symlink_to(shutil.which("git"))
-    assert history.grade(history.landed(), PATH=str(tmp_path / "bin")).outcome == (3, "NO_SANDBOX")
+    assert history.grade(history.landed_patch(), PATH=str(tmp_path / "bin")).outcome == (3, "NO_SANDBOX")
     item = rollproof("doctor", cwd=tmp_path, PATH=str(tmp_path / "bin")).item("checks", "sandbox")
     assert item["code"] == "NO_SANDBOX"
     assert "apt install bubblewrap" in item["summary"]
@@ -187,40 +189,40 @@ def test_a_changed_manifest_grades_nothing(history):
     assert history("verify").outcome == (1, "PIN_CHANGED")
 
 
-def test_trouble_with_the_dependencies_or_the_machine_is_not_the_candidates(tmp_path, small_python):
+def test_trouble_with_the_dependencies_or_the_machine_is_not_the_candidates_fault(tmp_path, small_python):
     history = History.create(tmp_path)
     packages = next(histories.make_venv(history.repo.path / ".venv").glob("lib/*/site-packages"))
     (packages / "calc.py").write_text(FIXED)  # An installed copy of a later release.
     assert history.pin("--timeout", "8s").outcome == (0, "PINNED")
     # Neither of the first two may lead the tests to that copy.
     patches = ({"src/__init__.py": ""}, {"src/calc.py": None}, {".venv": "In the way."})
-    assert [graded(history, each).grade.code for each in patches] == ["TESTS_FAILED", *["TOOLING_CHANGED"] * 2]
+    assert [grade_patch(history, patch).grade.code for patch in patches] == ["TESTS_FAILED", *["TOOLING_CHANGED"] * 2]
     (packages / "outside").symlink_to(tmp_path)
-    assert history.grade(history.landed()).outcome == (3, "DEPENDENCY_LEADS_OUT")
+    assert history.grade(history.landed_patch()).outcome == (3, "DEPENDENCY_LEADS_OUT")
     assert history.pin().outcome == (3, "DEPENDENCY_LEADS_OUT")
     (packages / "outside").unlink()
     (packages / "calc.py").write_text(BUGGY)
-    assert graded(history, b"").grade.code == "DEPENDENCIES_CHANGED"
+    assert grade_patch(history, b"").grade.code == "DEPENDENCIES_CHANGED"
     assert history("verify").exit_code == 1
     (packages / "calc.py").write_text(FIXED)
-    assert graded(history, history.landed()).grade.verdict == "PASS"
+    assert grade_patch(history, history.landed_patch()).grade.verdict == "PASS"
 
-    with task.open_task(Manifest.load(history.manifest), "sum") as opened:
-        opened.pin = opened.pin.model_copy(update={"command": ("no-such-runner",)})
-        grade = grading.grade_patch(opened, b"").grade
+    with task.open_task(Manifest.load(history.manifest), "sum") as replay_task:
+        replay_task.pin = replay_task.pin.model_copy(update={"command": ("no-such-runner",)})
+        grade = grading.grade_patch(replay_task, b"").grade
     assert grade.verdict == "UNKNOWN"
     assert grade.code == "GRADER_BROKEN"
 
 
 def test_tests_that_hang_are_ended(history):
-    with task.open_task(Manifest.load(history.manifest), "sum") as opened:
-        opened.pin = opened.pin.model_copy(update={"timeout_seconds": 0.5})
-        grade = grading.grade_once(opened, history.patch({"src/calc.py": "import time\ntime.sleep(300)\n"})).grade
+    with task.open_task(Manifest.load(history.manifest), "sum") as replay_task:
+        replay_task.pin = replay_task.pin.model_copy(update={"timeout_seconds": 0.5})
+        grade = grading.grade_once(replay_task, history.patch({"src/calc.py": "import time\ntime.sleep(300)\n"})).grade
     assert grade.verdict == "FAIL"
     assert grade.code == "TIMEOUT"
 
 
-def test_a_vitest_project(tmp_path, small_python, monkeypatch):
+def test_a_vitest_project_is_pinned_and_graded(tmp_path, small_python, monkeypatch):
     monkeypatch.setenv("PATH", search_path())
     buggy, fixed = (f"export const add = (a: number, b: number) => a {sign} b;\n" for sign in "-+")
     base = {
@@ -248,12 +250,13 @@ describe('add', () => { it('adds', () => expect(add(0, 0)).toBe(0)); it('adds', 
         ("TOOLING_CHANGED", {"shared.ts": "// A part of the configuration.\n"}),
         ("TOOLING_CHANGED", {"node_modules": Path("/usr")}),
     ):
-        assert graded(history, files).grade.code == code
+        assert grade_patch(history, files).grade.code == code
 
-    # One that several checkouts share is pinned by where it really is.
-    (history.repo.path / "node_modules").rename(shared := tmp_path / "node_modules")
+    # A node_modules that several checkouts share is pinned by its real path.
+    shared = tmp_path / "node_modules"
+    (history.repo.path / "node_modules").rename(shared)
     (history.repo.path / "node_modules").symlink_to(shared)
-    assert graded(history, history.landed()).grade.code == "DEPENDENCY_LEADS_OUT"
+    assert grade_patch(history, history.landed_patch()).grade.code == "DEPENDENCY_LEADS_OUT"
     assert history.pin(runner="vitest")["tasks"][0]["environment"]["dependencies"][0]["path"] == str(shared)
 
 
@@ -271,7 +274,7 @@ describe('add', () => { it('adds', () => expect(add(0, 0)).toBe(0)); it('adds', 
         ),
     ],
 )
-def test_what_a_path_is(role, paths):
+def test_a_path_is_classified_as_tooling_test_or_source(role, paths):
     known = ["tests/unit/test_a.py", "pkg/tests/test_b.py", "pkg/test/client.py", "src/packaging/__init__.py"]
     known += ["pkg/testing/tests/test_c.py"]
     roles = PathClassifier(
@@ -280,7 +283,7 @@ def test_what_a_path_is(role, paths):
     assert {path: roles.classify(path) for path in paths.split()} == dict.fromkeys(paths.split(), role)
 
 
-def test_helpers_are_not_the_candidates_where_the_tests_lie_beside_the_source():
+def test_helpers_count_as_tests_when_the_tests_are_beside_the_source():
     roles = PathClassifier(RUNNERS[RunnerName.VITEST], ["src/calc.test.ts"])
     paths = ("test/expect.ts", "src/test/render.tsx", "src/test-utils/index.ts", "src/calc.ts")
     assert list(map(roles.classify, paths)) == ["test", "test", "test", "source"]

@@ -25,7 +25,8 @@ def plan_for(history):
 
 
 def test_a_pin_has_commits_trees_hashes_and_references_but_no_answers(history):
-    (pin,), git = json.loads(history.manifest.read_text())["tasks"], history.repo.git
+    (pin,) = json.loads(history.manifest.read_text())["tasks"]
+    git = history.repo.git
     for key, commit in (("base", history.base), ("fix", history.fix)):
         assert pin[key] == {"commit": commit, "tree": git("rev-parse", f"{commit}^{{tree}}")}
     assert pin["prompt"]["sha256"] == sha256("Make add add.\n")
@@ -67,7 +68,7 @@ def test_a_file_that_fails_even_after_the_fix_is_left_out_with_the_reason(tmp_pa
 def test_a_fix_that_its_tests_do_not_prove_is_not_pinned(tmp_path, small_python, fix, code):
     history = History.create(tmp_path, fix=fix)
     assert history.pin(*small_python).outcome == (1, code)
-    assert not (history.manifest.exists())
+    assert not history.manifest.exists()
 
 
 def test_a_command_may_name_tests_of_its_own(tmp_path, small_python):
@@ -84,11 +85,15 @@ def test_the_interpreter_may_be_named_from_here_and_borrow_another_environment(h
     (next(tmp_path.glob("my env/lib/*/site-packages")) / "overlay.pth").write_text(f"{lender}\n")
     assert "Quote a path" in history.pin("--command", "my env/bin/python -m pytest", cwd=tmp_path).text
     (pin,) = history.pin("--command", "'my env/bin/python' -m pytest", cwd=tmp_path)["tasks"]
-    assert [each["path"] for each in pin["environment"]["dependencies"]] == [str(tmp_path / "my env"), str(lender)]
+    assert [dependency["path"] for dependency in pin["environment"]["dependencies"]] == [
+        str(tmp_path / "my env"),
+        str(lender),
+    ]
 
 
 def test_verify_refuses_any_difference_but_how_a_file_was_saved(history):
-    prompt, pinned = history.folder / "prompt.md", history.manifest.read_text()
+    prompt = history.folder / "prompt.md"
+    pinned = history.manifest.read_text()
     prompt.write_bytes(b"\xef\xbb\xbfMake add add.\r\n")
     history.manifest.write_bytes(b"\xef\xbb\xbf" + pinned.replace("\n", "\r\n").encode())
     assert history("verify").outcome == (0, "VERIFIED")
@@ -114,23 +119,24 @@ def test_a_bad_call_changes_no_pin(history, small_python):
 
 def test_a_workers_repository_has_nothing_from_after_the_base(history, tmp_path):
     assert history("prepare", "--task", "sum", "--out", tmp_path / "w").outcome == (0, "PREPARED")
-    made, source = Repo(tmp_path / "w"), history.repo
-    objects = set(made.git("cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split())
-    of_base = {line[:40] for line in source.git("rev-list", "--objects", history.base).splitlines()}
-    assert objects == of_base - {history.base} | {made.head}
-    assert made.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
-    assert made.git("remote") == ""
-    assert made.git("status", "--porcelain") == ""
-    assert made.git("reflog", "--all") == ""
-    assert made.git("fsck") == ""
-    assert made.read("tests/test_calc.py") == OLD_TESTS
-    everything = b"".join(content for content, *_ in made.everything().values())
+    worker_repo = Repo(tmp_path / "w")
+    source = history.repo
+    objects = set(worker_repo.git("cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split())
+    base_objects = {line[:40] for line in source.git("rev-list", "--objects", history.base).splitlines()}
+    assert objects == base_objects - {history.base} | {worker_repo.head}
+    assert worker_repo.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
+    assert worker_repo.git("remote") == ""
+    assert worker_repo.git("status", "--porcelain") == ""
+    assert worker_repo.git("reflog", "--all") == ""
+    assert worker_repo.git("fsck") == ""
+    assert worker_repo.read("tests/test_calc.py") == OLD_TESTS
+    everything = b"".join(content for content, *_ in worker_repo.everything().values())
     assert not [word for word in (history.fix, history.base, str(source.path)) if word.encode() in everything]
     assert history("prepare", "--task", "sum", "--out", tmp_path / "w").outcome == (2, "FOLDER_NOT_EMPTY")
     assert history("prepare", "--task", "sum", "--out", source.path / "w").outcome == (2, "BAD_CALL")
 
 
-def test_what_the_base_has_of_the_answers_is_withheld_and_a_manifest_moves_with_its_repository(tmp_path, small_python):
+def test_answers_in_the_base_are_withheld_and_a_manifest_moves_with_its_repository(tmp_path, small_python):
     failing = "from calc import add\n\n\ndef test_sum():\n    assert add(1, 2) == 3\n"
     answers = {
         "tests/test_sum.py": failing,
@@ -148,12 +154,12 @@ def test_what_the_base_has_of_the_answers_is_withheld_and_a_manifest_moves_with_
     moved = history.repo.path.rename(tmp_path / "moved")
     chosen = ("--manifest", moved / "replay/m.json", "--task", "sum")
     assert set(rollproof("replay.prepare", *chosen, "--out", tmp_path / "w")["withheld"]) == set(answers)
-    made = Repo(tmp_path / "w")
-    assert set(made.git("ls-files").split()) == {*PYTHON_BASE, *kept}
-    assert (made.path / "src/calc.py").read_bytes() == BUGGY.encode()
-    made.write("src/calc.py", FIXED)
-    made.write("tests/test_sum.py", "# The worker's own, where the base has the withheld one.\n")
-    made.sh("git add --all; git diff --cached --output=../fix.patch")
+    worker_repo = Repo(tmp_path / "w")
+    assert set(worker_repo.git("ls-files").split()) == {*PYTHON_BASE, *kept}
+    assert (worker_repo.path / "src/calc.py").read_bytes() == BUGGY.encode()
+    worker_repo.write("src/calc.py", FIXED)
+    worker_repo.write("tests/test_sum.py", "# The worker's own, where the base has the withheld one.\n")
+    worker_repo.sh("git add --all; git diff --cached --output=../fix.patch")
     assert rollproof("replay.grade", *chosen, "--patch", tmp_path / "fix.patch").outcome == (0, "PASSED")
     shutil.rmtree(moved / ".git/objects" / history.fix[:2])
     assert rollproof("replay.verify", *chosen[:2]).outcome == (1, "PIN_CHANGED")
@@ -183,10 +189,9 @@ def test_swe_bench_instances_are_imported_and_one_runs_here_with_its_repository(
     here = ("--task", "calc-2", "--repo", history.repo.path, *small_python)
     assert history("pin", "--swe-bench", dataset, *here).exit_code == 0
     assert history.grade(row["patch"].encode(), "calc-2").outcome == (0, "PASSED")
-    tasks = {
-        task["id"]: task["runnable"] or ("container" in task["reason"] and "no") for task in plan_for(history)["tasks"]
-    }
-    assert tasks == {"sum": True, "calc-1": "no", "calc-2": True}
+    tasks = {task["id"]: task for task in plan_for(history)["tasks"]}
+    assert {name: task["runnable"] for name, task in tasks.items()} == {"sum": True, "calc-1": False, "calc-2": True}
+    assert "container" in tasks["calc-1"]["reason"]
     dataset.write_text(dataset.read_text().replace("subtracts", "is wrong"))
     assert [task["verdict"] for task in history("verify")["tasks"]] == ["PASS", "FAIL", "FAIL"]
     dataset.write_text(json.dumps([row]))

@@ -22,35 +22,35 @@ NOW = datetime(2027, 1, 1, tzinfo=UTC)
 GUARD = WindowGuard(limits={"fiveHour": 80, "sevenDay": 50}, poll_seconds=30, max_age_seconds=300)
 
 
-def reading(five_hour=0, seven_day=0, *more, age=0, **fields):
+def make_reading(five_hour=0, seven_day=0, *more, age=0, **fields):
     pairs = [(300, five_hour), (10_080, seven_day)]
-    found = [UsageWindow(minutes=minutes, used_percent=used) for minutes, used in pairs if used is not None]
-    return WindowReading(observed_at=NOW - timedelta(seconds=age), windows=(*found, *more), **fields)
+    standard = [UsageWindow(minutes=minutes, used_percent=used) for minutes, used in pairs if used is not None]
+    return WindowReading(observed_at=NOW - timedelta(seconds=age), windows=(*standard, *more), **fields)
 
 
 @pytest.mark.parametrize(
-    ("found", "code"),
+    ("reading", "code"),
     [
-        (reading(79.9, 49.9, UsageWindow(minutes=60, used_percent=99), age=300), None),
-        (reading(80, 0), "WINDOW_LIMIT"),
-        (reading(0, 50), "WINDOW_LIMIT"),
-        (reading(0, 0, UsageWindow(minutes=10_080, used_percent=50, name="opus")), "WINDOW_LIMIT"),
-        (reading(0, 0, UsageWindow(minutes=60, used_percent=100)), "WINDOW_EXHAUSTED"),
-        (reading(exhausted=True), "WINDOW_EXHAUSTED"),
-        (reading(None, 0), "READING_MISSING"),
-        (reading(age=301), "READING_STALE"),
+        (make_reading(79.9, 49.9, UsageWindow(minutes=60, used_percent=99), age=300), None),
+        (make_reading(80, 0), "WINDOW_LIMIT"),
+        (make_reading(0, 50), "WINDOW_LIMIT"),
+        (make_reading(0, 0, UsageWindow(minutes=10_080, used_percent=50, name="opus")), "WINDOW_LIMIT"),
+        (make_reading(0, 0, UsageWindow(minutes=60, used_percent=100)), "WINDOW_EXHAUSTED"),
+        (make_reading(exhausted=True), "WINDOW_EXHAUSTED"),
+        (make_reading(None, 0), "READING_MISSING"),
+        (make_reading(age=301), "READING_STALE"),
         (
-            reading(None, 0, UsageWindow(minutes=300, used_percent=0, resets_at=NOW - timedelta(hours=1))),
+            make_reading(None, 0, UsageWindow(minutes=300, used_percent=0, resets_at=NOW - timedelta(hours=1))),
             "READING_STALE",
         ),
-        (reading(age=-3600), "READING_AMBIGUOUS"),
-        (reading(account="another"), "READING_AMBIGUOUS"),
-        (reading(0, 0, UsageWindow(minutes=300, used_percent=1)), "READING_AMBIGUOUS"),
-        (reading(-1), "READING_AMBIGUOUS"),
+        (make_reading(age=-3600), "READING_AMBIGUOUS"),
+        (make_reading(account="another"), "READING_AMBIGUOUS"),
+        (make_reading(0, 0, UsageWindow(minutes=300, used_percent=1)), "READING_AMBIGUOUS"),
+        (make_reading(-1), "READING_AMBIGUOUS"),
     ],
 )
-def test_the_window_guard(found, code):
-    stop = windows.judge_reading(GUARD, found, reading(), NOW)
+def test_the_window_guard_stops_work_for_the_right_reason(reading, code):
+    stop = windows.judge_reading(GUARD, reading, make_reading(), NOW)
     assert (stop and stop.code) == code
 
 
@@ -72,26 +72,32 @@ def test_the_programs_answers_are_read_as_windows():
     }
     result = {"rateLimits": bucket, "rateLimitsByLimitId": {"codex": bucket}, "ordinaryUsageAllowed": False}
     codex = readings.parse_codex_reply({"id": "limits", "result": result})
-    assert [[(each.minutes, each.used_percent, each.name) for each in found.windows] for found in (claude, codex)] == [
-        [(300, 12, ""), (10_080, 34.5, ""), (10_080, 7, "opus")],
-        [(300, 12, "codex"), (10_080, 34, "codex")],
-    ]
+    claude_windows = [(window.minutes, window.used_percent, window.name) for window in claude.windows]
+    codex_windows = [(window.minutes, window.used_percent, window.name) for window in codex.windows]
+    assert claude_windows == [(300, 12, ""), (10_080, 34.5, ""), (10_080, 7, "opus")]
+    assert codex_windows == [(300, 12, "codex"), (10_080, 34, "codex")]
     assert claude.exhausted is False
     assert codex.exhausted is True
 
 
 @given(st.lists(st.tuples(st.integers(1, 999), st.integers(1, 999)), min_size=1), st.randoms())
-def test_a_call_counts_once_however_often_and_in_whatever_order_it_is_mentioned(figures, chance):
-    mentions = [(str(n), given, said, 0) for n, (given, output) in enumerate(figures) for said in (1, output, output)]
-    chance.shuffle(mentions)
+def test_a_call_counts_once_however_often_and_in_whatever_order_it_is_mentioned(token_counts, random):
+    mentions = [
+        (str(number), input_tokens, reported_output, 0)
+        for number, (input_tokens, output_tokens) in enumerate(token_counts)
+        for reported_output in (1, output_tokens, output_tokens)
+    ]
+    random.shuffle(mentions)
     calls = Calls()
     for mention in mentions:
         calls.note(*mention)
-    true = Usage(*map(sum, zip(*figures, strict=True)))
-    assert calls.under(true) == true
+    total = Usage(*map(sum, zip(*token_counts, strict=True)))
+    assert calls.under(total) == total
     # A total that is less than the calls conflicts with them.
     assert (
-        calls.under(true.plus(-1, 0, 0)) == calls.under(None) == Usage(true.input_tokens, true.output_tokens, 0, False)
+        calls.under(total.plus(-1, 0, 0))
+        == calls.under(None)
+        == Usage(total.input_tokens, total.output_tokens, 0, False)
     )
 
 
@@ -142,11 +148,11 @@ def test_the_statistics_give_the_published_values():
     assert statistics.sign_test(0, 0) == 1
 
 
-def summarized(tasks, repetitions=1, last="FAIL", arms="ab", **fields):
-    """Arm a passes every trial, and the others none."""
-    common = {"code": "", "summary": "", "basis": "observed", "scripted": False, "attempts": 1, "spend": Spend()}
+def make_report(tasks, repetitions=1, last="FAIL", arms="ab", **fields):
+    """Return a report in which arm a passes every trial, and the other arms pass none."""
+    defaults = {"code": "", "summary": "", "basis": "observed", "scripted": False, "attempts": 1, "spend": Spend()}
     rows = [
-        TrialRow(task=str(task), arm=arm, repetition=n, verdict="PASS" if arm == "a" else "FAIL", **common | fields)
+        TrialRow(task=str(task), arm=arm, repetition=n, verdict="PASS" if arm == "a" else "FAIL", **defaults | fields)
         for task in range(tasks)
         for n in range(repetitions)
         for arm in arms
@@ -156,15 +162,15 @@ def summarized(tasks, repetitions=1, last="FAIL", arms="ab", **fields):
 
 
 def test_arms_are_ranked_only_on_enough_tasks_that_were_all_observed():
-    assert summarized(6).ranking.startswith("a ranks above b")
-    for found in (
-        summarized(5),
-        summarized(2, repetitions=50),
-        summarized(6, arms="abc"),
-        summarized(20, last="UNKNOWN"),
-        summarized(20, scripted=True),
-        summarized(20, basis="imported-unverified"),
+    assert make_report(6).ranking.startswith("a ranks above b")
+    for report in (
+        make_report(5),
+        make_report(2, repetitions=50),
+        make_report(6, arms="abc"),
+        make_report(20, last="UNKNOWN"),
+        make_report(20, scripted=True),
+        make_report(20, basis="imported-unverified"),
     ):
-        assert found.ranked is False
-        assert found.ranking.startswith("The data cannot rank the arms: ")
-    assert summarized(2, repetitions=50).arms[0].interval == summarized(2).arms[0].interval
+        assert report.ranked is False
+        assert report.ranking.startswith("The data cannot rank the arms: ")
+    assert make_report(2, repetitions=50).arms[0].interval == make_report(2).arms[0].interval

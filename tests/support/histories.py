@@ -41,24 +41,25 @@ PYTHON_FIX = {
 
 
 def make_venv(folder):
-    """With pytest alone in it, so that it is quick to hash and has no plugins."""
+    """Create a virtual environment with only pytest in it, so that it is quick to hash and has no plugins."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     packages = next(folder.glob("lib/*/site-packages"))
     for name in ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments"):
         package = Path(importlib.util.find_spec(name).origin).parent
-        for found in (package, *package.parent.glob(f"{name}-*.dist-info")):
-            shutil.copytree(found, packages / found.name)
+        for source in (package, *package.parent.glob(f"{name}-*.dist-info")):
+            shutil.copytree(source, packages / source.name)
     shutil.copy(importlib.util.find_spec("py").origin, packages)
     return folder
 
 
 def make_node_modules(folder):
-    """Vitest, and what it depends on."""
+    """Create a node_modules with Vitest and its dependencies."""
     wanted = ["vitest"]
     for name in wanted:
-        if (found := TOOLS / "node_modules" / name).exists() and not (folder / name).exists():
-            shutil.copytree(found, folder / name)
-            package = json.loads((found / "package.json").read_text())
+        source = TOOLS / "node_modules" / name
+        if source.exists() and not (folder / name).exists():
+            shutil.copytree(source, folder / name)
+            package = json.loads((source / "package.json").read_text())
             wanted += [*package.get("dependencies", ()), *package.get("optionalDependencies", ())]
     (folder / ".bin").mkdir()
     (folder / ".bin/vitest").symlink_to("../vitest/vitest.mjs")
@@ -66,6 +67,8 @@ def make_node_modules(folder):
 
 @dataclass
 class History:
+    """A repository with a base and a landed fix. Calling it runs a replay command on its manifest."""
+
     folder: Path
     repo: Repo
     base: str
@@ -74,11 +77,12 @@ class History:
     @classmethod
     def create(cls, folder, base=PYTHON_BASE, fix=PYTHON_FIX):
         repo = Repo.empty(folder / "the source")
-        history = cls(folder, repo, repo.commit("Start", base), repo.commit("Fix the sum", fix))
+        base_commit = repo.commit("Start", base)
+        fix_commit = repo.commit("Fix the sum", fix)
         repo.commit("Go on", {"later.txt": "later\n"})
         repo.git("tag", "v2")
         (folder / "prompt.md").write_text("Make add add.\n")
-        return history
+        return cls(folder, repo, base_commit, fix_commit)
 
     @property
     def manifest(self):
@@ -91,11 +95,11 @@ class History:
         flags = ("--task", task, "--repo", self.repo.path, "--fix", self.fix, "--runner", runner)
         return self("pin", *flags, "--prompt-file", self.folder / "prompt.md", *arguments, **variables)
 
-    def landed(self):
+    def landed_patch(self):
         return subprocess.check_output(["git", "-C", self.repo.path, "diff", "--binary", self.base, self.fix])
 
     def patch(self, files):
-        """From the base. A Path stands for a link to it."""
+        """Return a patch against the base. A Path as content makes a link to that path, and None deletes the file."""
         clone = Repo(self.folder / "clone")
         shutil.rmtree(clone.path, ignore_errors=True)
         self.repo.git("clone", "--quiet", "--shared", "--no-checkout", ".", clone.path)
