@@ -1,4 +1,4 @@
-"""Where a plan's trials stand, from their records alone.
+"""Working out the status of a plan's trials from their records alone.
 
 An attempt has up to three records: `start` before its worker, `work` after it, and `grade`.
 """
@@ -6,127 +6,194 @@ An attempt has up to three records: `start` before its worker, `work` after it, 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from rollproof_evidence import layout, verification
-from rollproof_evidence.model import Model
+from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import Record
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks.details import Details
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.replay.grader.grading import Grade
 from rollproof_playbooks.replay.trials import ledger
 from rollproof_playbooks.replay.trials.ledger import Spend
-from rollproof_playbooks.replay.trials.plan import Plan, Trial
-from rollproof_playbooks.replay.trials.windows import Reading
+from rollproof_playbooks.replay.trials.plan import PlannedTrial, ReplayPlan
+from rollproof_playbooks.replay.trials.windows import WindowReading
 
-START, WORK, GRADE = "start", "work", "grade"
+START = "start"
+WORK = "work"
+GRADE = "grade"
+
+COMPLETED = "COMPLETED"
+"""The code of a `work` record whose worker finished all of its turns."""
 
 
-class OfAttempt(Model):
-    trial: Trial
+class AttemptDetails(Details):
+    """The details that every record of an attempt has."""
+
+    trial: PlannedTrial
     attempt: str
+    """The random key that the records of one attempt share."""
     scripted: bool
 
 
-class Start(OfAttempt):
+class AttemptStartDetails(AttemptDetails):
     workspace_id: str
 
 
-class Work(OfAttempt):
+class AttemptWorkDetails(AttemptDetails):
     code: str
     summary: str
     finished: bool
-    """Whether the arm had its fair turn, so that its patch is graded and the trial is never run again."""
+    """Whether the worker had a fair chance. If so, its patch is graded and the trial is never run again."""
     agent_id: str | None = None
     turns: int = 0
     seconds: float | None = None
     spend: Spend = Spend()
     patch_sha256: str | None = None
     patch_omits: tuple[str, ...] = ()
-    readings: tuple[Reading, ...] = ()
-    """The first and the last."""
+    readings: tuple[WindowReading, ...] = ()
+    """The first and the last reading."""
 
 
-class Marked(OfAttempt):
+class AttemptGradeDetails(AttemptDetails):
     grade: Grade
 
 
+@dataclass(frozen=True)
+class TrialOutcome:
+    """The verdict on one trial, or on all the trials of a shard."""
+
+    verdict: Verdict
+    code: str
+    summary: str
+
+
 @dataclass
-class Attempt:
-    start: Start
-    shard: Path
+class TrialAttempt:
+    """One attempt at a trial, as far as its records go."""
+
+    start: AttemptStartDetails
+    shard_folder: Path
     trusted: bool = True
-    work: Work | None = None
+    """Whether a trusted key signed all of the attempt's records."""
+    work: AttemptWorkDetails | None = None
     grade: Grade | None = None
 
     @property
     def patch_file(self) -> Path:
-        """The patch as the worker left it. The one in the evidence has had secrets taken out."""
-        return self.shard / "patches" / f"{self.start.trial.number:06d}-{self.start.attempt}.patch"
+        """The patch as the worker left it. The copy in the evidence has its secrets redacted."""
+        return self.shard_folder / "patches" / f"{self.start.trial.number:06d}-{self.start.attempt}.patch"
 
     @property
-    def settled(self) -> bool:
+    def is_graded(self) -> bool:
         return self.grade is not None and self.grade.verdict is not Verdict.UNKNOWN
 
 
 @dataclass
 class TrialStatus:
-    trial: Trial
-    attempts: list[Attempt] = field(default_factory=list)
+    """A trial and its attempts."""
+
+    trial: PlannedTrial
+    attempts: list[TrialAttempt] = field(default_factory=list)
 
     @property
-    def decisive(self) -> Attempt | None:
-        return next((attempt for attempt in self.attempts if attempt.settled), None)
+    def graded_attempt(self) -> TrialAttempt | None:
+        return next((attempt for attempt in self.attempts if attempt.is_graded), None)
+
+    @property
+    def finished_attempt(self) -> TrialAttempt | None:
+        return next((attempt for attempt in self.attempts if attempt.work and attempt.work.finished), None)
 
     @property
     def spend(self) -> Spend:
-        """Of every attempt, also those that came to nothing. With none, a shard that is not here may have run it."""
-        return ledger.total([attempt.work.spend if attempt.work else Spend() for attempt in self.attempts] or [Spend()])
-
-    def outcome(self) -> tuple[Verdict, str, str]:
-        grades = [attempt.grade for attempt in self.attempts if attempt.grade and attempt.settled]
-        if len({grade.verdict for grade in grades}) > 1:
-            return Verdict.UNKNOWN, "CONFLICT", "It was run in two places, with different results."
-        if grades:
-            return grades[0].verdict, grades[0].code, grades[0].summary
+        """The spend of all attempts, including those that gave no result."""
         if not self.attempts:
-            return Verdict.UNKNOWN, "NOT_RUN", "It has not been run."
-        if last := self.attempts[-1].grade or self.attempts[-1].work:
-            return Verdict.UNKNOWN, last.code, last.summary
-        return Verdict.UNKNOWN, "INTERRUPTED", "It was started, and is running or was cut short."
+            return Spend()  # The spend is unknown, because a shard that is not here may have run the trial.
+        return ledger.sum_spend(attempt.work.spend if attempt.work else Spend() for attempt in self.attempts)
+
+    def outcome(self) -> TrialOutcome:
+        grades = [attempt.grade for attempt in self.attempts if attempt.grade and attempt.is_graded]
+        if len({grade.verdict for grade in grades}) > 1:
+            return TrialOutcome(Verdict.UNKNOWN, "CONFLICT", "The trial was run in two places, with different results.")
+        if grades:
+            return TrialOutcome(grades[0].verdict, grades[0].code, grades[0].summary)
+        if not self.attempts:
+            return TrialOutcome(Verdict.UNKNOWN, "NOT_RUN", "The trial has not been run.")
+        if latest := self.attempts[-1].grade or self.attempts[-1].work:
+            return TrialOutcome(Verdict.UNKNOWN, latest.code, latest.summary)
+        return TrialOutcome(Verdict.UNKNOWN, "INTERRUPTED", "The trial started, and is running or was interrupted.")
 
 
-def chains(folders: Iterable[Path]) -> list[Path]:
-    """A folder of results, one shard of it, or a folder that CI's artifacts were unpacked into."""
-    patterns = ("", "evidence/", "*/evidence/", "*/*/evidence/")
-    return sorted({head.parent for folder in folders for at in patterns for head in folder.glob(at + layout.HEAD)})
+@dataclass(frozen=True)
+class _ShardRecord:
+    record: Record
+    shard_folder: Path
+    trusted: bool
 
 
-def read(plan: Plan, folders: Iterable[Path]) -> dict[int, TrialStatus]:
-    """By trial number. Damaged evidence is refused, other plans are passed over, and a copy counts once."""
-    ours: list[tuple[Record, Path, bool]] = []
-    for folder in chains(folders):
-        with verification.open_evidence(folder) as found:
-            if (verdict := found.verification.verdict) is Verdict.FAIL:
-                raise StepFailedError(found.verification.code, f"{folder}: {found.verification.summary}")
-            records = (entry.record for entry in (found.chain.entries if found.chain else ()))
-            ours += [(r, folder.parent, verdict is Verdict.PASS) for r in records if r.playbook_digest == plan.digest]
-    attempts: dict[str, Attempt] = {}
-    # An attempt that one shard began may have been finished by a shard of another split.
-    for each in sorted(ours, key=lambda each: (each[0].step != START, each[0].finished_at)):
-        _take(attempts, *each)
-    standings = {trial.number: TrialStatus(trial) for trial in plan.trials}
+_D = TypeVar("_D", bound=AttemptDetails)
+
+
+def find_chains(folders: Iterable[Path]) -> list[Path]:
+    """Return the evidence folders in each folder, which may hold results, one shard, or unpacked CI artifacts."""
+    chains: set[Path] = set()
+    for folder in folders:
+        for prefix in ("", "evidence/", "*/evidence/", "*/*/evidence/"):
+            chains.update(head.parent for head in folder.glob(prefix + layout.HEAD))
+    return sorted(chains)
+
+
+def read_trial_statuses(plan: ReplayPlan, folders: Iterable[Path]) -> dict[int, TrialStatus]:
+    """Return the status of each trial, by its number.
+
+    Damaged evidence is refused, records of other plans are ignored, and copies of a record count once.
+    """
+    shard_records = _read_records(plan.digest, folders)
+    # Starts come first, because an attempt that one shard began may have been finished by a shard of another split.
+    shard_records.sort(key=lambda item: (item.record.step != START, item.record.finished_at))
+    attempts: dict[str, TrialAttempt] = {}
+    for item in shard_records:
+        _add_record(attempts, item.record, item.shard_folder, item.trusted)
+    statuses = {trial.number: TrialStatus(trial) for trial in plan.trials}
     for attempt in attempts.values():
-        standings[attempt.start.trial.number].attempts.append(attempt)
-    return standings
+        statuses[attempt.start.trial.number].attempts.append(attempt)
+    return statuses
 
 
-def _take(attempts: dict[str, Attempt], record: Record, shard: Path, trusted: bool) -> None:
-    key = str(record.details.get("attempt"))
+def _read_records(plan_digest: str, folders: Iterable[Path]) -> list[_ShardRecord]:
+    shard_records = []
+    for folder in find_chains(folders):
+        with verification.open_evidence(folder) as evidence:
+            checked = evidence.verification
+            if checked.verdict is Verdict.FAIL:
+                raise StepFailedError(checked.code, f"{folder}: {checked.summary}")
+            if evidence.chain is None:
+                continue
+            for entry in evidence.chain.entries:
+                if entry.record.playbook_digest == plan_digest:
+                    shard_records.append(_ShardRecord(entry.record, folder.parent, checked.verdict is Verdict.PASS))
+    return shard_records
+
+
+def _add_record(attempts: dict[str, TrialAttempt], record: Record, shard_folder: Path, trusted: bool) -> None:
+    """Add a record to its attempt. A record is ignored if its attempt has no `start` record."""
     if record.step == START:
-        attempts.setdefault(key, Attempt(Start.model_validate(record.details), shard, trusted))
-    elif attempt := attempts.get(key):
-        attempt.trusted &= trusted
-        if record.step == WORK:
-            attempt.work = attempt.work or Work.model_validate(record.details)
-        elif not attempt.settled:
-            attempt.grade = Marked.model_validate(record.details).grade
+        start = _read_details(AttemptStartDetails, record)
+        attempts.setdefault(start.attempt, TrialAttempt(start, shard_folder, trusted))
+        return
+    attempt = attempts.get(_read_details(AttemptDetails, record).attempt)
+    if attempt is None:
+        return
+    attempt.trusted = attempt.trusted and trusted
+    if record.step == WORK:
+        attempt.work = attempt.work or _read_details(AttemptWorkDetails, record)
+    elif not attempt.is_graded:
+        attempt.grade = _read_details(AttemptGradeDetails, record).grade
+
+
+def _read_details(model: type[_D], record: Record) -> _D:
+    details = model.read(record)
+    if details is None:
+        raise RollproofError("BAD_EVIDENCE", f"{record.file_name} is a record of a trial, but it has no details.")
+    return details
