@@ -33,6 +33,30 @@ def difference_kinds(old, new):
         (object_schema(a=NUMBER), object_schema(a={"type": "integer"}), "breaking", "additive"),
         (object_schema(a={"enum": [1, 2]}), object_schema(a={"const": 1}), "breaking", "additive"),
         (object_schema(a={"maxLength": 5}), object_schema(a={"maxLength": 9}), "additive", "breaking"),
+        (
+            object_schema(a={"anyOf": [TEXT | {"pattern": "a"}, TEXT | {"pattern": "z"}]}),
+            object_schema(a={"anyOf": [TEXT | {"pattern": "b"}, TEXT | {"pattern": "z"}]}),
+            "breaking",
+            "breaking",
+        ),
+        (
+            object_schema(a={"anyOf": [TEXT | {"pattern": "a"}, TEXT | {"pattern": "z"}]}),
+            object_schema(a={"anyOf": [TEXT | {"pattern": "z"}, TEXT | {"pattern": "a"}]}),
+            None,
+            None,
+        ),
+        (
+            object_schema(a={"anyOf": [TEXT, TEXT | {"maxLength": 5}]}),
+            object_schema(a={"anyOf": [TEXT | {"maxLength": 5}, TEXT | {"maxLength": 5}]}),
+            "breaking",
+            "breaking",
+        ),
+        (
+            object_schema(a={"anyOf": [TEXT | {"maxLength": 5}, NUMBER]}),
+            object_schema(a={"anyOf": [TEXT | {"maxLength": 9}, NUMBER]}),
+            "additive",
+            "breaking",
+        ),
         (object_schema(a={"pattern": "a"}), object_schema(a={"pattern": "b"}), "breaking", "breaking"),
         (object_schema(), object_schema() | {"additionalProperties": False}, "breaking", "additive"),
         (

@@ -82,9 +82,7 @@ class _Flattener:
             required=required,
             types=_collect_types(variants),
             values=_collect_values(non_null),
-            constraints={
-                key: value for variant in non_null for key, value in variant.items() if _is_constraint(key, value)
-            },
+            constraints=_collect_constraints(non_null),
             wording=_collect_wording(non_null),
         )
         open_refs |= followed
@@ -159,6 +157,18 @@ def _collect_values(variants: list[_Node]) -> frozenset[str] | None:
             return None
         values += _as_list(allowed)
     return frozenset(map(json.dumps, values)) if values else None
+
+
+def _collect_constraints(variants: list[_Node]) -> dict[str, Any]:
+    """Return each constraint's value. Where the variants of one type disagree, return all their values as a set."""
+    keywords = {key for variant in variants for key, value in variant.items() if _is_constraint(key, value)}
+    constraints = {}
+    for keyword in keywords:
+        types = [variant.get("type") for variant in variants if keyword in variant]
+        values = [variant.get(keyword) for variant in variants if variant.get("type") in types]
+        distinct = {json.dumps(value, sort_keys=True) for value in values}
+        constraints[keyword] = values[0] if len(distinct) == 1 else distinct
+    return constraints
 
 
 def _collect_wording(variants: list[_Node]) -> str:
