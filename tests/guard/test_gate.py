@@ -51,7 +51,7 @@ def gate_refusal(project, command):
     all_acts = analyzer.analyze_command(command, str(project.checkout.path), dict(os.environ), checks_files=False)
     (act,) = (act for act in all_acts if isinstance(act, acts.Gated))
     try:
-        return gate_lookup.refusal(act)
+        return gate_lookup.find_refusal(act)
     except RollproofError as error:
         return error.message
 
@@ -93,7 +93,7 @@ def test_the_gates_open_as_the_head_is_reviewed_and_approved_and_close_when_it_m
     )
 
     github.hub.review("maintainer", "CHANGES_REQUESTED", head)
-    assert "asked for changes" in gate_refusal(rollout, "gh pr merge 1")
+    assert "requested changes" in gate_refusal(rollout, "gh pr merge 1")
 
     fork = github.hub.repositories["contributor"]
     pushed = fork.git("commit-tree", "-p", head, "-m", "More", f"{head}^{{tree}}")
@@ -109,7 +109,7 @@ def test_a_review_opens_the_gate_for_its_own_pull_request_only_and_only_while_it
     for other in ("2", "1 -R acme/other", "https://example.invalid/acme/other/pull/1", "other-branch", ""):
         assert "No rollout" in gate_refusal(rollout, f"gh pr ready {other}")
         assert gate_refusal(rollout, f"gh pr merge {other}") is None
-    assert "may take another" in gate_refusal(rollout, "gh pr ready 1 -R elsewhere.invalid/acme/widget")
+    assert "may choose another" in gate_refusal(rollout, "gh pr ready 1 -R elsewhere.invalid/acme/widget")
     assert "separate commands" in gate_refusal(rollout, "git push && gh pr ready 1")
     for computed in ("gh pr ready $N", "gh pr merge $N", "gh pr merge 1 -R $R", "cd $D; gh pr merge"):
         assert "computed" in gate_refusal(rollout, computed)
@@ -118,7 +118,7 @@ def test_a_review_opens_the_gate_for_its_own_pull_request_only_and_only_while_it
     assert gate_refusal(rollout, "gh pr ready") is None
     assert "No approval" in gate_refusal(rollout, "gh pr merge")
     checkout.git("config", "remote.fork.gh-resolved", "base")
-    assert "may take another" in gate_refusal(rollout, "gh pr ready 1")
+    assert "may choose another" in gate_refusal(rollout, "gh pr ready 1")
     checkout.git("config", "--unset", "remote.fork.gh-resolved")
 
     (tmp_path / "config.yml").write_text("aliases:\n  land: pr merge $1 --squash\n")

@@ -56,6 +56,8 @@ CASES = {
         "watch -n 1 'date >> src/a.txt'",
         "parallel gzip ::: src/a.txt",
         "npx prettier --write src",
+        "npx prettier@3 --write src",
+        "uvx ruff@0.6 format",
         "python -m ruff format",
         "yq -i '.a = 1' config.yaml",
         "printf 'd\\nw\\n' | ed -s src/a.txt",

@@ -108,8 +108,7 @@ def _handle_perl_or_ruby(call: ProgramCall) -> None:
 
 
 def _handle_other_interpreter(call: ProgramCall) -> None:
-    versioned_name, _, _ = call.name.partition("@")
-    name = versioned_name.rstrip("0123456789.")
+    name = call.name.rstrip("0123456789.")
     code_options = _CODE_OPTIONS[name]
     options = Options(call.args, f"{code_options} {_OTHER_VALUE_OPTIONS.get(name, '')}", stop_at_operand=True)
     if options.has(code_options):

@@ -6,7 +6,15 @@ from typing import Protocol
 
 from rollproof_runtime.guard.acts import Act, Replace, Undecided, Write
 from rollproof_runtime.guard.shell import mentions_gate
-from rollproof_runtime.guard.shell.scope import UNKNOWN, UNKNOWN_NAME, Scope, ShellOutcome, Stream, mask_unknown
+from rollproof_runtime.guard.shell.scope import (
+    UNKNOWN,
+    UNKNOWN_NAME,
+    Scope,
+    ShellOutcome,
+    Stream,
+    is_known,
+    mask_unknown,
+)
 
 
 class SimulatedShell(Protocol):
@@ -34,7 +42,7 @@ class ProgramCall:
 
     def __init__(self, shell: SimulatedShell, name: str, args: list[str], scope: Scope, stdin: Stream) -> None:
         self.shell = shell
-        self.name = name
+        self.name = name.partition("@")[0] if is_known(name) else name  # npx and uvx accept NAME@VERSION.
         self.args = args
         """The expanded words that follow the program's name."""
         self.scope = scope

@@ -18,8 +18,7 @@ def handle_call(call: ProgramCall) -> Stream | None:
     if not is_known(call.name):
         call.record_undecided("the name of a program, or a whole command, is computed", " ".join(call.args))
         return None
-    name, _, _ = call.name.partition("@")  # npx and uvx accept NAME@VERSION.
-    handler = _HANDLER_BY_NAME.get(name) or _HANDLER_BY_NAME.get(name.rstrip("0123456789."))
+    handler = _HANDLER_BY_NAME.get(call.name) or _HANDLER_BY_NAME.get(call.name.rstrip("0123456789."))
     if handler is None or call.args in (["--help"], ["--version"]):
         return None
     return handler(call)
