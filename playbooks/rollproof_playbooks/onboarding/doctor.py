@@ -20,7 +20,7 @@ from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks import environment
 from rollproof_playbooks.deploy import instances
 from rollproof_playbooks.deploy.service import Service
-from rollproof_playbooks.forges import local
+from rollproof_playbooks.forges import local, registry
 from rollproof_playbooks.git import user_repo
 from rollproof_playbooks.onboarding import host_settings
 from rollproof_playbooks.outcome import Item, Step
@@ -59,7 +59,7 @@ _SHELL_WORDS = {
 }
 
 
-def examine(playbook: str | None, config: Path | None) -> list[Item]:
+def examine(playbook: str | None, config: Path | None, warn: Callable[[str], None]) -> list[Item]:
     """Check the machine, the playbook, the runtime's configuration and the hosts' settings."""
     items = [
         _run_check("git", _check_git),
@@ -68,7 +68,7 @@ def examine(playbook: str | None, config: Path | None) -> list[Item]:
         _run_check("processes", _check_processes),
         _run_check("file events", _check_file_events),
         _run_check(OPTIONAL, _check_sandbox),
-        *_run_playbook_checks(playbook),
+        *_run_playbook_checks(playbook, warn),
         _run_check("runtime", partial(_check_runtime, config)),
     ]
     project = Path.cwd()
@@ -138,7 +138,7 @@ def _check_sandbox() -> str:
     return f"{sandbox.MECHANISM} can make the sandbox that replay grades in."
 
 
-def _run_playbook_checks(given_path: str | None) -> Iterator[Item]:
+def _run_playbook_checks(given_path: str | None, warn: Callable[[str], None]) -> Iterator[Item]:
     """Check what the playbook needs. A missing playbook is a problem only if the user gave its path."""
     try:
         loaded = file.load(given_path)
@@ -148,6 +148,8 @@ def _run_playbook_checks(given_path: str | None) -> Iterator[Item]:
         else:
             debug(f"There is no playbook to check: {error}")
         return
+    for warning in registry.describe_ignored_keys(loaded.playbook.forge):
+        warn(warning)
     source = loaded.playbook.change.source
     yield _run_check("source", lambda: f"{source} is {user_repo.resolve_source(loaded.repository, source)}.")
     yield _run_check("upstream", partial(_check_upstream, loaded))

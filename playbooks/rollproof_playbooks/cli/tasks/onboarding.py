@@ -37,7 +37,7 @@ def doctor(screen: Screen, playbook: str | None = None, config: str | None = Non
     """Check this machine, the playbook here and the runtime's configuration."""
     from rollproof_playbooks.onboarding.doctor import OPTIONAL, examine
 
-    items = examine(playbook, Path(config) if config else None)
+    items = examine(playbook, Path(config) if config else None, warn=screen.say)
     for item in items:
         screen.row(item.verdict, f"{item.name:12}", item.summary)
     checks = [item.model_dump(mode="json", exclude_none=True) for item in items]
