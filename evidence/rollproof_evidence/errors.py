@@ -2,6 +2,9 @@
 
 from rollproof_evidence.verdict import Verdict
 
+NEWER_FORMAT = "NEWER_FORMAT"
+"""The code for a file or record that a later release wrote."""
+
 
 class RollproofError(Exception):
     """A bad call or a bad file. The message says what happened, where, and what to do."""
@@ -25,7 +28,7 @@ def refuse_newer(name: str, version: object, supported: int) -> None:
     """Raise NEWER_FORMAT if `version` comes from a later release. `name` says which file or record has it."""
     if isinstance(version, int) and version > supported:
         raise RollproofError(
-            "NEWER_FORMAT",
+            NEWER_FORMAT,
             f"{name} has format version {version}, and this Rollproof reads up to version {supported}. "
             "Upgrade Rollproof.",
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from rollproof_evidence.errors import NEWER_FORMAT
 from rollproof_evidence.review import Finding
 from rollproof_evidence.review_summary import ReviewSummary
 from rollproof_evidence.text import plain_text, truncate
@@ -44,7 +45,8 @@ def render(summary: ReviewSummary) -> str:
 def render_refusal(verification: Verification) -> str:
     """Return the text that takes the summary's place when the evidence does not verify."""
     reason = _escape_text(verification.summary)
-    return f"### Rollproof: {verification.verdict}\n\nThis evidence does not verify. {reason}\n"
+    problem = "cannot be read" if verification.code == NEWER_FORMAT else "does not verify"
+    return f"### Rollproof: {verification.verdict}\n\nThis evidence {problem}. {reason}\n"
 
 
 def _render_table(title: str, findings: Sequence[Finding]) -> Iterator[str]:

@@ -38,6 +38,18 @@ def remember_secret(secret: str) -> None:
     _secrets_seen.add(secret)
 
 
+def remember_secrets_in(environment: Mapping[str, str]) -> None:
+    """Remember the value of every variable whose name suggests a secret."""
+    for secret in _find_secrets(environment):
+        remember_secret(secret)
+
+
+def _find_secrets(environment: Mapping[str, str]) -> list[str]:
+    return [
+        value for name, value in environment.items() if _SECRET_NAME.search(name) and not _LOCATION_NAME.search(name)
+    ]
+
+
 def redact_text(text: str) -> str:
     """Return text that is safe to print: it has no control characters and no secret that this process knows."""
     redactor = Redactor(os.environ)
@@ -55,9 +67,8 @@ class Redactor:
 
     def learn(self, environment: Mapping[str, str]) -> None:
         """Add the value of every variable whose name suggests a secret."""
-        for name, value in environment.items():
-            if _SECRET_NAME.search(name) and not _LOCATION_NAME.search(name):
-                self.add(value)
+        for secret in _find_secrets(environment):
+            self.add(secret)
 
     def add(self, secret: str) -> None:
         """Mask this secret in all later text, both as it is and as JSON escapes it."""

@@ -56,7 +56,8 @@ def rollproof(*arguments, cwd=None, stdin=subprocess.DEVNULL, program=ROLLPROOF,
         timeout=180,
         check=False,
     )
-    assert "Traceback" not in done.stderr, done.stderr
+    if "--debug" not in arguments and "ROLLPROOF_DEBUG" not in variables:
+        assert "Traceback" not in done.stderr, done.stderr
     answer = Answer(done.returncode, json.loads(done.stdout), done.stderr)
     assert answer.exit_code in _EXIT_CODES[answer["verdict"]]
     return answer

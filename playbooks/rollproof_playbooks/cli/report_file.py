@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rollproof_evidence import durable, markdown
-from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.errors import NEWER_FORMAT, RollproofError
 from rollproof_evidence.review_summary import ReviewSummary
 from rollproof_evidence.verdict import Verdict
 from rollproof_evidence.verification import OpenedEvidence, Verification
@@ -17,7 +17,7 @@ from rollproof_playbooks import codes
 from rollproof_playbooks.cli.command import Answer
 from rollproof_playbooks.rollout.report import review_page
 
-_REFUSAL_VERDICTS = {"BAD_ARCHIVE": Verdict.FAIL, codes.BAD_EVIDENCE: Verdict.FAIL, "NEWER_FORMAT": Verdict.UNKNOWN}
+_REFUSAL_VERDICTS = {"BAD_ARCHIVE": Verdict.FAIL, codes.BAD_EVIDENCE: Verdict.FAIL, NEWER_FORMAT: Verdict.UNKNOWN}
 
 
 def write_report(path: Path, summary: ReviewSummary | None, evidence: OpenedEvidence, answer: Answer) -> None:

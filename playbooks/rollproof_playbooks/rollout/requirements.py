@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pydantic import model_validator
 
 from rollproof_evidence import __version__
-from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.errors import NEWER_FORMAT, RollproofError
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis, Record
 from rollproof_evidence.review import Proof
@@ -66,7 +66,7 @@ def refuse_unknown_steps(names: Iterable[str]) -> None:
     for name in names:
         if name not in SPECS:
             raise RollproofError(
-                "NEWER_FORMAT",
+                NEWER_FORMAT,
                 f"This evidence is in a newer format: it names the step `{name}`, which Rollproof {__version__} "
                 "does not have. Upgrade Rollproof.",
             )

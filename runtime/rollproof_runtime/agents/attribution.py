@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from rollproof_evidence.diagnostics import debug
+from rollproof_evidence.text import list_some
 from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Candidate, TurnProgress
 from rollproof_runtime.agents.store import AgentStore, VerifierWrites
 from rollproof_runtime.git import GitError, readable
@@ -140,7 +141,7 @@ def _describe_findings(
     workspace = scanner.baseline.workspace
     remarks = []
     if judgment.unexpected:
-        paths = ", ".join(display_paths(judgment.unexpected, workspace)[:5])
+        paths = list_some(display_paths(judgment.unexpected, workspace))
         remarks.append(f"Changed outside the contract: {paths}.")
     if judgment.too_many:
         remarks.append(f"More paths changed than maxFiles, which is {bounds.max_files}.")

@@ -9,7 +9,7 @@ from dataclasses import replace
 import psutil
 
 from rollproof_evidence import crash
-from rollproof_evidence.redaction import Redactor
+from rollproof_evidence.redaction import remember_secrets_in
 from rollproof_runtime.agents import attribution, lifecycle
 from rollproof_runtime.agents.records import Reason, TurnSpec
 from rollproof_runtime.agents.store import SUPERVISOR_LOG, AgentStore
@@ -24,7 +24,7 @@ def record_crash(spec: TurnSpec, error: Exception) -> None:
     The Candidate comes from a new scan. That scan can prove a violation, but not that the turn stayed within scope:
     the supervisor may have seen a violation that has been undone since.
     """
-    Redactor(spec.environment)  # This remembers the worker's secrets, which keeps them out of the crash log.
+    remember_secrets_in(spec.environment)
     message = _report(error)
     store = AgentStore(spec.state_dir)
     agent = store.agent(spec.agent.id)

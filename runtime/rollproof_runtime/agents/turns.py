@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 
 from rollproof_evidence.diagnostics import debug, suppress_and_log
 from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.text import list_some
 from rollproof_runtime.agents import (
     control_fifo,
     lifecycle,
@@ -173,7 +174,7 @@ def _find_continuation_blocker(store: AgentStore, agent: Agent) -> str | None:
     if agent.progress.scope is ScopeState.UNKNOWN or reconciled.drifted is None:
         return "The changes in the workspace cannot be attributed."
     if reconciled.drifted:
-        paths = ", ".join(reconciled.display_paths(reconciled.drifted)[:5])
+        paths = list_some(reconciled.display_paths(reconciled.drifted))
         return f"Others have changed the workspace since the last turn: {paths}."
     if reconciled.head != reconciled.candidate.head:
         return "HEAD has moved since the last turn."

@@ -194,9 +194,9 @@ class Boundary:
 def _log_launch(argv: Sequence[str], folder: str, environment: Mapping[str, str]) -> None:
     import shlex
 
-    from rollproof_evidence.redaction import Redactor, redact_text
+    from rollproof_evidence.redaction import redact_text, remember_secrets_in
 
-    Redactor(environment)  # This remembers the command's secrets, which keeps them out of the debug log.
+    remember_secrets_in(environment)
     debug(f"Launching {shlex.join(map(redact_text, argv))} (in {folder})")
 
 

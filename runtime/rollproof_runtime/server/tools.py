@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
+from rollproof_evidence.text import list_some
 from rollproof_runtime.git import readable
 from rollproof_runtime.server.handlers import ToolHandlers
 from rollproof_runtime.server.results import ToolErrorBody
@@ -122,7 +123,7 @@ def _parse_arguments(model: type[Model], arguments: dict[str, Any]) -> Model:
         problems = error.errors()
     only_in_contract = all(problem["loc"][:1] == ("executionContract",) for problem in problems)
     code = "INVALID_EXECUTION_CONTRACT" if only_in_contract else "INVALID_ARGUMENTS"
-    raise RollproofError(code, "; ".join(_describe_problem(problem) for problem in problems[:5]))
+    raise RollproofError(code, list_some(map(_describe_problem, problems), separator="; "))
 
 
 def _describe_problem(problem: ErrorDetails) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
+from rollproof_playbooks.git.clone import isolated_git
 from rollproof_runtime.git import Git, GitError, split, terminated
 
 LINK_MODE = "120000"
@@ -30,10 +31,9 @@ class PatchError(Exception):
     """A patch does not apply."""
 
 
-def isolated_git(folder: Path) -> Git:
-    """Return a git runner that ignores the user's settings, so that every machine makes the same trees."""
-    git = Git(folder, (("core.attributesFile", os.devnull), ("core.fsync", "none")))
-    return git.using(GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")
+def scratch_git(folder: Path) -> Git:
+    """Return an isolated git runner for a repository that is thrown away, and so is not synced to disk."""
+    return isolated_git(folder).configured(("core.fsync", "none"))
 
 
 def init_repository(git: Git, git_dir: Path, *flags: str) -> None:
@@ -61,7 +61,7 @@ class SourceRepository:
         self.top = top
         self.git_dir = Path(common_dir)
         # Git touches a borrowed object when it is asked to write the same object. So the writer borrows nothing.
-        self._writer = isolated_git(scratch).using(GIT_DIR=str(scratch))
+        self._writer = scratch_git(scratch).using(GIT_DIR=str(scratch))
         init_repository(self._writer, scratch, "--bare", f"--object-format={self.algorithm}")
         (scratch / "borrowed").symlink_to(self.git_dir / "objects")
         self._objects = scratch / "objects"

@@ -55,7 +55,7 @@ def make_pin(manifest: Manifest, name: str, folder: Path, licence: Path | None) 
     licence = licence or _find_licence(folder)
     manifest_folder = manifest.path.parent
     with tempfile.TemporaryDirectory() as scratch:
-        git = source.isolated_git(folder).using(GIT_DIR=scratch)
+        git = source.scratch_git(folder).using(GIT_DIR=scratch)
         source.init_repository(git, Path(scratch), "--bare")
         git = git.using(GIT_WORK_TREE=str(folder))
         git.run("add", "--all", "--force")
