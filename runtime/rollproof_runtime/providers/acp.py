@@ -4,13 +4,13 @@ import json
 import sys
 
 from rollproof_runtime.providers import opencode
-from rollproof_runtime.providers.event_stream import Event, EventStream
+from rollproof_runtime.providers.event_stream import Event, EventStreamAdapter
 from rollproof_runtime.providers.interface import Failure, Invocation
 
 
-class Adapter(EventStream):
-    always_counts = False
-    _speaking = False
+class Adapter(EventStreamAdapter):
+    always_reports_usage = False
+    _in_response = False
 
     def invocation(self) -> Invocation:
         order = json.dumps(vars(self.request) | {"usage": None})
@@ -18,21 +18,21 @@ class Adapter(EventStream):
 
     def catch_up(self) -> None:
         folder = self.request.transcripts
-        if folder and self.session and (used := opencode.totals_so_far(folder, self.session)):
+        if folder and self.session and (used := opencode.read_live_usage(folder, self.session)):
             self.calls.note("all", *used)
 
-    def take(self, event: Event) -> None:
+    def handle_event(self, event: Event) -> None:
         match event:
             case {"session": session}:
                 self.session = session
             case {"text": text}:
-                self.say(text, goes_on=self._speaking)
+                self.record_response(text, append=self._in_response)
             case {"refused": paths}:
-                self.remark = f"It was refused a write outside the contract: {', '.join(paths)[:1000]}."
+                self.notice = f"It was refused a write outside the contract: {', '.join(paths)[:1000]}."
             case {"used": [input_tokens, output_tokens, cached], "isTotal": is_total}:
-                self.spend(input_tokens, output_tokens, cached, is_total=is_total)
+                self.record_usage(input_tokens, output_tokens, cached, is_total=is_total)
             case {"failure": failure, "detail": detail}:
-                self.fail(Failure(failure), detail)
+                self.record_failure(Failure(failure), detail)
             case {"finished": True}:
-                self.succeed()
-        self._speaking = "text" in event
+                self.record_success()
+        self._in_response = "text" in event

@@ -14,7 +14,7 @@ from acp import schema
 from acp.client.connection import ClientSideConnection
 
 from rollproof_runtime.providers import opencode
-from rollproof_runtime.providers.event_stream import LINE_LIMIT
+from rollproof_runtime.providers.event_stream import MAX_LINE_BYTES
 from rollproof_runtime.providers.interface import Failure, TurnRequest
 from rollproof_runtime.workspace import scope
 from rollproof_runtime.workspace.observation import ChangeKind
@@ -81,7 +81,7 @@ async def _turn(request: TurnRequest) -> str | None:
     """Returns the session."""
     client, session = _Client(request), request.session
     spawned = acp.spawn_agent_process(
-        cast(acp.Client, client), *request.command, env=os.environ, transport_kwargs={"limit": LINE_LIMIT}
+        cast(acp.Client, client), *request.command, env=os.environ, transport_kwargs={"limit": MAX_LINE_BYTES}
     )
     async with spawned as (agent, _):
         try:
@@ -123,12 +123,12 @@ async def _choose(agent: ClientSideConnection, session: str, options: Any, reque
 def _main() -> None:
     request = TurnRequest(**json.load(sys.stdin))
     if is_opencode := request.provider == "opencode":
-        os.environ |= opencode.edit_rules(request.command[0], request.write_paths)
+        os.environ |= opencode.build_edit_rule_variables(request.command[0], request.write_paths)
     try:
         session = asyncio.run(_turn(request))
     except OSError as error:
         sys.exit(f"{request.command[0]}: {error}")
-    if is_opencode and session and (used := opencode.totals(request.command[0], session)):
+    if is_opencode and session and (used := opencode.query_usage(request.command[0], session)):
         _emit(used=used, isTotal=True)
 
 

@@ -18,12 +18,12 @@ class Calls:
         calls = list(self._by_id.values())  # Another thread may be adding one.
         return sum(call[0] for call in calls), sum(call[1] for call in calls), sum(call[2] for call in calls)
 
-    def under(self, reported: Usage | None) -> Usage | None:
+    def under(self, reported_usage: Usage | None) -> Usage | None:
         """The program's own total, unless the calls come to more: then that is only the least that was spent."""
         input_tokens, output_tokens, cached = self.total()
-        known = reported or Usage()
+        known = reported_usage or Usage()
         if input_tokens <= known.input_tokens and output_tokens <= known.output_tokens:
-            return reported
+            return reported_usage
         return replace(
             known,
             input_tokens=max(input_tokens, known.input_tokens),

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from rollproof_runtime.providers.calls import Calls
-from rollproof_runtime.providers.event_stream import Event, EventStream, flags
+from rollproof_runtime.providers.event_stream import Event, EventStreamAdapter, build_flags
 from rollproof_runtime.providers.interface import Failure, Invocation, TurnRequest, Usage
 
 _MODE = ("exec", "--json", "--sandbox", "workspace-write", "--skip-git-repo-check", "-c", 'approval_policy="never"')
 
 
-class Adapter(EventStream):
-    logged_words = (b'"token_usage_record"', b'"task_started"', b'"task_complete"')
+class Adapter(EventStreamAdapter):
+    transcript_markers = (b'"token_usage_record"', b'"task_started"', b'"task_complete"')
 
     def __init__(self, request: TurnRequest) -> None:
         super().__init__(request)
@@ -29,25 +29,25 @@ class Adapter(EventStream):
     def invocation(self) -> Invocation:
         request = self.request
         effort = request.effort and f"model_reasoning_effort={json.dumps(request.effort)}"
-        chosen = flags(("--model", request.model), ("-c", effort), ("resume", request.session))
+        chosen = build_flags(("--model", request.model), ("-c", effort), ("resume", request.session))
         return Invocation((*request.command, *_MODE, *chosen, "-"), request.prompt)
 
-    def take(self, event: Event) -> None:
+    def handle_event(self, event: Event) -> None:
         # An event of the type "error" is not final, and a failure has no field for its kind.
         match event:
             case {"type": "thread.started", "thread_id": session}:
                 self.session = session
             case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
-                self.say(text)
+                self.record_response(text)
             case {"type": "item.completed", "item": {"tool": "spawn_agent", "receiver_thread_ids": threads}}:
                 self._spawned = self._spawned.union(threads)
             case {"type": "error", "message": message}:
-                self.trouble = message[:2000]
+                self.last_error = message[:2000]
             case {"type": "turn.failed", "error": {"message": message}}:
-                self.fail(Failure.MODEL, message)
+                self.record_failure(Failure.MODEL, message)
             case {"type": "turn.completed", "usage": used}:
-                self.succeed()
-                self.spend(*_figures(used), is_total=True)
+                self.record_success()
+                self.record_usage(*_figures(used), is_total=True)
 
     def transcripts(self, folder: str, session: str) -> list[str]:
         """They are in a folder for each day, and a subagent's is no older than its session's."""
@@ -58,7 +58,7 @@ class Adapter(EventStream):
         paths = [path for day in days for path in glob.glob(f"{glob.escape(day)}/rollout-*.jsonl")]
         return [path for path in paths if self._session_of(path) == self.session]
 
-    def take_logged(self, path: str, entry: Event) -> None:
+    def handle_transcript_entry(self, path: str, entry: Event) -> None:
         match entry:
             case {"type": "token_usage_record", "payload": {"thread_id": thread, "response_id": call, "usage": used}}:
                 self.calls.note(call, *_figures(used))
@@ -68,8 +68,8 @@ class Adapter(EventStream):
             case {"payload": {"type": "task_started" | "task_complete" as kind}} if str(self.session) not in path:
                 self._working[path] = kind == "task_started"
 
-    def reported(self) -> Usage | None:
-        if not (self.usage and self.counted):
+    def reported_usage(self) -> Usage | None:
+        if not (self.usage and self.usage_reported):
             return self.usage
         whole = self._spawned <= self._heard_from and not any(self._working.values())
         return replace(self.usage.plus(*self._delegated.total()), complete=self.usage.complete and whole)

@@ -20,7 +20,7 @@ class Adapter:
         self._request = request
         self._session = request.session or os.urandom(12).hex()
         self._response = Tail(RESPONSE_LIMIT)
-        self._complaint = Tail(2000)
+        self._stderr = Tail(2000)
 
     def invocation(self) -> Invocation:
         request = self._request
@@ -35,7 +35,7 @@ class Adapter:
         self._response.write(data)
 
     def stderr(self, data: bytes) -> None:
-        self._complaint.write(data)
+        self._stderr.write(data)
 
     def catch_up(self) -> None:
         return
@@ -44,5 +44,5 @@ class Adapter:
         failure, detail = None, ""
         if exit_code:
             failure = Failure.AUTH if exit_code == os.EX_NOPERM else Failure.PROGRAM
-            detail = describe_exit(exit_code, self._complaint.text())
+            detail = describe_exit(exit_code, self._stderr.text())
         return TurnReport(self._session, self._response.text(), self._response.total, None, failure, detail)

@@ -15,7 +15,7 @@ class Failure(StrEnum):
     PROGRAM = "program"
 
     @classmethod
-    def of_status(cls, status: object) -> "Failure":
+    def from_http_status(cls, status: object) -> "Failure":
         return cls.AUTH if status in (401, 403) else cls.RATE_LIMIT if status == 429 else cls.MODEL
 
 

@@ -20,7 +20,7 @@ FROM session WHERE id IN ours
 _NO_ANSWER = (AttributeError, GitError, LookupError, OSError, ValueError, subprocess.SubprocessError)
 
 
-def edit_rules(program: str, write_paths: tuple[str, ...] | None) -> dict[str, str]:
+def build_edit_rule_variables(program: str, write_paths: tuple[str, ...] | None) -> dict[str, str]:
     """Variables that make it refuse an edit outside the contract, and loosen none of the user's denials.
 
     It edits without asking. Told to ask, it hangs, as a subagent's question never reaches the client.
@@ -42,7 +42,7 @@ def edit_rules(program: str, write_paths: tuple[str, ...] | None) -> dict[str, s
     return {}
 
 
-def totals(program: str, session: str) -> list[int] | None:
+def query_usage(program: str, session: str) -> list[int] | None:
     """Over ACP it reports its last step only. Its own database has every step, and the subagents."""
     with suppress(*_NO_ANSWER):
         if re.fullmatch(r"\w+", session):
@@ -51,7 +51,7 @@ def totals(program: str, session: str) -> list[int] | None:
     return None
 
 
-def totals_so_far(folder: str, session: str) -> list[int] | None:
+def read_live_usage(folder: str, session: str) -> list[int] | None:
     """The same during a turn, from the database in its usual place: starting the program each time costs too much."""
     with suppress(sqlite3.Error, ValueError):
         address = f"{Path(folder, 'opencode.db').as_uri()}?mode=ro"

@@ -1,28 +1,30 @@
 """Pi."""
 
-from rollproof_runtime.providers.event_stream import Event, EventStream, flags
+from rollproof_runtime.providers.event_stream import Event, EventStreamAdapter, build_flags
 from rollproof_runtime.providers.interface import Failure, Invocation
 
 
-class Adapter(EventStream):
+class Adapter(EventStreamAdapter):
     def invocation(self) -> Invocation:
         request = self.request
-        chosen = flags(("--model", request.model), ("--thinking", request.effort), ("--session", request.session))
+        chosen = build_flags(("--model", request.model), ("--thinking", request.effort), ("--session", request.session))
         return Invocation((*request.command, "--print", "--mode", "json", *chosen), request.prompt)
 
-    def take(self, event: Event) -> None:
+    def handle_event(self, event: Event) -> None:
         match event:
             case {"type": "session", "id": session}:
                 self.session = session
             case {"type": "auto_retry_start", "errorMessage": message}:
-                self.remark = f"It retried after: {message[:500]}"
+                self.notice = f"It retried after: {message[:500]}"
             case {"type": "message_end", "message": {"role": "assistant", "stopReason": stop} as message}:
                 # It exits 0 after a model's error, so its last message is all there is to go by.
                 if stop == "stop":
-                    self.succeed()
+                    self.record_success()
                 elif stop != "toolUse":
-                    self.fail(Failure.MODEL, message.get("errorMessage", f"The model stopped: {stop}."))
+                    self.record_failure(Failure.MODEL, message.get("errorMessage", f"The model stopped: {stop}."))
                 if texts := [part["text"] for part in message["content"] if part["type"] == "text"]:
-                    self.say("".join(texts))
+                    self.record_response("".join(texts))
                 used = message["usage"]
-                self.spend(used["input"] + used["cacheRead"] + used["cacheWrite"], used["output"], used["cacheRead"])
+                self.record_usage(
+                    used["input"] + used["cacheRead"] + used["cacheWrite"], used["output"], used["cacheRead"]
+                )

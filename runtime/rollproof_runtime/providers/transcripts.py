@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 
-class Transcripts:
+class TranscriptReader:
     def __init__(self, *words: bytes) -> None:
         """Only a line with one of these words is parsed."""
         self._words = words
         self._read: dict[str, int] = {}
 
-    def news(self, paths: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    def read_new_entries(self, paths: Iterable[str]) -> Iterator[tuple[str, Any]]:
         """Each whole line that has come since the last call, with its file."""
         for path in paths:
             with suppress(OSError), open(path, "rb") as file:

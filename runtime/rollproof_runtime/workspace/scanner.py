@@ -11,10 +11,11 @@ from rollproof_runtime.git import GitError
 from rollproof_runtime.workspace import caches, conversions
 from rollproof_runtime.workspace.baseline import Baseline
 from rollproof_runtime.workspace.files import Stamp, Tree, folders_above
-from rollproof_runtime.workspace.git_side import GitSide
+from rollproof_runtime.workspace.git_changes import GitChanges
 from rollproof_runtime.workspace.ignore_rules import IgnoreRules
 from rollproof_runtime.workspace.observation import ChangeKind, Observation
-from rollproof_runtime.workspace.walk import Found, Walker
+from rollproof_runtime.workspace.walk import WalkResult
+from rollproof_runtime.workspace.walk import Walker
 
 
 class WorkspaceScanner:
@@ -23,7 +24,7 @@ class WorkspaceScanner:
     def __init__(self, baseline: Baseline, scratch: str, on_folder: Callable[[str], None] | None = None) -> None:
         self.baseline = baseline
         self.tree = Tree(baseline.top)
-        self.sides = {origin.prefix: GitSide(origin) for origin in baseline.origins}
+        self.sides = {origin.prefix: GitChanges(origin) for origin in baseline.origins}
         self.mutations = 0
         """Grows whenever a changed file is found to have changed again."""
         self._rules = IgnoreRules(baseline, scratch)
@@ -113,7 +114,7 @@ class WorkspaceScanner:
             return None
         return self.baseline.hashed.get(path) or self.baseline.indexed_blob(path)
 
-    def _take_in(self, found: Found, outdated: list[str]) -> None:
+    def _take_in(self, found: WalkResult, outdated: list[str]) -> None:
         earlier = {path: self._stamps.pop(path) for path in outdated if path in self._stamps}
         for path in outdated:
             self._changed.pop(path, None)

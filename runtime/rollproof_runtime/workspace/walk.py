@@ -14,7 +14,7 @@ _NESTED_REPOSITORY: Stamp = (0o40000, 0, 0, 0)
 
 
 @dataclass
-class Found:
+class WalkResult:
     stamps: dict[str, Stamp | None] = field(default_factory=dict)
     entered: set[str] = field(default_factory=set)
     unopened: set[str] = field(default_factory=set)
@@ -44,15 +44,15 @@ class Walker:
     def file_before(self, path: str) -> Stamp | None:
         return _as_file(path, self._before(path))
 
-    def everything(self) -> Found:
+    def everything(self) -> WalkResult:
         try:
             with self._tree.walking():
-                return self._descend(Found(), [""] if self.top_is_there() else [])
+                return self._descend(WalkResult(), [""] if self.top_is_there() else [])
         except OSError as error:
-            return Found(unreadable={"": f"It could not be listed: {error.strerror}."})
+            return WalkResult(unreadable={"": f"It could not be listed: {error.strerror}."})
 
-    def at(self, paths: Iterable[str]) -> Found:
-        found, folders, baseline = Found(), [], self._baseline
+    def at(self, paths: Iterable[str]) -> WalkResult:
+        found, folders, baseline = WalkResult(), [], self._baseline
         for path in paths:
             if parent(path) in baseline.ignored_folders and parent(path) not in baseline.listings:
                 found.unopened.add(parent(path))
@@ -67,7 +67,7 @@ class Walker:
         folder = parent(path)
         return self._entries(folder).get(path[len(folder) :])
 
-    def _note(self, found: Found, path: str, before: Stamp | None, now: Stamp | None) -> list[str]:
+    def _note(self, found: WalkResult, path: str, before: Stamp | None, now: Stamp | None) -> list[str]:
         """Note one entry, and return it if it is a folder to enter."""
         found.stamps[path] = _as_file(path, now)
         folder = f"{path}/"
@@ -79,14 +79,14 @@ class Walker:
             found.unopened.add(folder)
         return []
 
-    def _descend(self, found: Found, level: list[str]) -> Found:
+    def _descend(self, found: WalkResult, level: list[str]) -> WalkResult:
         """Level by level, so that git is asked about new folders once for each."""
         while level:
             self._rules.learn(level)
             level = [below for folder in level for below in self._enter(found, folder)]
         return found
 
-    def _enter(self, found: Found, folder: str) -> list[str]:
+    def _enter(self, found: WalkResult, folder: str) -> list[str]:
         baseline, limit = self._baseline, None
         if folder in found.entered:
             return []

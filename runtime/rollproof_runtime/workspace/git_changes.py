@@ -12,7 +12,7 @@ from rollproof_runtime.workspace.index import Index
 from rollproof_runtime.workspace.repository import Setting
 
 
-class GitSide:
+class GitChanges:
     """Paths start at the top of the outermost repository."""
 
     def __init__(self, origin: Origin) -> None:
