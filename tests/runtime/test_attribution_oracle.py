@@ -112,6 +112,6 @@ def test_searching_an_index_in_place_agrees_with_a_dictionary(seed):
     old = dict.fromkeys(paths, "1")
     new = old | dict.fromkeys(rng.sample(paths, 1), "2") | {"zz": "3", "a": "3"}
     new.pop(rng.choice(paths))
-    assert listed(old).differing(listed(new)) == {path for path in old | new if old.get(path) != new.get(path)}
+    assert listed(old).find_differing_paths(listed(new)) == {path for path in old | new if old.get(path) != new.get(path)}
     for path in [*paths[:50], "", "zz", "zzz"]:
         assert listed(new).blob(path) == (("100644", new[path]) if path in new else None)

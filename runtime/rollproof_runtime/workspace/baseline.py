@@ -1,8 +1,8 @@
 """The state of a workspace before a worker or a command starts.
 
-Every file gets a stamp, from our own walk, so no git setting can hide a later change. Content is
-known by its id in the index where git vouches for that, and is hashed here where it does not.
-The whole repository is covered, also when the workspace is a folder inside it.
+Every file gets a stamp from our own walk, so no git setting can hide a later change. A file's content is identified
+by its id in the index if git reports the file as clean, and is hashed here otherwise.
+The whole repository is covered, even when the workspace is a folder inside it.
 """
 
 import os
@@ -10,278 +10,225 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 
+from rollproof_evidence.diagnostics import debug
 from rollproof_runtime.git import GitError
-from rollproof_runtime.workspace import index
-from rollproof_runtime.workspace.files import Listing, Stamp, Tree, blob_id, stamp_of
-from rollproof_runtime.workspace.index import Index
+from rollproof_runtime.workspace.files import Listing, Tree, hash_blob
+from rollproof_runtime.workspace.origin import Origin, OriginReader
 from rollproof_runtime.workspace.protection import Protection
-from rollproof_runtime.workspace.repository import GitStatus, Repository, Setting, filter_names, read_status, value_of
+from rollproof_runtime.workspace.repository import Repository
 
-IGNORED_FOLDER_LIMIT = 2000
+MAX_IGNORED_FOLDER_ENTRIES = 2000
 """An ignored folder is listed one level deep, and only if it has no more entries than this."""
-_COPY_LIMIT = 4 << 20
-_COPIES_LIMIT = 16 << 20
-_RULES_LIMIT = 100 << 20
-
-
-@dataclass(frozen=True)
-class Origin:
-    """One repository as it was: the top one, a submodule, or any other inside."""
-
-    prefix: str
-    repository: Repository
-    head: str | None
-    index: Index
-    index_stamp: Stamp | None
-    settings: tuple[Setting, ...]
-    hooks: dict[str, dict[str, str]]
-    shared: bool
-    stash_stamp: Stamp | None
-    excludes: bytes
+_MAX_COPY_BYTES = 4 << 20
+_MAX_TOTAL_COPY_BYTES = 16 << 20
+_MAX_GITIGNORE_BYTES = 100 << 20
 
 
 @dataclass
 class Baseline:
+    """A snapshot of a repository's work tree, with paths relative to `top`.
+
+    The field names are a stored format: see `storage`.
+    """
+
     top: str
     top_inode: int
     workspace: str
-    """The workspace's folder, from the top."""
+    """The workspace's folder, relative to `top`."""
     protection: Protection
     origins: list[Origin] = field(default_factory=list)
+    """Every repository. A nested repository comes after the repository that contains it."""
     listings: dict[str, Listing] = field(default_factory=dict)
     ignored_folders: set[str] = field(default_factory=set)
     rules: dict[str, bytes] = field(default_factory=dict)
-    """Each folder's .gitignore."""
+    """The content of each folder's .gitignore."""
     dirty: set[str] = field(default_factory=set)
-    """Files that are untracked, or missing, or may not be what the index holds."""
+    """Files that are untracked or missing, or that may differ from the index."""
     hashed: dict[str, str] = field(default_factory=dict)
+    """The blob ids that were computed here instead of being taken from the index."""
     copies: dict[str, bytes] = field(default_factory=dict)
-    """The content of small dirty files, which git does not hold, for the patch."""
+    """The content of small dirty files. The patch needs it, and git does not have it."""
     unreadable: set[str] = field(default_factory=set)
 
-    def origin_of(self, path: str) -> Origin:
-        """Inner repositories come after those that hold them."""
+    def find_origin(self, path: str) -> Origin:
+        """Return the innermost repository that contains a path."""
         return next(origin for origin in reversed(self.origins) if path.startswith(origin.prefix))
 
     def index_entries(self, path: str) -> str:
-        origin = self.origin_of(path)
+        """Return a path's index entries as one string, which is empty if the path is untracked."""
+        origin = self.find_origin(path)
         return origin.index.entries(path[len(origin.prefix) :])
 
     def indexed_blob(self, path: str) -> str | None:
-        origin = self.origin_of(path)
+        """Return a path's blob id in the index, or None if the path is untracked or in conflict."""
+        origin = self.find_origin(path)
         blob = origin.index.blob(path[len(origin.prefix) :])
-        return blob and blob[1]
+        if blob is None:
+            return None
+        _mode, blob_id = blob
+        return blob_id
 
 
 def take(
     root: str, protected: tuple[str, ...] = (), on_folder: Callable[[str], None] | None = None, own_folder: str = "/"
 ) -> Baseline:
-    """Raises GitError where there is no repository, or git cannot read it. `own_folder` is passed over."""
+    """Take a baseline of the repository that contains `root`.
+
+    `on_folder` is called with each folder's absolute path before the folder is listed. `own_folder` holds Rollproof's
+    own state, and is skipped. Raises GitError if there is no repository, or if git cannot read it.
+    """
     repository = Repository.around(root)
-    inside = os.path.relpath(os.path.realpath(root), repository.top)
-    workspace = "" if inside == "." else f"{inside}/"
+    relative_root = os.path.relpath(os.path.realpath(root), repository.top)
+    workspace = "" if relative_root == "." else f"{relative_root}/"
     protection = Protection(protected, workspace)
     baseline = Baseline(repository.top, os.stat(repository.top).st_ino, workspace, protection)
-    walked_at = _Census(baseline, on_folder, f"{os.path.relpath(own_folder, repository.top)}/").take(repository)
+    skipped_folder = f"{os.path.relpath(own_folder, repository.top)}/"
+    walked_at = _BaselineBuilder(baseline, on_folder, skipped_folder).build(repository)
     if workspace not in baseline.listings or workspace in baseline.ignored_folders:
         raise GitError(f"{root} is ignored by the repository in {repository.top}.")
-    _let_the_clock_tick(repository.top, walked_at)
+    _wait_for_next_clock_tick(repository.top, walked_at)
     return baseline
 
 
-class _Reading:
-    """One repository being read. git status works on while the tracked folders are walked."""
+class _BaselineBuilder:
+    """The walk that fills in an empty baseline."""
 
-    def __init__(self, prefix: str, repository: Repository) -> None:
-        index_stamp = stamp_of(os.path.join(repository.git_dir, "index"))
-        listing = repository.git.start(*index.LIST)
-        try:
-            settings, head = repository.settings(), repository.head()
-            self._status = repository.start_status(settings)
-        finally:
-            tracked = Index(listing.wait().output)
-        self.origin = Origin(
-            prefix=prefix,
-            repository=repository,
-            head=head,
-            index=tracked,
-            index_stamp=index_stamp,
-            settings=settings,
-            hooks={folder: repository.hooks(folder) for folder in _hook_folders(repository, settings, tracked)},
-            shared=repository.is_shared(),
-            stash_stamp=stamp_of(repository.stash_log),
-            excludes=_excludes(repository, settings),
-        )
-        if listing.process.returncode:
-            _ = self.status  # It fails too, and says why.
-            raise GitError("git could not list the index.")
-
-    def has_status(self) -> bool:
-        return self._status.process.poll() is not None
-
-    @cached_property
-    def status(self) -> GitStatus:
-        return read_status(self._status)
-
-    @cached_property
-    def ignored(self) -> set[str]:
-        return {self.origin.prefix + path for path in self.status.ignored}
-
-    def unvouched(self) -> list[str]:
-        """Files whose bytes may not be those of their index entry."""
-        paths = [*self.status.modified, *self.status.untracked, *self.origin.index.unchecked()]
-        # What Git LFS stored can be worked out from a file later, with no need to hash it now.
-        if filters := filter_names(self.origin.settings) - {"lfs"}:
-            by_filter = [f":(attr:filter={name})" for name in filters]
-            paths += self.origin.repository.git.fields("ls-files", "-z", "--", *by_filter)
-        return [self.origin.prefix + path for path in paths if not path.endswith("/")]
-
-
-class _Census:
-    def __init__(self, baseline: Baseline, on_folder: Callable[[str], None] | None, own_folder: str) -> None:
+    def __init__(self, baseline: Baseline, on_folder: Callable[[str], None] | None, skipped_folder: str) -> None:
         self._baseline = baseline
-        self._own_folder = own_folder
+        self._skipped_folder = skipped_folder
         self._tree = Tree(baseline.top)
         self._on_folder = on_folder
-        self._readings: list[_Reading] = []
-        self._copied = 0
+        self._readers: list[OriginReader] = []
+        self._copied_bytes = 0
 
-    def take(self, repository: Repository) -> float:
-        """Returns when the last stamp was read."""
-        with self._tree.walking():
+    def build(self, repository: Repository) -> float:
+        """Fill in the baseline, and return the monotonic time at which the last stamp was read."""
+        with self._tree.keep_parent_open():
             self._walk(repository)
             walked_at = time.monotonic()
-            for reading in self._readings:
-                self._hash_what_git_lacks(reading)
+            for reader in self._readers:
+                self._hash_unindexed_files(reader)
         return walked_at
 
     def _walk(self, repository: Repository) -> None:
-        # Tracked folders go first: only the others need to hear from git status.
-        queue = deque([("", True, self._begin("", repository))])
+        # Tracked folders go first, because only the other folders have to wait for git status.
+        queue = deque([("", True, self._add_repository("", repository))])
         while queue:
-            folder, tracked, reading = queue.popleft()
-            if folder == self._own_folder:
+            folder, is_tracked, reader = queue.popleft()
+            if folder == self._skipped_folder:
                 self._baseline.ignored_folders.add(folder)
-            elif not tracked and folder in reading.ignored:
-                self._list_ignored(folder)
-            elif listing := self._list(folder):
+            elif not is_tracked and folder in reader.ignored:
+                self._list_ignored_folder(folder)
+            elif listing := self._list_folder(folder):
                 if folder and listing.has(".git"):
-                    reading = self._begin_inner(folder) or reading
+                    reader = self._add_nested_repository(folder) or reader
                 if listing.has(".gitignore"):
-                    self._keep_rules(folder)
+                    self._copy_gitignore(folder)
+                origin = reader.origin
                 for name in listing.folders:
-                    below = f"{folder}{name}/"
-                    if not reading.has_status() and reading.origin.index.holds(below[len(reading.origin.prefix) :]):
-                        queue.appendleft((below, True, reading))
+                    subfolder = f"{folder}{name}/"
+                    if not reader.is_status_ready() and origin.index.has_folder(subfolder[len(origin.prefix) :]):
+                        queue.appendleft((subfolder, True, reader))
                     elif name != ".git":
-                        queue.append((below, False, reading))
+                        queue.append((subfolder, False, reader))
 
-    def _hash_what_git_lacks(self, reading: _Reading) -> None:
+    def _hash_unindexed_files(self, reader: OriginReader) -> None:
+        """Hash the files whose content the index does not give: dirty files, a .git file and protected files."""
         protection = self._baseline.protection
-        for path in reading.unvouched():
-            if not path.startswith(self._own_folder):
+        for path in reader.list_dirty_files():
+            if not path.startswith(self._skipped_folder):
                 self._baseline.dirty.add(path)
-                self._hash(path, copy=not protection.covers(path))
-        self._hash(f"{reading.origin.prefix}.git", copy=False)
-        for path in reading.ignored:
+                self._hash_file(path, keep_copy=not protection.covers(path))
+        self._hash_file(f"{reader.origin.prefix}.git", keep_copy=False)
+        for path in reader.ignored:
             if not path.endswith("/") and protection.covers(path):
-                self._hash(path, copy=False)
+                self._hash_file(path, keep_copy=False)
 
-    def _begin(self, prefix: str, repository: Repository) -> _Reading:
-        self._readings.append(_Reading(prefix, repository))
-        self._baseline.origins.append(self._readings[-1].origin)
-        return self._readings[-1]
+    def _add_repository(self, prefix: str, repository: Repository) -> OriginReader:
+        reader = OriginReader(prefix, repository)
+        self._readers.append(reader)
+        self._baseline.origins.append(reader.origin)
+        return reader
 
-    def _begin_inner(self, folder: str) -> _Reading | None:
+    def _add_nested_repository(self, folder: str) -> OriginReader | None:
         path = os.path.join(self._baseline.top, folder[:-1])
         try:
             repository = Repository.around(path)
-            return self._begin(folder, repository) if repository.top == path else None
-        except GitError:
+            return self._add_repository(folder, repository) if repository.top == path else None
+        except GitError as error:
+            debug(f"The repository in {path} could not be read: {error}")
             self._baseline.unreadable.add(f"{folder}.git")
             return None
 
-    def _list(self, folder: str, limit: int | None = None) -> Listing | None:
+    def _list_folder(self, folder: str, max_entries: int | None = None) -> Listing | None:
         if self._on_folder:
             self._on_folder(os.path.join(self._baseline.top, folder))
         try:
-            listing = self._tree.listing(folder, limit)
-        except OSError:
-            if limit is None:
+            listing = self._tree.list_folder(folder, max_entries)
+        except OSError as error:
+            debug(f"The folder {folder} could not be listed: {error}")
+            if max_entries is None:
                 self._baseline.unreadable.add(folder)
             return None
         if listing is not None:
             self._baseline.listings[folder] = listing
         return listing
 
-    def _list_ignored(self, top: str) -> None:
-        protection, folders = self._baseline.protection, [top]
-        while folders:
-            folder = folders.pop()
+    def _list_ignored_folder(self, ignored_folder: str) -> None:
+        """List an ignored folder one level deep, and deeper only where a protected pattern leads."""
+        protection = self._baseline.protection
+        pending = [ignored_folder]
+        while pending:
+            folder = pending.pop()
             self._baseline.ignored_folders.add(folder)
-            listing = self._list(folder, None if protection.reaches_into(folder) else IGNORED_FOLDER_LIMIT)
-            for name in listing.entries() if listing and protection.patterns else ():
-                if listing and name in listing.folders:
+            max_entries = None if protection.reaches_into(folder) else MAX_IGNORED_FOLDER_ENTRIES
+            listing = self._list_folder(folder, max_entries)
+            if listing is None or not protection.patterns:
+                continue
+            for name in listing.entries():
+                if name in listing.folders:
                     if name != ".git" and protection.reaches_into(f"{folder}{name}/"):
-                        folders.append(f"{folder}{name}/")
+                        pending.append(f"{folder}{name}/")
                 elif protection.covers(folder + name):
-                    self._hash(folder + name, copy=False)
+                    self._hash_file(folder + name, keep_copy=False)
 
-    def _keep_rules(self, folder: str) -> None:
+    def _copy_gitignore(self, folder: str) -> None:
         path = f"{folder}.gitignore"
         try:
-            if not os.path.islink(os.path.join(self._baseline.top, path)):  # Git follows none here.
-                self._baseline.rules[folder] = self._tree.read(path, _RULES_LIMIT) or b""
-        except OSError:
+            if not os.path.islink(os.path.join(self._baseline.top, path)):  # Git does not follow a linked .gitignore.
+                self._baseline.rules[folder] = self._tree.read(path, _MAX_GITIGNORE_BYTES) or b""
+        except OSError as error:
+            debug(f"{path} could not be read: {error}")
             self._baseline.unreadable.add(path)
 
-    def _hash(self, path: str, *, copy: bool) -> None:
+    def _hash_file(self, path: str, *, keep_copy: bool) -> None:
         baseline = self._baseline
-        algorithm = baseline.origin_of(path).repository.algorithm
+        algorithm = baseline.find_origin(path).repository.algorithm
+        content = None
         try:
-            content = self._tree.read(path, min(_COPY_LIMIT, _COPIES_LIMIT - self._copied)) if copy else None
+            if keep_copy:
+                content = self._tree.read(path, min(_MAX_COPY_BYTES, _MAX_TOTAL_COPY_BYTES - self._copied_bytes))
             if content is None:
-                baseline.hashed[path] = self._tree.blob_id(path, algorithm)
+                baseline.hashed[path] = self._tree.hash_file(path, algorithm)
                 return
         except (FileNotFoundError, NotADirectoryError):
             return
-        except OSError:
+        except OSError as error:
+            debug(f"{path} could not be read: {error}")
             baseline.unreadable.add(path)
             return
-        baseline.hashed[path] = blob_id(algorithm, content)
+        baseline.hashed[path] = hash_blob(algorithm, content)
         baseline.copies[path] = content
-        self._copied += len(content)
+        self._copied_bytes += len(content)
 
 
-def _hook_folders(repository: Repository, settings: tuple[Setting, ...], tracked: Index) -> list[str]:
-    """A hooks folder that is tracked is left to the walk, as the files that they are."""
-    folders = [os.path.join(repository.common_dir, "hooks")]
-    if chosen := value_of(settings, "core.hookspath"):
-        path = os.path.normpath(os.path.join(repository.top, os.path.expanduser(chosen)))
-        if path not in folders and not tracked.holds(os.path.relpath(path, repository.top) + "/"):
-            folders.append(path)
-    return folders
+def _wait_for_next_clock_tick(top: str, since: float) -> None:
+    """Sleep until the file system's clock has advanced.
 
-
-def _excludes(repository: Repository, settings: tuple[Setting, ...]) -> bytes:
-    """The user's global rules and then the repository's own, so that the later ones win."""
-    config_home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
-    chosen = value_of(settings, "core.excludesfile")
-    user = os.path.expanduser(f"{config_home}/git/ignore" if chosen is None else chosen)
-    rules = []
-    for path in (os.path.join(repository.top, user), os.path.join(repository.common_dir, "info", "exclude")):
-        if os.path.isfile(path) and os.access(path, os.R_OK):
-            with open(path, "rb") as file:
-                rules.append(file.read().removeprefix(b"\xef\xbb\xbf"))
-    return b"\n".join(rules)
-
-
-def _let_the_clock_tick(top: str, since: float) -> None:
-    """A write in the same tick as the one before it would leave a stamp as it was.
-
-    The kernel's tick is 10 ms at most, and some file systems keep whole seconds only.
+    A write in the same tick as the previous write would leave the file's stamp unchanged. The kernel's tick is 10 ms
+    at most, and some file systems keep whole seconds only.
     """
-    whole_seconds = os.stat(top).st_ctime_ns % 1_000_000_000 == 0
-    time.sleep(max(0, since + (2 if whole_seconds else 0.01) - time.monotonic()))
+    keeps_whole_seconds = os.stat(top).st_ctime_ns % 1_000_000_000 == 0
+    tick_seconds = 2 if keeps_whole_seconds else 0.01
+    time.sleep(max(0, since + tick_seconds - time.monotonic()))

@@ -1,35 +1,46 @@
-"""Whether a file still has its baseline content, where only the index knows that content.
+"""Comparing a file with its baseline content when only the index has that content.
 
-Git may store other bytes than the file's: line ends are converted, or Git LFS keeps a pointer.
-Those two are worked out here, because no filter may be run. Any other gives no answer.
+Git may store different bytes than the file has: it converts line endings, and Git LFS stores a pointer. These two
+conversions are reproduced here, because no filter may be run. With any other conversion the answer is unknown.
 """
 
 import hashlib
 from collections.abc import Iterator
 
-from rollproof_runtime.workspace.files import Tree, blob_id
+from rollproof_runtime.workspace.files import Tree, hash_blob
 from rollproof_runtime.workspace.repository import Repository
 
-_TEXT_LIMIT = 64 << 20
+_MAX_TEXT_BYTES = 64 << 20
 
 
-def stored_sizes(repository: Repository, blobs: set[str]) -> dict[str, int]:
-    lines = repository.git.line("cat-file", "--batch-check", stdin="\n".join([*blobs, ""]).encode())
-    return {found[0]: int(found[2]) for found in map(str.split, lines.splitlines()) if len(found) == 3}
+def read_blob_sizes(repository: Repository, blob_ids: set[str]) -> dict[str, int]:
+    """Return the size of each blob. Blobs that the repository lacks are left out."""
+    output = repository.git.line("cat-file", "--batch-check", stdin="\n".join([*blob_ids, ""]).encode())
+    sizes = {}
+    for line in output.splitlines():
+        match line.split():
+            case [blob_id, _, size]:
+                sizes[blob_id] = int(size)
+    return sizes
 
 
-def differs(tree: Tree, path: str, size: int, algorithm: str, blob: str, stored_size: int) -> bool | None:
-    """For a file that has the size that it had, and whose own bytes are not the blob."""
-    if size == stored_size:
+def differs_from_blob(tree: Tree, path: str, size: int, algorithm: str, blob_id: str, blob_size: int) -> bool | None:
+    """Return whether a file differs from a blob after conversion, or None if that is unknown.
+
+    The caller has found that the file's size is unchanged, and that its raw bytes do not match the blob.
+    """
+    if size == blob_size:
         return True
-    for stored in _as_stored(tree, path, size):
-        if len(stored) == stored_size:
-            return blob_id(algorithm, stored) != blob
+    for converted in _generate_conversions(tree, path, size):
+        if len(converted) == blob_size:
+            return hash_blob(algorithm, converted) != blob_id
     return None
 
 
-def _as_stored(tree: Tree, path: str, size: int) -> Iterator[bytes]:
-    if (content := tree.read(path, _TEXT_LIMIT)) is not None:
+def _generate_conversions(tree: Tree, path: str, size: int) -> Iterator[bytes]:
+    """Yield what git might store for a file: the text with LF line endings, then the Git LFS pointer."""
+    content = tree.read(path, _MAX_TEXT_BYTES)
+    if content is not None:
         yield content.replace(b"\r\n", b"\n")
     digest = hashlib.sha256()
     for chunk in tree.chunks(path):

@@ -1,101 +1,137 @@
-"""What has changed inside one repository's .git: its index, its HEAD, its hooks and its config."""
+"""Changes inside one repository's .git folder: to its index, HEAD, hooks and config."""
 
 import os
 import stat
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from rollproof_runtime.git import GitError
 from rollproof_runtime.workspace import index
-from rollproof_runtime.workspace.baseline import Origin
-from rollproof_runtime.workspace.files import stamp_of
+from rollproof_runtime.workspace.files import get_mode, stamp_of
 from rollproof_runtime.workspace.index import Index
+from rollproof_runtime.workspace.origin import Origin
 from rollproof_runtime.workspace.repository import Setting
+
+_SHARED_FILE_REASON = "The file changed, but other worktrees or repositories share it, so the author is unknown."
+
+
+class _ControlChange(NamedTuple):
+    """A changed hook, or a changed config file whose settings run a program."""
+
+    name: str
+    """The path inside .git."""
+    fingerprint: str
+    is_shared: bool
+    """Whether other worktrees or repositories could have made the change."""
 
 
 class GitChanges:
-    """Paths start at the top of the outermost repository."""
+    """The differences from one repository's baseline. Paths are relative to the top of the outermost repository."""
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
         self.head = origin.head
         self.staged: dict[str, str] = {}
-        """The index entries of each path whose entries differ."""
+        """The current index entries of each path whose entries differ."""
         self.committed: dict[str, str] = {}
-        """Paths that HEAD's move changed, to something that the baseline's index did not hold."""
+        """Paths that a move of HEAD changed to something that the baseline's index did not have."""
         self.control: dict[str, str] = {}
+        """The fingerprint of each changed hook or config file."""
         self.unknown: dict[str, str] = {}
+        """Paths that could not be judged, with the reason."""
         self._index_stamp = origin.index_stamp
-        self._name = f"{origin.prefix}.git"
+        self._git_path = f"{origin.prefix}.git"
 
-    def read(self) -> None:
+    def refresh(self) -> None:
+        """Read the repository again. A part that cannot be read is listed in `unknown`."""
         self.unknown = {}
         if self.origin.prefix and not os.path.lexists(os.path.join(self.origin.repository.top, ".git")):
-            return  # The walk finds it gone, with all its files.
-        for part, read in (
+            return  # The nested repository was removed. The walk reports that, with all its files.
+        for part, read_part in (
             ("index", self._read_index),
             ("HEAD", self._read_head),
             ("config", self._read_control),
         ):
             try:
-                read()
+                read_part()
             except (GitError, OSError) as error:
-                self.unknown[f"{self._name}/{part}"] = str(error)
+                self.unknown[f"{self._git_path}/{part}"] = str(error)
 
     def remarks(self) -> Iterator[str]:
-        """What a worker that was ended in the middle of git's work may have left for a person."""
+        """Describe what a worker that was stopped in the middle of a git operation may have left to clean up."""
         repository = self.origin.repository
-        if (stash := stamp_of(repository.stash_log)) and stash != self.origin.stash_stamp:
+        stash_stamp = stamp_of(repository.stash_log)
+        if stash_stamp and stash_stamp != self.origin.stash_stamp:
             yield "The stash has changed, and may hold uncommitted work from before: see `git stash list`."
-        if os.path.exists(lock := os.path.join(repository.git_dir, "index.lock")):
-            yield f"{lock} was left behind."
+        lock_path = os.path.join(repository.git_dir, "index.lock")
+        if os.path.exists(lock_path):
+            yield f"{lock_path} was left behind."
 
     def _read_index(self) -> None:
         origin = self.origin
         stamp = stamp_of(os.path.join(origin.repository.git_dir, "index"))
         if stamp == self._index_stamp:
             return
-        if stamp and not stat.S_ISREG(stamp[0]):
+        if stamp and not stat.S_ISREG(get_mode(stamp)):
             raise GitError("The index is not a regular file.")
-        now = Index(origin.repository.git.run(*index.LIST))
-        self.staged = {origin.prefix + path: now.entries(path) for path in origin.index.differing(now)}
+        current = Index(origin.repository.git.run(*index.LIST))
+        differing_paths = origin.index.find_differing_paths(current)
+        self.staged = {origin.prefix + path: current.entries(path) for path in differing_paths}
         self._index_stamp = stamp
 
     def _read_head(self) -> None:
-        origin, git = self.origin, self.origin.repository.git
+        origin = self.origin
+        git = origin.repository.git
         head = origin.repository.head()
         if head == self.head:
             return
         committed = {}
+        # An unborn HEAD is compared as the empty tree.
         trees = [commit or git.line("hash-object", "-t", "tree", os.devnull) for commit in (origin.head, head)]
         fields = git.fields("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", *trees)
         for change, path in zip(fields[::2], fields[1::2], strict=True):
-            _, mode, _, blob, kind = change.split()
-            if (None if kind == "D" else (mode, blob)) != origin.index.blob(path):
-                committed[origin.prefix + path] = f"{mode} {blob}"
-        self.head, self.committed = head, committed
+            _, mode, _, blob_id, status = change.split()
+            committed_blob = None if status == "D" else (mode, blob_id)
+            if committed_blob != origin.index.blob(path):
+                committed[origin.prefix + path] = f"{mode} {blob_id}"
+        self.head = head
+        self.committed = committed
 
     def _read_control(self) -> None:
-        origin, repository = self.origin, self.origin.repository
-        shared = origin.shared and repository.is_shared()
-        found: list[tuple[str, str, bool]] = []
-        for folder, before in origin.hooks.items():
+        has_other_worktrees = self.origin.shared and self.origin.repository.is_shared()
+        changes = [*self._find_hook_changes(has_other_worktrees), *self._find_config_changes(has_other_worktrees)]
+        self.control = {}
+        for change in changes:
+            path = f"{self._git_path}/{change.name}"
+            if change.is_shared:
+                self.unknown[path] = _SHARED_FILE_REASON
+            else:
+                self.control[path] = change.fingerprint
+
+    def _find_hook_changes(self, has_other_worktrees: bool) -> Iterator[_ControlChange]:
+        repository = self.origin.repository
+        for folder, before in self.origin.hooks.items():
             now = repository.hooks(folder)
+            is_in_repository = folder.startswith((f"{repository.top}/", f"{repository.common_dir}/"))
+            is_shared = has_other_worktrees or not is_in_repository
             for name in before.keys() | now.keys():
                 if before.get(name) != now.get(name):
-                    inside = folder.startswith((f"{repository.top}/", f"{repository.common_dir}/"))
-                    found.append((f"hooks/{name}", now.get(name, "gone"), shared or not inside))
-        settings = repository.settings()
-        for scope in sorted({setting.scope for setting in (*origin.settings, *settings)}):
-            if (programs := _programs(settings, scope)) != _programs(origin.settings, scope):
-                name = "config.worktree" if scope == "worktree" else "config"
-                found.append((name, repr(programs), scope != "worktree" and (shared or scope != "local")))
-        self.control = {f"{self._name}/{name}": state for name, state, theirs in found if not theirs}
-        self.unknown |= {
-            f"{self._name}/{name}": "It changed, and other worktrees or repositories share it."
-            for name, _, theirs in found
-            if theirs
-        }
+                    yield _ControlChange(f"hooks/{name}", now.get(name, "gone"), is_shared)
+
+    def _find_config_changes(self, has_other_worktrees: bool) -> Iterator[_ControlChange]:
+        before = self.origin.settings
+        now = self.origin.repository.settings()
+        for scope in sorted({setting.scope for setting in (*before, *now)}):
+            program_settings = _select_program_settings(now, scope)
+            if program_settings == _select_program_settings(before, scope):
+                continue
+            fingerprint = repr(program_settings)
+            if scope == "worktree":
+                yield _ControlChange("config.worktree", fingerprint, is_shared=False)
+            else:
+                yield _ControlChange("config", fingerprint, is_shared=has_other_worktrees or scope != "local")
 
 
-def _programs(settings: tuple[Setting, ...], scope: str) -> list[tuple[str, str]]:
-    return [(each.key, each.value) for each in settings if each.scope == scope and each.runs_a_program]
+def _select_program_settings(settings: tuple[Setting, ...], scope: str) -> list[tuple[str, str]]:
+    """Return the key and value of each setting in a scope that makes git run a program."""
+    return [(setting.key, setting.value) for setting in settings if setting.scope == scope and setting.runs_a_program]

@@ -1,76 +1,91 @@
-"""A git index, as `git ls-files` prints it. It stays one bytes object, which is searched in place."""
+"""A git index, as `git ls-files` prints it. The output stays one bytes object, which is searched in place."""
 
 import os
 import re
 from dataclasses import dataclass
 
 LIST = ("ls-files", "--stage", "-v", "-z")
-_UNCHECKED = re.compile(rb"\0[a-zS] [^\t]*\t([^\0]*)")
+"""The git arguments that print an index's listing."""
+_UNCHECKED_ENTRY = re.compile(rb"\0[a-zS] [^\t]*\t([^\0]*)")
+_BLOCK_SIZES = (1 << 16, 1 << 12, 1 << 8)
 
 
 @dataclass(frozen=True)
 class Index:
     listing: bytes
-    """Sorted by path: "TAG MODE ID STAGE", a tab, the path, NUL."""
+    """The entries, sorted by path. Each is "TAG MODE ID STAGE", a tab, the path and a NUL."""
 
     def entries(self, path: str) -> str:
-        """Every stage of a path, with its flags. Empty if it is not tracked."""
-        wanted, found = os.fsencode(path), []
-        start = self._first_from(wanted)
-        while start < len(self.listing):
-            entry, name, start = self._at(start)
-            if name != wanted:
+        """Return every stage of a path, with its flags, as one string. The string is empty for an untracked path."""
+        wanted_path = os.fsencode(path)
+        stages = []
+        offset = self._bisect(wanted_path)
+        while entry := self._read_entry(offset):
+            stage, _, entry_path = entry[:-1].partition(b"\t")
+            if entry_path != wanted_path:
                 break
-            found.append(entry.decode())
-        return ",".join(found)
+            stages.append(stage.decode())
+            offset += len(entry)
+        return ",".join(stages)
 
     def blob(self, path: str) -> tuple[str, str] | None:
-        """The mode and id of a path that is tracked and not in conflict."""
+        """Return a path's mode and blob id, or None if the path is untracked or in conflict."""
         match self.entries(path).split():
             case [_, mode, blob_id, "0"]:
                 return mode, blob_id
         return None
 
-    def holds(self, folder: str) -> bool:
-        wanted = os.fsencode(folder)
-        start = self._first_from(wanted)
-        return start < len(self.listing) and self._at(start)[1].startswith(wanted)
+    def has_folder(self, folder: str) -> bool:
+        """Return whether any path under a folder is tracked."""
+        prefix = os.fsencode(folder)
+        entry = self._read_entry(self._bisect(prefix))
+        return bool(entry) and _parse_path(entry).startswith(prefix)
 
     def unchecked(self) -> list[str]:
-        """Paths that git does not compare with the disk: assume-unchanged and skip-worktree."""
-        return [os.fsdecode(path) for path in _UNCHECKED.findall(b"\0" + self.listing)]
+        """Return the paths that git does not compare with the disk: assume-unchanged and skip-worktree."""
+        return [os.fsdecode(path) for path in _UNCHECKED_ENTRY.findall(b"\0" + self.listing)]
 
-    def differing(self, other: "Index") -> set[str]:
-        """Long runs of equal entries are passed over at the speed of a memory comparison."""
-        ours, theirs = self.listing, other.listing
-        found: set[str] = set()
-        here = there = 0
-        while here < len(ours) or there < len(theirs):
-            for stride in (1 << 16, 1 << 12, 1 << 8):
-                while run := ours[here : ours.rfind(b"\0", here, here + stride) + 1]:
-                    if not theirs.startswith(run, there):
+    def find_differing_paths(self, other: "Index") -> set[str]:
+        """Return the paths whose entries differ between two indexes."""
+        ours = self.listing
+        theirs = other.listing
+        paths: set[str] = set()
+        our_offset = their_offset = 0
+        while our_offset < len(ours) or their_offset < len(theirs):
+            # Skip blocks of equal entries at the speed of a memory comparison, large blocks first.
+            for block_size in _BLOCK_SIZES:
+                while block := ours[our_offset : ours.rfind(b"\0", our_offset, our_offset + block_size) + 1]:
+                    if not theirs.startswith(block, their_offset):
                         break
-                    here, there = here + len(run), there + len(run)
-            mine = self._at(here) if here < len(ours) else None
-            yours = other._at(there) if there < len(theirs) else None
-            if mine and yours and mine[:2] == yours[:2]:
-                here, there = mine[2], yours[2]
-            elif mine and (not yours or mine[1] <= yours[1]):
-                found.add(os.fsdecode(mine[1]))
-                here = mine[2]
-            elif yours:
-                found.add(os.fsdecode(yours[1]))
-                there = yours[2]
-        return found
+                    our_offset += len(block)
+                    their_offset += len(block)
+            our_entry = self._read_entry(our_offset)
+            their_entry = other._read_entry(their_offset)
+            if our_entry == their_entry:
+                our_offset += len(our_entry)
+                their_offset += len(their_entry)
+                continue
+            our_path = _parse_path(our_entry)
+            their_path = _parse_path(their_entry)
+            if our_entry and (not their_entry or our_path <= their_path):
+                paths.add(os.fsdecode(our_path))
+                our_offset += len(our_entry)
+            else:
+                paths.add(os.fsdecode(their_path))
+                their_offset += len(their_entry)
+        return paths
 
-    def _at(self, start: int) -> tuple[bytes, bytes, int]:
-        end = self.listing.index(b"\0", start)
-        entry, _, path = self.listing[start:end].partition(b"\t")
-        return entry, path, end + 1
+    def _read_entry(self, offset: int) -> bytes:
+        """Return the entry that starts at an offset, with its NUL. The result is empty at the end of the listing."""
+        if offset >= len(self.listing):
+            return b""
+        return self.listing[offset : self.listing.index(b"\0", offset) + 1]
 
-    def _first_from(self, path: bytes) -> int:
-        """Where the first entry that does not sort before `path` starts."""
-        listing, low, high = self.listing, 0, len(self.listing)
+    def _bisect(self, path: bytes) -> int:
+        """Return the offset of the first entry that does not sort before `path`."""
+        listing = self.listing
+        low = 0
+        high = len(listing)
         while low < high:
             start = listing.rfind(b"\0", 0, (low + high) // 2) + 1
             end = listing.index(b"\0", start)
@@ -79,3 +94,7 @@ class Index:
             else:
                 high = start
         return low
+
+
+def _parse_path(entry: bytes) -> bytes:
+    return entry[entry.find(b"\t") + 1 : -1]

@@ -1,4 +1,4 @@
-"""What was found to differ from a baseline. Paths start at the top of the repository."""
+"""The differences between a workspace and its baseline. Paths are relative to the top of the repository."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -6,11 +6,11 @@ from enum import StrEnum
 
 class ChangeKind(StrEnum):
     FILE = "file"
-    """Its bytes, type, mode or index entries differ, or a commit changed it."""
+    """A file whose bytes, type, mode or index entries differ, or that a commit changed."""
     NEW = "new"
-    """Untracked, and not there before. It may be a temporary file."""
+    """An untracked file that did not exist before. It may be a temporary file."""
     PROTECTED = "protected"
-    """Ignored, and under `protectedPaths`."""
+    """An ignored file that `protectedPaths` covers."""
     CONTROL = "control"
     """A git hook, or config that makes git run a program."""
 
@@ -19,5 +19,6 @@ class ChangeKind(StrEnum):
 class Observation:
     changed: dict[str, ChangeKind] = field(default_factory=dict)
     ignored: frozenset[str] = frozenset()
+    """Paths that changed, but that do not count because they are ignored."""
     unknown: dict[str, str] = field(default_factory=dict)
     """Paths that could not be judged, with the reason."""

@@ -1,87 +1,110 @@
-"""Changes as a binary patch from the baseline, made by git in a scratch repository."""
+"""Exporting changes as a binary patch against the baseline. Git builds the patch in a scratch repository."""
 
 import os
 import stat
 from collections.abc import Iterable
 
+from rollproof_evidence.diagnostics import debug
 from rollproof_runtime.git import Git
-from rollproof_runtime.workspace.files import Stamp
+from rollproof_runtime.workspace.files import Stamp, get_mode, get_size
+from rollproof_runtime.workspace.origin import Origin
 from rollproof_runtime.workspace.scanner import WorkspaceScanner
 
-FILE_LIMIT = 16 << 20
-_TOTAL_LIMIT = 128 << 20
+_MAX_FILE_BYTES = 16 << 20
+_MAX_TOTAL_BYTES = 128 << 20
+
+
+class _NotPatchableError(Exception):
+    """A change that a patch cannot hold, or must not reveal."""
 
 
 def write(scanner: WorkspaceScanner, paths: Iterable[str], scratch: str, target: str) -> list[str]:
-    """Its paths start at the top of the repository, as git's own do. Returns those that had to be left out."""
-    baseline = scanner.baseline
-    before, after, left_out, size = [], [], [], 0
+    """Write a patch of the changes to `paths` into the file `target`, and return the paths that were left out.
+
+    Paths in the patch are relative to the top of the repository, as in git's own patches.
+    """
+    old_commands = []
+    new_commands = []
+    left_out = []
+    total_bytes = 0
     for path in paths:
         try:
-            old, new = _sides(scanner, path)
-        except (OSError, LookupError):
+            old_command, new_command = _build_import_commands(scanner, path)
+        except (OSError, _NotPatchableError) as error:
+            debug(f"{path} is left out of the patch: {error}")
             left_out.append(path)
             continue
-        if (size := size + len(old) + len(new)) > _TOTAL_LIMIT:
+        total_bytes += len(old_command) + len(new_command)
+        if total_bytes > _MAX_TOTAL_BYTES:
             left_out.append(path)
             continue
-        before.append(old)
-        after.append(new)
-    if not before:
+        old_commands.append(old_command)
+        new_commands.append(new_command)
+    if not old_commands:
         with open(target, "wb"):
             return left_out
 
-    objects = [os.path.join(origin.repository.common_dir, "objects") for origin in baseline.origins]
-    git = Git(scratch, (("core.attributesFile", os.devnull), ("core.quotePath", "false"))).using(
-        GIT_DIR=os.path.join(scratch, "patch.git"),
-        GIT_CONFIG_GLOBAL=os.devnull,
-        GIT_CONFIG_NOSYSTEM="1",
-        GIT_ALTERNATE_OBJECT_DIRECTORIES=os.pathsep.join(_quoted(folder).decode() for folder in objects),
-    )
-    git.run("init", "--bare", "--template=", f"--object-format={baseline.origins[0].repository.algorithm}")
+    git = _create_scratch_repository(scanner.baseline.origins, scratch)
     stream = b"".join(
-        b"commit refs/heads/%b\ncommitter - <-> 0 +0000\ndata 0\n%b" % (name, b"".join(files))
-        for name, files in ((b"before", before), (b"after", after))
+        b"commit refs/heads/%b\ncommitter - <-> 0 +0000\ndata 0\n%b" % (branch, b"".join(commands))
+        for branch, commands in ((b"before", old_commands), (b"after", new_commands))
     )
-    # Kept as a pack: unpacking would touch the times of objects that the user's repository has too.
+    # Keep the objects in a pack. Unpacking would update the times of objects that the user's repository also has.
     git.configured(("fastimport.unpackLimit", "0"), ("core.fsync", "none")).run("fast-import", stdin=stream)
     git.run("diff-tree", "--patch", "--binary", "--no-renames", f"--output={target}", "before", "after")
     return left_out
 
 
-def _sides(scanner: WorkspaceScanner, path: str) -> tuple[bytes, bytes]:
-    """A file before and after, as fast-import commands. LookupError if it cannot be in a patch."""
+def _create_scratch_repository(origins: list[Origin], scratch: str) -> Git:
+    """Create a bare repository that can read the objects of every repository in the baseline."""
+    object_folders = [os.path.join(origin.repository.common_dir, "objects") for origin in origins]
+    git = Git(scratch, (("core.attributesFile", os.devnull), ("core.quotePath", "false"))).using(
+        GIT_DIR=os.path.join(scratch, "patch.git"),
+        GIT_CONFIG_GLOBAL=os.devnull,
+        GIT_CONFIG_NOSYSTEM="1",
+        GIT_ALTERNATE_OBJECT_DIRECTORIES=os.pathsep.join(_quote_path(folder).decode() for folder in object_folders),
+    )
+    git.run("init", "--bare", "--template=", f"--object-format={origins[0].repository.algorithm}")
+    return git
+
+
+def _build_import_commands(scanner: WorkspaceScanner, path: str) -> tuple[bytes, bytes]:
+    """Return the fast-import commands for a file's old and new state. A command is empty if the file is absent."""
     baseline = scanner.baseline
-    if not (scanner.has_other_content(path) and path.startswith(baseline.workspace)) or "/.git/" in f"/{path}/":
-        raise LookupError(path)
+    if not scanner.has_other_content(path):
+        raise _NotPatchableError("only git's record of the file changed")
+    if not path.startswith(baseline.workspace) or "/.git/" in f"/{path}/":
+        raise _NotPatchableError("the file is outside the workspace or inside .git")
     if baseline.protection.covers(path) and not baseline.index_entries(path):
-        raise LookupError(path)
-    name = _quoted(path)
-    old = new = b""
+        raise _NotPatchableError("the file is protected and untracked")
+    quoted_path = _quote_path(path)
+    old_command = new_command = b""
     if stamp := scanner.stamp_before(path):
-        blob = baseline.indexed_blob(path)
-        if blob and baseline.hashed.get(path, blob) == blob and stamp[1] <= FILE_LIMIT:
-            old = b"M %b %b %b\n" % (_mode(stamp), blob.encode(), name)
+        blob_id = baseline.indexed_blob(path)
+        if blob_id and baseline.hashed.get(path, blob_id) == blob_id and get_size(stamp) <= _MAX_FILE_BYTES:
+            old_command = b"M %b %b %b\n" % (_format_git_mode(stamp), blob_id.encode(), quoted_path)
         else:
-            old = _inline(stamp, name, baseline.copies[path])
+            old_command = _build_inline_command(stamp, quoted_path, baseline.copies.get(path))
     if stamp := scanner.stamp_now(path):
-        new = _inline(stamp, name, scanner.tree.read(path, FILE_LIMIT))
-    return old, new
+        new_command = _build_inline_command(stamp, quoted_path, scanner.tree.read(path, _MAX_FILE_BYTES))
+    return old_command, new_command
 
 
-def _inline(stamp: Stamp, name: bytes, content: bytes | None) -> bytes:
+def _build_inline_command(stamp: Stamp, quoted_path: bytes, content: bytes | None) -> bytes:
     if content is None:
-        raise LookupError(name)
-    return b"M %b inline %b\ndata %d\n%b\n" % (_mode(stamp), name, len(content), content)
+        raise _NotPatchableError("the file is too large, or its earlier content was not kept")
+    return b"M %b inline %b\ndata %d\n%b\n" % (_format_git_mode(stamp), quoted_path, len(content), content)
 
 
-def _mode(stamp: Stamp) -> bytes:
-    if stat.S_ISLNK(stamp[0]):
+def _format_git_mode(stamp: Stamp) -> bytes:
+    mode = get_mode(stamp)
+    if stat.S_ISLNK(mode):
         return b"120000"
-    if not stat.S_ISREG(stamp[0]):
-        raise LookupError(stamp)
-    return b"100755" if stamp[0] & stat.S_IXUSR else b"100644"
+    if not stat.S_ISREG(mode):
+        raise _NotPatchableError("the path is neither a regular file nor a link")
+    return b"100755" if mode & stat.S_IXUSR else b"100644"
 
 
-def _quoted(path: str) -> bytes:
+def _quote_path(path: str) -> bytes:
+    """Quote a path in git's C style, with every byte as an octal escape."""
     return b'"%b"' % b"".join(b"\\%03o" % byte for byte in os.fsencode(path))

@@ -1,4 +1,4 @@
-"""`protectedPaths`: ignored files whose changes count all the same."""
+"""Matching `protectedPaths`, which names the files whose changes count even though git ignores them."""
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -6,33 +6,41 @@ from fnmatch import fnmatchcase
 
 @dataclass(frozen=True)
 class Protection:
-    """A pattern with no slash inside matches a name at any depth. Any other starts at the workspace."""
+    """A workspace's protected patterns.
+
+    A pattern with no slash inside matches a name at any depth. Any other pattern is relative to the workspace.
+    The order of the fields is a stored format: see `storage`.
+    """
 
     patterns: tuple[str, ...] = ()
     workspace: str = ""
 
     def covers(self, path: str) -> bool:
-        """Whether a pattern matches the path, or a folder above it."""
-        return any(self._match(pattern, path, on_the_way=False) for pattern in self.patterns)
+        """Return whether a pattern matches the path or a folder above it."""
+        return any(self._matches(pattern, path, allow_partial=False) for pattern in self.patterns)
 
     def reaches_into(self, folder: str) -> bool:
-        """Whether a folder is covered, or lies on the way to what a pattern names."""
-        return any(self._match(pattern, folder, on_the_way=True) for pattern in self.patterns)
+        """Return whether a folder is covered, or is on the way to a path that a pattern names."""
+        return any(self._matches(pattern, folder, allow_partial=True) for pattern in self.patterns)
 
-    def _match(self, pattern: str, path: str, *, on_the_way: bool) -> bool:
+    def _matches(self, pattern: str, path: str, *, allow_partial: bool) -> bool:
         names = path.rstrip("/").split("/")
         pattern = pattern.rstrip("/")
-        if "/" not in (bare := pattern.removeprefix("**/")):
-            return any(fnmatchcase(name, bare) for name in names)
+        name_pattern = pattern.removeprefix("**/")
+        if "/" not in name_pattern:
+            return any(fnmatchcase(name, name_pattern) for name in names)
         if not path.startswith(self.workspace):
             return False
         parts = [part for part in pattern.split("/") if part not in ("", ".")]
-        return _starts_with(names[self.workspace.count("/") :], parts, on_the_way)
+        return _matches_start(names[self.workspace.count("/") :], parts, allow_partial)
 
 
-def _starts_with(names: list[str], parts: list[str], on_the_way: bool) -> bool:
-    if not parts or not names:
-        return not parts or on_the_way
+def _matches_start(names: list[str], parts: list[str], allow_partial: bool) -> bool:
+    """Return whether a pattern's parts match a path's first names. With `allow_partial`, the path may end early."""
+    if not parts:
+        return True
+    if not names:
+        return allow_partial
     if parts[0] == "**":
-        return _starts_with(names, parts[1:], on_the_way) or _starts_with(names[1:], parts, on_the_way)
-    return fnmatchcase(names[0], parts[0]) and _starts_with(names[1:], parts[1:], on_the_way)
+        return _matches_start(names, parts[1:], allow_partial) or _matches_start(names[1:], parts, allow_partial)
+    return fnmatchcase(names[0], parts[0]) and _matches_start(names[1:], parts[1:], allow_partial)
