@@ -8,7 +8,7 @@ from rollproof_runtime.providers.event_stream import Event, EventStreamAdapter
 from rollproof_runtime.providers.interface import Failure, Invocation
 
 
-class Adapter(EventStreamAdapter):
+class AcpAdapter(EventStreamAdapter):
     always_reports_usage = False
     _in_response = False
 

@@ -9,7 +9,7 @@ from rollproof_runtime.providers.interface import Failure, Invocation
 _MODE = ("-p", "--output-format", "stream-json", "--verbose", "--permission-mode", "acceptEdits", "--allowedTools=Bash")
 
 
-class Adapter(EventStreamAdapter):
+class ClaudeAdapter(EventStreamAdapter):
     transcript_markers = (b'"usage"',)
     _logged_out = False
     _own: Sequence[str] = ()

@@ -13,7 +13,7 @@ from rollproof_runtime.providers.interface import Failure, Invocation, TurnReque
 _MODE = ("exec", "--json", "--sandbox", "workspace-write", "--skip-git-repo-check", "-c", 'approval_policy="never"')
 
 
-class Adapter(EventStreamAdapter):
+class CodexAdapter(EventStreamAdapter):
     transcript_markers = (b'"token_usage_record"', b'"task_started"', b'"task_complete"')
 
     def __init__(self, request: TurnRequest) -> None:

@@ -13,7 +13,7 @@ from rollproof_runtime.providers.interface import (
 )
 
 
-class Adapter:
+class CommandAdapter:
     fatal = False
 
     def __init__(self, request: TurnRequest) -> None:

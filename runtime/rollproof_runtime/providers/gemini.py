@@ -14,7 +14,7 @@ _BY_EXIT_CODE = {41: Failure.AUTH} | {status % 256: Failure.from_http_status(sta
 _WRITE_IT_ALL = {"NODE_OPTIONS": "--import=data:text/javascript,process.stdout._handle?.setBlocking?.(true)"}
 
 
-class Adapter(EventStreamAdapter):
+class GeminiAdapter(EventStreamAdapter):
     transcript_markers = (b'"tokens"',)
     _in_response = False
     _chats = ""

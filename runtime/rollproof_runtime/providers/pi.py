@@ -4,7 +4,7 @@ from rollproof_runtime.providers.event_stream import Event, EventStreamAdapter, 
 from rollproof_runtime.providers.interface import Failure, Invocation
 
 
-class Adapter(EventStreamAdapter):
+class PiAdapter(EventStreamAdapter):
     def invocation(self) -> Invocation:
         request = self.request
         chosen = build_flags(("--model", request.model), ("--thinking", request.effort), ("--session", request.session))
