@@ -1,6 +1,6 @@
-"""One turn as an ACP client: a request on stdin, and events on stdout for the adapter in `acp`.
+"""An ACP client that runs one turn. It reads a request from stdin, and prints events for `AcpAdapter` on stdout.
 
-It is a process of its own, inside the boundary, since the SDK is too heavy for a supervisor.
+It runs as a separate process inside the boundary, because the ACP SDK is too heavy for a supervisor.
 """
 
 import asyncio
@@ -15,12 +15,12 @@ from acp.client.connection import ClientSideConnection
 
 from rollproof_runtime.providers import opencode
 from rollproof_runtime.providers.event_stream import MAX_LINE_BYTES
-from rollproof_runtime.providers.interface import Failure, TurnRequest
+from rollproof_runtime.providers.interface import Failure, TokenCounts, TurnRequest
 from rollproof_runtime.workspace import scope
 from rollproof_runtime.workspace.observation import ChangeKind
 
-_WRITES = ("edit", "delete", "move")
-_AUTH_REQUIRED = -32000
+_WRITING_TOOL_KINDS = ("edit", "delete", "move")
+_AUTH_REQUIRED_CODE = -32000
 
 
 def _emit(**event: object) -> None:
@@ -28,62 +28,75 @@ def _emit(**event: object) -> None:
 
 
 class _Client:
+    """The handlers for the agent's updates and permission requests."""
+
     def __init__(self, request: TurnRequest) -> None:
         self.prompted = False
-        """Until then, updates are a loaded session's history."""
-        self.worked = False
+        """Whether the prompt has been sent. Earlier updates are the history of a loaded session."""
+        self.has_responded = False
+        """Whether the agent has sent any text or started any tool call."""
         self._bounds = scope.Bounds(request.write_paths)
-        self._writes: dict[str, set[str]] = {}
-        self._kinds: dict[str, str] = {}
+        self._paths_by_call_id: dict[str, set[str]] = {}
+        self._kind_by_call_id: dict[str, str] = {}
 
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
         if not self.prompted:
             return
-        self.worked |= isinstance(update, schema.AgentMessageChunk | schema.ToolCallStart)
+        if isinstance(update, schema.AgentMessageChunk | schema.ToolCallStart):
+            self.has_responded = True
         if isinstance(update, schema.AgentMessageChunk) and isinstance(update.content, schema.TextContentBlock):
             _emit(text=update.content.text)
         elif isinstance(update, schema.SessionUpdateTokenUsage):
-            used = update.usage
-            output = used.output_tokens or 0
-            _emit(used=[used.total_tokens - output, output, used.cached_read_tokens or 0], isTotal=False)
+            usage = update.usage
+            output_tokens = usage.output_tokens or 0
+            tokens = TokenCounts(usage.total_tokens - output_tokens, output_tokens, usage.cached_read_tokens or 0)
+            _emit(used=tokens, isTotal=False)
         else:
             if isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
-                self._learn(update)
+                self._remember_tool_call(update)
             _emit(activity=True)
 
     async def request_permission(
         self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
     ) -> schema.RequestPermissionResponse:
-        self._learn(tool_call)
-        named = self._writes[tool_call.tool_call_id] if self._kinds.get(tool_call.tool_call_id) in _WRITES else ()
-        paths = {os.path.relpath(os.path.realpath(path)) for path in named}
-        outside = {path for path in paths if path.split("/")[0] == ".."}
-        outside.update(scope.judge(dict.fromkeys(paths, ChangeKind.FILE), self._bounds, "", unknown=False).unexpected)
-        if outside:
-            _emit(refused=sorted(outside))
-        # Never "always", which would outlast the turn.
-        chosen = next((o for o in options if o.kind == ("reject_once" if outside else "allow_once")), None)
-        if chosen is None:
-            return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
-        outcome = schema.AllowedOutcome(outcome="selected", option_id=chosen.option_id)
-        return schema.RequestPermissionResponse(outcome=outcome)
+        self._remember_tool_call(tool_call)
+        forbidden_paths = self._find_forbidden_paths(tool_call.tool_call_id)
+        if forbidden_paths:
+            _emit(refused=sorted(forbidden_paths))
+        # An "always" option is never chosen, because it would outlast the turn.
+        wanted_kind = "reject_once" if forbidden_paths else "allow_once"
+        for option in options:
+            if option.kind == wanted_kind:
+                outcome = schema.AllowedOutcome(outcome="selected", option_id=option.option_id)
+                return schema.RequestPermissionResponse(outcome=outcome)
+        return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
 
-    def _learn(self, call: schema.ToolCallUpdate | schema.ToolCallStart) -> None:
-        """A request for permission may hold only the id of a call that an update has described."""
-        paths = self._writes.setdefault(call.tool_call_id, set())
+    def _remember_tool_call(self, call: schema.ToolCallUpdate | schema.ToolCallStart) -> None:
+        """Keep a call's kind and paths, because a later permission request may give only the call's id."""
+        paths = self._paths_by_call_id.setdefault(call.tool_call_id, set())
         paths.update(location.path for location in call.locations or ())
         paths.update(part.path for part in call.content or () if isinstance(part, schema.FileEditToolCallContent))
         if call.kind:
-            self._kinds[call.tool_call_id] = call.kind
+            self._kind_by_call_id[call.tool_call_id] = call.kind
+
+    def _find_forbidden_paths(self, call_id: str) -> set[str]:
+        """Return the paths outside the workspace or the contract that a call would write, after resolving links."""
+        if self._kind_by_call_id.get(call_id) not in _WRITING_TOOL_KINDS:
+            return set()
+        paths = {os.path.relpath(os.path.realpath(path)) for path in self._paths_by_call_id[call_id]}
+        outside_workspace = {path for path in paths if path == ".." or path.startswith("../")}
+        judgment = scope.judge(dict.fromkeys(paths, ChangeKind.FILE), self._bounds, "", unknown=False)
+        return outside_workspace.union(judgment.unexpected)
 
 
-async def _turn(request: TurnRequest) -> str | None:
-    """Returns the session."""
-    client, session = _Client(request), request.session
-    spawned = acp.spawn_agent_process(
+async def _run_turn(request: TurnRequest) -> str | None:
+    """Run the agent for one turn, and return its session id."""
+    client = _Client(request)
+    session = request.session
+    agent_process = acp.spawn_agent_process(
         cast(acp.Client, client), *request.command, env=os.environ, transport_kwargs={"limit": MAX_LINE_BYTES}
     )
-    async with spawned as (agent, _):
+    async with agent_process as (agent, _):
         try:
             await agent.initialize(acp.PROTOCOL_VERSION)
             opened: schema.LoadSessionResponse | schema.NewSessionResponse
@@ -91,45 +104,71 @@ async def _turn(request: TurnRequest) -> str | None:
                 opened = await agent.load_session(cwd=os.getcwd(), session_id=session)
             else:
                 opened = await agent.new_session(cwd=os.getcwd())
-                _emit(session=(session := opened.session_id))
-            await _choose(agent, session, opened.config_options, request)
+                session = opened.session_id
+                _emit(session=session)
+            await _set_model_and_effort(agent, session, opened.config_options, request.model, request.effort)
             client.prompted = True
             prompt = schema.TextContentBlock(type="text", text=request.prompt)
-            stop = (await agent.prompt(session_id=session, prompt=[prompt])).stop_reason
+            response = await agent.prompt(session_id=session, prompt=[prompt])
         except acp.RequestError as error:
-            kind = Failure.MODEL if client.prompted else Failure.PROGRAM
-            _emit(failure=Failure.AUTH if error.code == _AUTH_REQUIRED else kind, detail=str(error))
+            _emit(failure=_classify_error(error, prompted=client.prompted), detail=str(error))
         else:
-            if stop == "end_turn" and not client.worked:
-                detail = "It said and did nothing. It may take a prompt that starts with / for a command."
-                _emit(failure=Failure.PROGRAM, detail=detail)
-            elif stop == "end_turn":
-                _emit(finished=True)
-            else:
-                _emit(failure=Failure.MODEL, detail=f"The agent stopped: {stop}.")
+            _emit_result(response.stop_reason, has_responded=client.has_responded)
     return session
 
 
-async def _choose(agent: ClientSideConnection, session: str, options: Any, request: TurnRequest) -> None:
-    """A model must be had as asked. Not every model has levels of effort."""
-    for category, value in (("model", request.model), ("thought_level", request.effort)):
-        option = next((each for each in options or () if each.category == category), None)
-        if value and option:
-            options = (await agent.set_config_option(option.id, session, value)).config_options
-        elif value and category == "model":
-            raise acp.RequestError(0, "It offers no choice of model. Put its own flag for that in `command`.")
+def _classify_error(error: acp.RequestError, *, prompted: bool) -> Failure:
+    if error.code == _AUTH_REQUIRED_CODE:
+        return Failure.AUTH
+    return Failure.MODEL if prompted else Failure.PROGRAM
+
+
+def _emit_result(stop_reason: str, *, has_responded: bool) -> None:
+    if stop_reason != "end_turn":
+        _emit(failure=Failure.MODEL, detail=f"The agent stopped: {stop_reason}.")
+    elif has_responded:
+        _emit(finished=True)
+    else:
+        detail = "The agent sent no text and called no tool. It may treat a prompt that starts with / as a command."
+        _emit(failure=Failure.PROGRAM, detail=detail)
+
+
+async def _set_model_and_effort(
+    agent: ClientSideConnection, session: str, options: Any, model: str | None, effort: str | None
+) -> None:
+    """Set the model, or fail if it cannot be set. Set the effort only where the model has levels of effort."""
+    if model:
+        model_option = _find_option(options, "model")
+        if model_option is None:
+            message = "The agent offers no choice of model. Put the agent's own model flag in the profile's `command`."
+            raise acp.RequestError(0, message)
+        options = (await agent.set_config_option(model_option.id, session, model)).config_options
+    effort_option = _find_option(options, "thought_level")
+    if effort and effort_option:
+        await agent.set_config_option(effort_option.id, session, effort)
+
+
+def _find_option(options: Any, category: str) -> Any:
+    for option in options or ():
+        if option.category == category:
+            return option
+    return None
 
 
 def _main() -> None:
     request = TurnRequest(**json.load(sys.stdin))
-    if is_opencode := request.provider == "opencode":
-        os.environ |= opencode.build_edit_rule_variables(request.command[0], request.write_paths)
+    program = request.command[0]
+    is_opencode = request.provider == "opencode"
+    if is_opencode:
+        os.environ |= opencode.build_edit_rule_variables(program, request.write_paths)
     try:
-        session = asyncio.run(_turn(request))
+        session = asyncio.run(_run_turn(request))
     except OSError as error:
-        sys.exit(f"{request.command[0]}: {error}")
-    if is_opencode and session and (used := opencode.query_usage(request.command[0], session)):
-        _emit(used=used, isTotal=True)
+        sys.exit(f"{program}: {error}")
+    if is_opencode and session:
+        tokens = opencode.query_usage(program, session)
+        if tokens is not None:
+            _emit(used=tokens, isTotal=True)
 
 
 if __name__ == "__main__":

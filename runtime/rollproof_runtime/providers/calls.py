@@ -1,33 +1,37 @@
-"""A session's calls to its model, each counted once however often it is mentioned."""
+"""A session's calls to its model. Each call is counted once, however often the program mentions it."""
 
 from dataclasses import replace
 
-from rollproof_runtime.providers.interface import Usage
+from rollproof_runtime.providers.interface import TokenCounts, Usage
 
 
 class Calls:
     def __init__(self) -> None:
-        self._by_id: dict[str, tuple[int, ...]] = {}
+        self._tokens_by_call_id: dict[str, TokenCounts] = {}
 
-    def note(self, call: str, input_tokens: int, output_tokens: int, cached: int) -> None:
-        """A call is first mentioned as it begins, so its figures only grow."""
-        figures = (input_tokens, output_tokens, cached)
-        self._by_id[call] = tuple(map(max, figures, self._by_id.get(call, (0, 0, 0))))
+    def note(self, call_id: str, input_tokens: int, output_tokens: int, cached_tokens: int) -> None:
+        """Record a call. The highest counts are kept, since a call is first mentioned when it begins."""
+        known = self._tokens_by_call_id.get(call_id, TokenCounts(0, 0, 0))
+        self._tokens_by_call_id[call_id] = TokenCounts(
+            max(input_tokens, known.input), max(output_tokens, known.output), max(cached_tokens, known.cached)
+        )
 
-    def total(self) -> tuple[int, int, int]:
-        calls = list(self._by_id.values())  # Another thread may be adding one.
-        return sum(call[0] for call in calls), sum(call[1] for call in calls), sum(call[2] for call in calls)
+    def total(self) -> TokenCounts:
+        calls = list(self._tokens_by_call_id.values())  # A copy, because another thread may be adding a call.
+        return TokenCounts(
+            sum(call.input for call in calls), sum(call.output for call in calls), sum(call.cached for call in calls)
+        )
 
-    def under(self, reported_usage: Usage | None) -> Usage | None:
-        """The program's own total, unless the calls come to more: then that is only the least that was spent."""
-        input_tokens, output_tokens, cached = self.total()
-        known = reported_usage or Usage()
-        if input_tokens <= known.input_tokens and output_tokens <= known.output_tokens:
-            return reported_usage
+    def under(self, reported: Usage | None) -> Usage | None:
+        """Return the program's own total, or an incomplete lower bound if the calls add up to more than that."""
+        total = self.total()
+        known = reported or Usage()
+        if total.input <= known.input_tokens and total.output <= known.output_tokens:
+            return reported
         return replace(
             known,
-            input_tokens=max(input_tokens, known.input_tokens),
-            output_tokens=max(output_tokens, known.output_tokens),
-            cached_input_tokens=max(cached, known.cached_input_tokens),
+            input_tokens=max(total.input, known.input_tokens),
+            output_tokens=max(total.output, known.output_tokens),
+            cached_input_tokens=max(total.cached, known.cached_input_tokens),
             complete=False,
         )

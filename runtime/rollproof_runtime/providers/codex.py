@@ -1,16 +1,41 @@
-"""Codex. Its own total leaves out its subagents, so they are read from its transcripts."""
+"""The adapter for Codex. Codex's own total leaves out its subagents, so their usage is read from its transcripts."""
 
 import glob
 import json
 import os
-from contextlib import suppress
 from dataclasses import replace
 
+from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_runtime.providers.calls import Calls
-from rollproof_runtime.providers.event_stream import Event, EventStreamAdapter, build_flags
-from rollproof_runtime.providers.interface import Failure, Invocation, TurnRequest, Usage
+from rollproof_runtime.providers.event_stream import (
+    Event,
+    EventStreamAdapter,
+    MalformedEventError,
+    build_flags,
+    read_count,
+    read_object,
+    read_text,
+    read_texts,
+)
+from rollproof_runtime.providers.interface import (
+    MAX_DETAIL_LENGTH,
+    Failure,
+    Invocation,
+    TokenCounts,
+    TurnRequest,
+    Usage,
+)
+from rollproof_runtime.providers.transcripts import parse_json_object
 
-_MODE = ("exec", "--json", "--sandbox", "workspace-write", "--skip-git-repo-check", "-c", 'approval_policy="never"')
+_FIXED_ARGUMENTS = (
+    "exec",
+    "--json",
+    "--sandbox",
+    "workspace-write",
+    "--skip-git-repo-check",
+    "-c",
+    'approval_policy="never"',
+)
 
 
 class CodexAdapter(EventStreamAdapter):
@@ -18,69 +43,84 @@ class CodexAdapter(EventStreamAdapter):
 
     def __init__(self, request: TurnRequest) -> None:
         super().__init__(request)
-        self._delegated = Calls()
-        self._spawned: set[str] = set()
-        self._working: dict[str, bool] = {}
-        """For each subagent that has a transcript, whether it may have a call under way."""
-        self._heard_from: set[str] = set()
-        self._sessions: dict[str, str] = {}
-        self._first_day = ""
+        self._subagent_calls = Calls()
+        self._spawned_threads: set[str] = set()
+        self._threads_with_usage: set[str] = set()
+        self._is_subagent_working: dict[str, bool] = {}
+        """For each subagent's transcript, whether the subagent may have a call in progress."""
+        self._session_by_transcript: dict[str, str] = {}
+        self._first_day_folder = ""
 
     def invocation(self) -> Invocation:
         request = self.request
-        effort = request.effort and f"model_reasoning_effort={json.dumps(request.effort)}"
-        chosen = build_flags(("--model", request.model), ("-c", effort), ("resume", request.session))
-        return Invocation((*request.command, *_MODE, *chosen, "-"), request.prompt)
+        effort = f"model_reasoning_effort={json.dumps(request.effort)}" if request.effort else None
+        flags = build_flags(("--model", request.model), ("-c", effort), ("resume", request.session))
+        return Invocation((*request.command, *_FIXED_ARGUMENTS, *flags, "-"), request.prompt)
 
     def handle_event(self, event: Event) -> None:
-        # An event of the type "error" is not final, and a failure has no field for its kind.
         match event:
-            case {"type": "thread.started", "thread_id": session}:
+            case {"type": "thread.started", "thread_id": str(session)}:
                 self.session = session
-            case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
                 self.record_response(text)
-            case {"type": "item.completed", "item": {"tool": "spawn_agent", "receiver_thread_ids": threads}}:
-                self._spawned = self._spawned.union(threads)
-            case {"type": "error", "message": message}:
-                self.last_error = message[:2000]
-            case {"type": "turn.failed", "error": {"message": message}}:
+            case {"type": "item.completed", "item": {"tool": "spawn_agent"}}:
+                threads = read_texts(read_object(event, "item"), "receiver_thread_ids")
+                self._spawned_threads = self._spawned_threads.union(threads)
+            case {"type": "error", "message": str(message)}:  # This event does not end the turn.
+                self.last_error = message[:MAX_DETAIL_LENGTH]
+            case {"type": "turn.failed", "error": {"message": message}}:  # No field gives the kind of failure.
                 self.record_failure(Failure.MODEL, message)
-            case {"type": "turn.completed", "usage": used}:
+            case {"type": "turn.completed", "usage": _}:
                 self.record_success()
-                self.record_usage(*_figures(used), is_total=True)
+                self.record_usage(_read_tokens(read_object(event, "usage")), is_total=True)
 
-    def transcripts(self, folder: str, session: str) -> list[str]:
-        """They are in a folder for each day, and a subagent's is no older than its session's."""
-        if not self._first_day:
-            own = glob.glob(f"{folder}/*/*/*/rollout-*-{session}.jsonl")
-            self._first_day = os.path.dirname(own[0]) if own else ""
-        days = [day for day in glob.glob(f"{folder}/*/*/*") if self._first_day and day >= self._first_day]
-        paths = [path for day in days for path in glob.glob(f"{glob.escape(day)}/rollout-*.jsonl")]
-        return [path for path in paths if self._session_of(path) == self.session]
+    def find_transcripts(self, folder: str, session: str) -> list[str]:
+        """Return the session's and its subagents' transcripts.
+
+        Codex has a folder for each day, and a subagent's transcript is never older than its session's.
+        """
+        if not self._first_day_folder:
+            session_transcripts = glob.glob(f"{folder}/*/*/*/rollout-*-{session}.jsonl")
+            if not session_transcripts:
+                return []
+            self._first_day_folder = os.path.dirname(session_transcripts[0])
+        day_folders = [day for day in glob.glob(f"{folder}/*/*/*") if day >= self._first_day_folder]
+        paths = [path for day in day_folders for path in glob.glob(f"{glob.escape(day)}/rollout-*.jsonl")]
+        return [path for path in paths if self._read_session_id(path) == self.session]
 
     def handle_transcript_entry(self, path: str, entry: Event) -> None:
         match entry:
-            case {"type": "token_usage_record", "payload": {"thread_id": thread, "response_id": call, "usage": used}}:
-                self.calls.note(call, *_figures(used))
+            case {
+                "type": "token_usage_record",
+                "payload": {"thread_id": str(thread), "response_id": str(call_id), "usage": dict(usage)},
+            }:
+                tokens = _read_tokens(usage)
+                self.calls.note(call_id, *tokens)
                 if thread != self.session:
-                    self._delegated.note(call, *_figures(used))
-                    self._heard_from.add(thread)
+                    self._subagent_calls.note(call_id, *tokens)
+                    self._threads_with_usage.add(thread)
             case {"payload": {"type": "task_started" | "task_complete" as kind}} if str(self.session) not in path:
-                self._working[path] = kind == "task_started"
+                self._is_subagent_working[path] = kind == "task_started"
 
     def reported_usage(self) -> Usage | None:
+        """Return Codex's total plus its subagents' calls. It is incomplete while any subagent is unaccounted for."""
         if not (self.usage and self.usage_reported):
             return self.usage
-        whole = self._spawned <= self._heard_from and not any(self._working.values())
-        return replace(self.usage.plus(*self._delegated.total()), complete=self.usage.complete and whole)
+        has_every_subagent = self._spawned_threads <= self._threads_with_usage
+        complete = self.usage.complete and has_every_subagent and not any(self._is_subagent_working.values())
+        return replace(self.usage.plus(*self._subagent_calls.total()), complete=complete)
 
-    def _session_of(self, path: str) -> str | None:
-        if path not in self._sessions:
-            with suppress(LookupError, OSError, TypeError, ValueError), open(path, "rb") as file:
-                about = json.loads(file.readline())["payload"]
-                self._sessions[path] = about.get("session_id") or about["id"]
-        return self._sessions.get(path)
+    def _read_session_id(self, path: str) -> str | None:
+        """Return the session that a transcript belongs to, or None if its first line cannot be read yet."""
+        if path not in self._session_by_transcript:
+            with suppress_and_log(OSError, MalformedEventError), open(path, "rb") as file:
+                header = read_object(parse_json_object(file.readline()) or {}, "payload")
+                key = "session_id" if header.get("session_id") else "id"
+                self._session_by_transcript[path] = read_text(header, key)
+        return self._session_by_transcript.get(path)
 
 
-def _figures(used: Event) -> tuple[int, int, int]:
-    return used["input_tokens"], used["output_tokens"], used["cached_input_tokens"]
+def _read_tokens(usage: Event) -> TokenCounts:
+    return TokenCounts(
+        read_count(usage, "input_tokens"), read_count(usage, "output_tokens"), read_count(usage, "cached_input_tokens")
+    )

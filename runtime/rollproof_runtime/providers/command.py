@@ -1,9 +1,10 @@
-"""Any program: the prompt goes to its stdin, and its stdout is the response."""
+"""The adapter for any plain command: the prompt goes to its stdin, and its stdout is the response."""
 
 import os
 
 from rollproof_runtime.process.boundary import Tail
 from rollproof_runtime.providers.interface import (
+    MAX_DETAIL_LENGTH,
     RESPONSE_LIMIT,
     Failure,
     Invocation,
@@ -20,16 +21,17 @@ class CommandAdapter:
         self._request = request
         self._session = request.session or os.urandom(12).hex()
         self._response = Tail(RESPONSE_LIMIT)
-        self._stderr = Tail(2000)
+        self._stderr = Tail(MAX_DETAIL_LENGTH)
 
     def invocation(self) -> Invocation:
         request = self._request
-        named = {
+        settings = {
             "ROLLPROOF_SESSION": self._session,
             "ROLLPROOF_MODEL": request.model,
             "ROLLPROOF_EFFORT": request.effort,
         }
-        return Invocation(request.command, request.briefed_task, {name: text for name, text in named.items() if text})
+        variables = {name: value for name, value in settings.items() if value}
+        return Invocation(request.command, request.task_with_brief, variables)
 
     def stdout(self, data: bytes) -> None:
         self._response.write(data)
@@ -41,8 +43,15 @@ class CommandAdapter:
         return
 
     def report(self, exit_code: int | None) -> TurnReport:
-        failure, detail = None, ""
+        failure = None
+        detail = ""
         if exit_code:
             failure = Failure.AUTH if exit_code == os.EX_NOPERM else Failure.PROGRAM
             detail = describe_exit(exit_code, self._stderr.text())
-        return TurnReport(self._session, self._response.text(), self._response.total, None, failure, detail)
+        return TurnReport(
+            session=self._session,
+            response=self._response.text(),
+            response_bytes=self._response.total,
+            failure=failure,
+            detail=detail,
+        )

@@ -1,45 +1,64 @@
-"""What the supervisor needs of a provider."""
+"""The `Provider` protocol that the supervisor uses, and the data that passes through it."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 RESPONSE_LIMIT = 16_000
+"""How many bytes of the end of a response are kept."""
+MAX_DETAIL_LENGTH = 2000
+"""How much of an error message or of stderr is kept."""
 
 
 class Failure(StrEnum):
+    """The kind of failure that ended a turn."""
+
     AUTH = "auth"
     RATE_LIMIT = "rate_limit"
     MODEL = "model"
-    """The model's API failed or refused, and the program does not say how in a field."""
+    """The model's API failed or refused, and the program gives no structured reason."""
     PROGRAM = "program"
 
     @classmethod
     def from_http_status(cls, status: object) -> "Failure":
-        return cls.AUTH if status in (401, 403) else cls.RATE_LIMIT if status == 429 else cls.MODEL
+        if status in (401, 403):
+            return cls.AUTH
+        if status == 429:
+            return cls.RATE_LIMIT
+        return cls.MODEL
+
+
+class TokenCounts(NamedTuple):
+    """The tokens of one or more calls to a model. `input` includes the `cached` tokens."""
+
+    input: int
+    output: int
+    cached: int
 
 
 @dataclass(frozen=True)
 class Usage:
-    """Over all of an agent's turns. Input includes what came from a cache."""
+    """The tokens used in all of an agent's turns. The input count includes cached tokens."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_input_tokens: int = 0
     complete: bool = True
-    """False while a turn runs, and after one whose spend went unreported."""
+    """False while a turn runs, and after any turn whose usage was not reported."""
 
-    def plus(self, input_tokens: int, output_tokens: int, cached: int) -> "Usage":
+    def plus(self, input_tokens: int, output_tokens: int, cached_tokens: int) -> "Usage":
         return Usage(
             self.input_tokens + input_tokens,
             self.output_tokens + output_tokens,
-            self.cached_input_tokens + cached,
+            self.cached_input_tokens + cached_tokens,
             self.complete,
         )
 
 
 @dataclass(frozen=True)
 class TurnRequest:
+    """Everything that an adapter needs to run one turn."""
+
     provider: str
     command: tuple[str, ...]
     brief: str
@@ -49,23 +68,26 @@ class TurnRequest:
     effort: str | None = None
     write_paths: tuple[str, ...] | None = None
     session: str | None = None
-    """The provider's session, and what it has used, as the turn before left them."""
+    """The provider's session from the previous turn."""
     usage: Usage | None = None
+    """The usage at the end of the previous turn."""
     transcripts: str | None = None
     """The folder in which the program logs its sessions."""
 
     @property
-    def briefed_task(self) -> str:
+    def task_with_brief(self) -> str:
         return f"{self.brief}\n\n{self.task}" if self.brief else self.task
 
     @property
     def prompt(self) -> str:
-        """A session that goes on has had its brief."""
-        return self.task if self.session else self.briefed_task
+        """The text to send. A continued session has already had the brief."""
+        return self.task if self.session else self.task_with_brief
 
 
 @dataclass(frozen=True)
 class Invocation:
+    """How to start the worker's process."""
+
     argv: tuple[str, ...]
     stdin: str
     variables: dict[str, str] = field(default_factory=dict)
@@ -73,7 +95,7 @@ class Invocation:
 
 @dataclass(frozen=True)
 class TurnReport:
-    """What the program has said so far. None of it decides anything about the workspace."""
+    """What the program has reported so far. No verdict about the workspace depends on it."""
 
     session: str | None = None
     response: str = ""
@@ -84,30 +106,36 @@ class TurnReport:
     reached_model: bool = True
     """False for a turn that a program answered by itself, such as one of its own slash commands."""
     cost: float | None = None
-    """In US dollars over all turns, where the program works that out."""
+    """The cost of all turns in US dollars, if the program calculates it."""
 
 
 class Provider(Protocol):
-    """One turn of one program."""
+    """An adapter that runs one turn of one program."""
 
     fatal: bool
-    """It has failed for good, and would only go on retrying."""
+    """Whether the program has failed permanently and would only keep retrying, so it should be killed."""
 
-    def invocation(self) -> Invocation: ...
+    def invocation(self) -> Invocation:
+        """Return the command that starts the turn."""
+        ...
 
-    def stdout(self, data: bytes) -> None: ...
+    def stdout(self, data: bytes) -> None:
+        """Handle a chunk of the program's stdout. The chunk may end in the middle of a line."""
+        ...
 
-    def stderr(self, data: bytes) -> None: ...
+    def stderr(self, data: bytes) -> None:
+        """Handle a chunk of the program's stderr."""
+        ...
 
     def catch_up(self) -> None:
-        """Read what the program has logged beside its output."""
+        """Read what the program has added to its transcripts since the last call."""
         ...
 
     def report(self, exit_code: int | None) -> TurnReport:
-        """`exit_code` is None unless the program ended by itself."""
+        """Return the report so far. `exit_code` is None unless the program exited by itself."""
         ...
 
 
 def describe_exit(code: int, stderr: str) -> str:
-    how = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
-    return f"The worker {how}. {stderr}".strip()
+    ending = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
+    return f"The worker {ending}. {stderr}".strip()

@@ -1,26 +1,41 @@
-"""The files in which a program logs each call to its model. They have the subagents, and grow during a turn."""
+"""Reading the files in which a program logs each call to its model. They cover subagents, and grow during a turn."""
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from typing import Any
+
+from rollproof_evidence.diagnostics import debug, suppress_and_log
+
+
+def parse_json_object(text: str | bytes) -> dict[str, object] | None:
+    """Parse a JSON object that a program wrote, or return None if the text is anything else."""
+    try:
+        value = json.loads(text)
+    except (RecursionError, ValueError) as error:
+        debug(f"Skipped output that is not JSON: {error}")
+        return None
+    if not isinstance(value, dict):
+        debug("Skipped JSON output that is not an object.")
+        return None
+    return value
 
 
 class TranscriptReader:
-    def __init__(self, *words: bytes) -> None:
-        """Only a line with one of these words is parsed."""
-        self._words = words
-        self._read: dict[str, int] = {}
+    """A reader that follows growing JSON Lines files. It parses only the lines that contain one of the `markers`."""
 
-    def read_new_entries(self, paths: Iterable[str]) -> Iterator[tuple[str, Any]]:
-        """Each whole line that has come since the last call, with its file."""
+    def __init__(self, *markers: bytes) -> None:
+        self._markers = markers
+        self._offsets: dict[str, int] = {}
+
+    def read_new_entries(self, paths: Iterable[str]) -> Iterator[tuple[str, dict[str, object]]]:
+        """Yield the path and the entry for each complete line that was added since the last call."""
         for path in paths:
-            with suppress(OSError), open(path, "rb") as file:
-                file.seek(self._read.setdefault(path, 0))
+            with suppress_and_log(OSError), open(path, "rb") as file:
+                file.seek(self._offsets.setdefault(path, 0))
                 for line in file:
                     if not line.endswith(b"\n"):
                         break
-                    self._read[path] += len(line)
-                    if any(word in line for word in self._words):
-                        with suppress(RecursionError, ValueError):
-                            yield path, json.loads(line)
+                    self._offsets[path] += len(line)
+                    if any(marker in line for marker in self._markers):
+                        entry = parse_json_object(line)
+                        if entry is not None:
+                            yield path, entry
