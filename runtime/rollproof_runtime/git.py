@@ -1,4 +1,4 @@
-"""The one way to git. It clears what was inherited, and runs no hook, monitor or maintenance."""
+"""The one way to run git. It drops inherited GIT_* variables, and turns off hooks, fsmonitor and maintenance."""
 
 import os
 import subprocess
@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import UnobservableError
 
-_KEPT = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
-_VARIABLES = {
+_INHERITED_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
+_DEFAULT_VARIABLES = {
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_TERMINAL_PROMPT": "0",
     "LANGUAGE": "en",
 }
-_SETTINGS = {
+_DEFAULT_SETTINGS = {
     "core.fsmonitor": "false",
     "core.hooksPath": os.devnull,
     "gc.auto": "0",
@@ -30,20 +30,24 @@ class GitError(UnobservableError):
 
 @dataclass(frozen=True)
 class GitResult:
+    """A finished git command. `command` is the subcommand's name, and `output` is its stdout."""
+
     command: str
     code: int
     output: bytes
     stderr: str
 
     def checked(self) -> bytes:
+        """Return stdout, or raise GitError if the command failed."""
         if self.code:
-            raise GitError(f"git {self.command} failed: {self.stderr or f'exit code {self.code}'}")
+            reason = self.stderr or f"exit code {self.code}"
+            raise GitError(f"git {self.command} failed: {reason}")
         return self.output
 
 
 @dataclass(frozen=True)
 class RunningGit:
-    """A git command that works while its caller does."""
+    """A git command that is running in the background."""
 
     command: str
     process: "subprocess.Popen[bytes]"
@@ -54,7 +58,7 @@ class RunningGit:
             try:
                 output, stderr = self.process.communicate(stdin, self.timeout)
             except subprocess.TimeoutExpired as error:
-                raise GitError(f"git {self.command} gave no answer in {self.timeout:.0f} s.") from error
+                raise GitError(f"git {self.command} timed out after {self.timeout:.0f} s.") from error
             finally:
                 self.process.kill()
         result = GitResult(self.command, self.process.returncode, output, readable(stderr).strip())
@@ -65,21 +69,30 @@ class RunningGit:
 
 @dataclass(frozen=True)
 class Git:
+    """A runner of git commands in one folder, with extra config settings and environment variables."""
+
     folder: "str | os.PathLike[str]"
     settings: tuple[tuple[str, str], ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     timeout: float = 1800
 
     def using(self, **variables: str) -> "Git":
+        """Return a copy that also sets these environment variables."""
         return replace(self, variables={**self.variables, **variables})
 
     def configured(self, *settings: tuple[str, str]) -> "Git":
+        """Return a copy that also has these config settings."""
         return replace(self, settings=(*self.settings, *settings))
 
     def start(self, *arguments: str, piped: bool = False) -> RunningGit:
-        settings = (*_SETTINGS.items(), *self.settings)
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _KEPT}
-        environment |= {**_VARIABLES, **self.variables, "GIT_CONFIG_COUNT": str(len(settings))}
+        """Start a command in the background. With `piped`, `RunningGit.wait` can write to its stdin."""
+        settings = (*_DEFAULT_SETTINGS.items(), *self.settings)
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("GIT_") or name in _INHERITED_VARIABLES
+        }
+        environment |= {**_DEFAULT_VARIABLES, **self.variables, "GIT_CONFIG_COUNT": str(len(settings))}
         for index, (key, value) in enumerate(settings):
             environment |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
         debug(f"git {' '.join(arguments)} (in {self.folder})")
@@ -98,36 +111,44 @@ class Git:
         return RunningGit(arguments[0], process, self.timeout)
 
     def attempt(self, *arguments: str, stdin: bytes | None = None) -> GitResult:
+        """Run a command, and return its result even if the command fails."""
         return self.start(*arguments, piped=stdin is not None).wait(stdin)
 
     def run(self, *arguments: str, stdin: bytes | None = None) -> bytes:
+        """Run a command and return its stdout. Raises GitError if the command fails."""
         return self.attempt(*arguments, stdin=stdin).checked()
 
     def line(self, *arguments: str, stdin: bytes | None = None) -> str:
+        """Run a command and return its stdout as text, without the final newline."""
         return os.fsdecode(self.run(*arguments, stdin=stdin).removesuffix(b"\n"))
 
     def fields(self, *arguments: str, stdin: bytes | None = None) -> list[str]:
+        """Run a command and return the NUL-terminated fields of its stdout."""
         return split(self.run(*arguments, stdin=stdin))
 
     def commit(self, revision: str) -> str | None:
-        """The full id of a commit, or None if the name leads to none."""
-        reply = self.attempt("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-        return None if reply.code == 1 else reply.checked().decode().strip()
+        """Return the full id of the commit that a revision names, or None if it names no commit."""
+        result = self.attempt("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+        return None if result.code == 1 else result.checked().decode().strip()
 
     def is_ancestor(self, older: str, newer: str) -> bool:
-        reply = self.attempt("merge-base", "--is-ancestor", older, newer)
-        return reply.code != 1 and not reply.checked()
+        result = self.attempt("merge-base", "--is-ancestor", older, newer)
+        if result.code == 1:
+            return False
+        result.checked()
+        return True
 
 
 def split(output: bytes) -> list[str]:
-    """NUL-terminated fields, decoded as the file system's names are."""
+    """Split NUL-terminated fields, and decode them like file names."""
     return os.fsdecode(output).split("\0")[:-1]
 
 
 def terminated(paths: "list[str] | tuple[str, ...]") -> bytes:
+    """Encode paths as NUL-terminated fields."""
     return os.fsencode("".join(f"{path}\0" for path in paths))
 
 
 def readable(text: bytes | str) -> str:
-    r"""Text that JSON can hold: a byte that is not UTF-8 reads as \xff."""
+    r"""Return text that JSON can hold. A byte that is not UTF-8 becomes an escape such as \xff."""
     return os.fsencode(text).decode(errors="backslashreplace")
