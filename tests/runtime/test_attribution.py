@@ -17,11 +17,11 @@ SUBMODULE = (
     "git -c protocol.file.allow=always submodule add -q ../inner lib; git commit -qm lib"
 )
 CRLF = "git config core.autocrlf true; rm README.md; git checkout README.md"
-SHOUTING = (
+UPPERCASE_FILTER = (
     "git config filter.up.clean 'tr a-z A-Z'; git config filter.up.smudge 'tr A-Z a-z'; "
     "echo 'README.md filter=up' > .gitattributes; git add --renormalize .; git add .; git commit -qm up"
 )
-TAG = "printf 'Signature: 8a477f597d28d172789f06886806bc55'"
+PRINT_CACHE_TAG = "printf 'Signature: 8a477f597d28d172789f06886806bc55'"
 
 # What is there before, what the worker does, and the paths that it is blamed for.
 VIOLATIONS = {
@@ -57,7 +57,7 @@ VIOLATIONS = {
     "a folder that ignores itself": ("", "mkdir h; echo '*' > h/.gitignore", ["h/.gitignore"]),
     "a cache tag in an old folder": (
         "",
-        f"{TAG} > docs/CACHEDIR.TAG; echo '*' > docs/.gitignore",
+        f"{PRINT_CACHE_TAG} > docs/CACHEDIR.TAG; echo '*' > docs/.gitignore",
         ["docs/.gitignore", "docs/CACHEDIR.TAG"],
     ),
     "same size and time": (
@@ -103,7 +103,7 @@ VIOLATIONS = {
     "a file replaced by a link": ("", "ln -sf /etc/passwd README.md", ["README.md"]),
     "a file replaced by a FIFO": ("", "rm README.md; mkfifo README.md", ["README.md"]),
     "a file held open": ("", "exec 3>> README.md; echo x >&3", ["README.md"]),
-    "in a folder made anew": ("mkdir empty", "rmdir empty; mkdir empty; sleep 0.2; echo x > empty/f", ["empty/f"]),
+    "in a recreated folder": ("mkdir empty", "rmdir empty; mkdir empty; sleep 0.2; echo x > empty/f", ["empty/f"]),
 }
 
 # What is there before, what the worker does, and its Candidate.
@@ -111,7 +111,7 @@ WITHIN_SCOPE = {
     "dirty and untouched": (DIRTY, "true", []),
     "only touched": (DIRTY, "touch README.md loose.txt docs/guide.md .env", []),
     "touched, under autocrlf": (CRLF, "touch README.md", []),
-    "touched, under a filter": (SHOUTING, "touch README.md", []),
+    "touched, under a filter": (UPPERCASE_FILTER, "touch README.md", []),
     "written again as it was": ("", "echo readme > README.md", []),
     "edited and committed": (DIRTY, "echo x >> src/a.txt; git commit -qm x src/a.txt", ["src/a.txt"]),
     "committed with what a person had staged": (
@@ -127,7 +127,7 @@ WITHIN_SCOPE = {
         "echo x > .env.tmp; sleep 0.05; mv .env.tmp src/a.txt",
         ["src/a.txt"],
     ),
-    "another script": ("", "echo x > src/é.txt", ["src/é.txt"]),
+    "a non-ASCII name": ("", "echo x > src/é.txt", ["src/é.txt"]),
     "a dirty name like pathspec magic": ("echo x > ':(glob)*.txt'", "echo x > src/n.txt; git add src", ["src/n.txt"]),
     "a link's target outside changes": ("echo x > ../out; ln -s ../out link", "echo y >> ../out", []),
     "a linked folder's content changes": ("mkdir ../out; ln -s ../out link", "echo y > link/file", []),
@@ -174,7 +174,7 @@ def test_a_violation_stops_a_running_worker(workspace, repo, before, script, bla
 
 
 @pytest.mark.parametrize(("before", "script", "changed"), WITHIN_SCOPE.values(), ids=WITHIN_SCOPE)
-def test_a_worker_within_scope_lives(workspace, repo, before, script, changed):
+def test_a_worker_within_scope_is_not_stopped(workspace, repo, before, script, changed):
     repo.sh(before)
     status, candidate = workspace.run(f"set -e; {script}\nsleep 0.6", writePaths=["src"])
     assert status["terminalReason"] == "completed"
@@ -190,11 +190,12 @@ def test_a_violation_in_a_workers_last_moment_is_found(workspace):
     assert candidate["unexpectedPaths"] == ["new.txt"]
 
 
-def test_ignored_paths_and_caches_are_listed_and_no_violation(workspace, repo):
+def test_ignored_paths_and_caches_are_listed_but_are_not_violations(workspace, repo):
     repo.sh("echo '*.swp' > ../global; git config core.excludesFile ../global; echo x > old.log")
     script = (
         "mkdir -p build/deep docs/__pycache__ .tool; echo x | tee old.log a.swp build/out build/deep/x "
-        f"docs/__pycache__/m.pyc .tool/data; {TAG} > .tool/CACHEDIR.TAG; echo '*' > .tool/.gitignore; sleep 0.7"
+        f"docs/__pycache__/m.pyc .tool/data; {PRINT_CACHE_TAG} > .tool/CACHEDIR.TAG; "
+        "echo '*' > .tool/.gitignore; sleep 0.7"
     )
     status, candidate = workspace.run(script, writePaths=[])
     assert status["terminalReason"] == "completed"
@@ -214,7 +215,7 @@ def test_ignored_paths_and_caches_are_listed_and_no_violation(workspace, repo):
         ("/key", False),
     ],
 )
-def test_protected_patterns(pattern, covered):
+def test_a_protected_pattern_matches_a_name_anywhere_or_a_path_from_the_workspace(pattern, covered):
     assert Protection((pattern,)).covers("app/config/key") is covered
 
 
@@ -230,7 +231,7 @@ def test_the_caches_of_real_pytest_and_ruff_kill_no_worker(workspace, repo):
 
 
 @pytest.mark.parametrize("damage", ["echo junk > .git/index", "echo junk > .git/HEAD", "mv .git ../moved"])
-def test_when_git_fails_the_scope_is_unknown_and_the_worker_lives(workspace, damage):
+def test_when_git_fails_the_scope_is_unknown_and_the_worker_is_not_stopped(workspace, damage):
     status, candidate = workspace.run(f"{damage}; echo x >> src/a.txt; sleep 0.7", writePaths=["src"])
     assert status["terminalReason"] == "completed"
     assert candidate["scopeState"] == "UNKNOWN"
@@ -253,10 +254,10 @@ def test_with_no_baseline_nothing_is_within_scope(workspace, repo, before):
 
 
 def test_what_cannot_be_read_is_unknown(tmp_path, repo):
-    as_a_user = ("setpriv", "--bounding-set=-dac_override,-dac_read_search") if os.geteuid() == 0 else ()
-    if as_a_user and not shutil.which("setpriv"):
+    drop_root_access = ("setpriv", "--bounding-set=-dac_override,-dac_read_search") if os.geteuid() == 0 else ()
+    if drop_root_access and not shutil.which("setpriv"):
         pytest.skip("root reads everything, and setpriv is not installed to take that away")
-    with serving(tmp_path / "server", tmp_path, prefix=as_a_user) as session:
+    with serving(tmp_path / "server", tmp_path, prefix=drop_root_access) as session:
         workspace = Workspace(session, repo.path)
         for before, script, unknown in (
             ("echo x > secret; chmod 0 secret", "true", "secret"),
@@ -278,7 +279,7 @@ def test_hooks_that_other_worktrees_share_are_unknown(server, repo):
     assert candidate["unknownPaths"] == [".git/hooks/pre-push"]
 
 
-def test_a_workspace_inside_its_repository(server, repo):
+def test_paths_are_relative_to_a_workspace_inside_its_repository(server, repo):
     with Workspace(server, repo.path / "src") as workspace:
         assert workspace.run("echo x >> a.txt", writePaths=["a.txt"])[1]["changedPaths"] == ["a.txt"]
         _, candidate = workspace.run(f"echo x >> ../README.md; {Sleeper()}", writePaths=["."])
@@ -302,7 +303,7 @@ def test_a_submodule_and_its_superproject_are_one_checkout(server, workspace, re
     assert workspace.resume(agent, "git rm -q lib")["scopeState"] == "WITHIN_SCOPE"
 
 
-def test_our_own_state_inside_the_repository_is_no_workers_change(tmp_path, repo):
+def test_our_own_state_inside_the_repository_is_not_a_workers_change(tmp_path, repo):
     with serving(repo.path / "server", tmp_path) as session:
         status, candidate = Workspace(session, repo.path).run("echo; sleep 0.8", writePaths=[])
     assert status["terminalReason"] == "completed"
@@ -315,7 +316,7 @@ def test_a_kill_between_stash_and_pop_says_where_the_work_is(workspace, repo):
 
 
 @pytest.mark.parametrize("flags", [[], ["--object-format=sha256"]])
-def test_an_unborn_head(server, tmp_path, flags):
+def test_changes_are_attributed_from_an_unborn_head(server, tmp_path, flags):
     repo = Repo.empty(tmp_path / "unborn", *flags)
     workspace = Workspace(server, repo.path)
     _, candidate = workspace.run("mkdir src; echo x > src/a; git add src; git commit -qm x", writePaths=["src"])
@@ -347,9 +348,9 @@ def test_observing_writes_nothing_to_the_repository(workspace, repo):
 
 
 def test_observing_runs_no_program_that_a_worker_configured(workspace, repo, tmp_path):
-    trap = f"touch {tmp_path}/ran; false"
+    leave_marker = f"touch {tmp_path}/ran; false"
     keys = ("core.fsmonitor", "filter.t.clean", "filter.t.process", "diff.t.textconv", "diff.external")
-    script = "".join(f"git config {key} '{trap}'; " for key in keys)
+    script = "".join(f"git config {key} '{leave_marker}'; " for key in keys)
     agent = workspace.start(f"{script} echo '* filter=t diff=t' > .gitattributes; echo README > README.md")
     workspace.finish(agent)
     workspace.candidate(agent, includePatch=True)

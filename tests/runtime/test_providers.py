@@ -22,19 +22,21 @@ SECRETS = {"GH_TOKEN": "forge-secret", "ANTHROPIC_AUTH_TOKEN": "claude-secret", 
 
 
 class Worker:
-    """A program with a profile, whose model gives the replies that it is handed. The last one repeats."""
+    """A program with a profile and a scripted model. The model gives `replies` in order, and repeats the last."""
 
     def __init__(self, stack, folder, repo, program, **settings):
-        self.program, self.replies = program, []
-        self.model = stack.enter_context(
-            model.serving(lambda _: self.replies.pop(0) if self.replies[1:] else self.replies[0])
-        )
+        self.program = program
+        self.replies = []
+        self.model = stack.enter_context(model.serving(self._next_reply))
         variables = wired(program, self.model, folder / "h")
-        if settings.get("provider") == "acp":  # It has no variables of its own, and needs those that keep it offline.
+        if settings.get("provider") == "acp":  # This provider passes no variables, but OpenCode must stay offline.
             settings["passEnv"] = list(variables)
         write_profile(folder / "s", program, **settings)
         session = stack.enter_context(serving(folder / "s", folder, variables=variables | SECRETS))
         self.workspace = stack.enter_context(Workspace(session, repo.path))
+
+    def _next_reply(self, conversation):
+        return self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
 
     def start(self, *replies):
         self.replies[:] = [shell(self.program, reply) if isinstance(reply, str) else reply for reply in replies]
@@ -50,7 +52,7 @@ class Worker:
     def readiness(self):
         return self.workspace.call("agent_preflight", profile="worker")["readiness"]["dispatchState"]
 
-    def served(self):
+    def served_usage(self):
         count = len(self.model.answered)
         return {
             "inputTokens": count * INPUT_TOKENS,
@@ -61,21 +63,21 @@ class Worker:
 
 
 @pytest.fixture
-def hire(tmp_path, repo):
+def make_worker(tmp_path, repo):
     with ExitStack() as stack:
         yield lambda program, **settings: Worker(stack, tmp_path, repo, program, **settings)
 
 
 @pytest.mark.parametrize("program", WORKERS)
-def test_an_allowed_edit_and_a_continuation_of_the_same_session(hire, repo, program):
-    worker = hire(program)
+def test_an_allowed_edit_and_a_continuation_of_the_same_session(make_worker, repo, program):
+    worker = make_worker(program)
     assert worker.readiness() == "UNKNOWN"
     first = worker.run("env > src/env", Say("Edited."))
     assert first["terminalReason"] == "completed"
     assert first["scopeState"] == "WITHIN_SCOPE"
     assert first["changedPaths"] == ["src/env"]
     assert first["latestResponse"] == "Edited."
-    assert first["usage"] == worker.served()
+    assert first["usage"] == worker.served_usage()
     assert worker.readiness() == "READY"
     assert not [secret for secret in SECRETS.values() if secret in repo.read("src/env") and program not in secret]
 
@@ -83,24 +85,25 @@ def test_an_allowed_edit_and_a_continuation_of_the_same_session(hire, repo, prog
     assert second["terminalReason"] == "completed"
     assert second["changedPaths"] == ["src/env", "src/two"]
     assert second["latestResponse"] == "Again."
-    assert second["usage"] == worker.served()
+    assert second["usage"] == worker.served_usage()
     assert second["providerSessionId"] == first["providerSessionId"]
-    heard = "\n".join(worker.model.answered[-1].prompts)
-    assert [heard.count(text) for text in ("The brief.", "The first task.", "The second task.")] == [1, 1, 1]
+    prompts = "\n".join(worker.model.answered[-1].prompts)
+    assert [prompts.count(text) for text in ("The brief.", "The first task.", "The second task.")] == [1, 1, 1]
 
 
 @pytest.mark.parametrize("program", WORKERS)
-def test_a_violation_stops_it_with_no_shell_left(hire, program):
+def test_a_violation_stops_the_worker_and_its_shell(make_worker, program):
     sleeper = Sleeper()
-    status = hire(program).run(f"{sleeper} & sleep 0.2; echo x >> README.md; wait", Say("Never said."))
+    status = make_worker(program).run(f"{sleeper} & sleep 0.2; echo x >> README.md; wait", Say("Never said."))
     assert status["terminalReason"] == "scope_violation"
     assert status["changedPaths"] == ["README.md"]
     assert sleeper.alive() == []
 
 
 @pytest.mark.parametrize("program", WORKERS)
-def test_a_cancel_ends_its_shell_and_the_session_goes_on(hire, program):
-    worker, sleeper = hire(program), Sleeper()
+def test_a_cancel_ends_the_workers_shell_and_the_session_can_continue(make_worker, program):
+    worker = make_worker(program)
+    sleeper = Sleeper()
     agent = worker.start(f"true; {sleeper}; true")
     sleeper.running()
     worker.workspace.status_when(agent, lambda status: status["activity"] == "active" and status["providerSessionId"])
@@ -114,8 +117,8 @@ def test_a_cancel_ends_its_shell_and_the_session_goes_on(hire, program):
 
 
 @pytest.mark.parametrize("program", WORKERS)
-def test_a_model_error_after_an_edit_is_a_provider_error_with_a_candidate(hire, program):
-    worker = hire(program)
+def test_a_model_error_after_an_edit_is_a_provider_error_with_a_candidate(make_worker, program):
+    worker = make_worker(program)
     status = worker.run("echo x >> src/a.txt", Reject(400))
     assert status["terminalReason"] == "provider_error"
     assert status["failureKind"] == "model"
@@ -124,13 +127,15 @@ def test_a_model_error_after_an_edit_is_a_provider_error_with_a_candidate(hire, 
 
 
 @pytest.mark.parametrize("program", WORKERS)
-def test_a_rejected_key_ends_the_turn_and_the_readiness(hire, program):
-    worker = hire(program)
+def test_a_rejected_key_ends_the_turn_and_the_readiness(make_worker, program):
+    worker = make_worker(program)
     worker.run(Say("Fine."))
     status = worker.run(Reject(401))
-    # The others give the status in prose only.
-    expected = ("auth", "BLOCKED") if program in ("claude", "gemini") else ("model", "UNKNOWN")
-    assert (status["terminalReason"], status["failureKind"], worker.readiness()) == ("provider_error", *expected)
+    # The other programs give the status in prose only.
+    reports_status = program in ("claude", "gemini")
+    assert status["terminalReason"] == "provider_error"
+    assert status["failureKind"] == ("auth" if reports_status else "model")
+    assert worker.readiness() == ("BLOCKED" if reports_status else "UNKNOWN")
     assert worker.run(Say("Fine."))["terminalReason"] == "completed"
 
 
@@ -154,22 +159,23 @@ def test_a_rejected_key_ends_the_turn_and_the_readiness(hire, program):
     ],
     ids=["claude", "opencode", "gemini"],
 )
-def test_usage_has_the_subagents(hire, program, delegation):
-    worker = hire(program)
+def test_usage_includes_the_subagents(make_worker, program, delegation):
+    worker = make_worker(program)
     status = worker.run(delegation, Say("Done."))
-    assert status["usage"] == worker.served()
+    assert status["usage"] == worker.served_usage()
     assert len(worker.model.answered) > 2
 
 
 @pytest.mark.parametrize("program", WORKERS)
-def test_usage_is_known_while_the_turn_runs(hire, program):
-    worker, sleeper = hire(program), Sleeper()
+def test_usage_is_known_while_the_turn_runs(make_worker, program):
+    worker = make_worker(program)
+    sleeper = Sleeper()
     agent = worker.start("true", f"true; {sleeper}; true")
     sleeper.running()
     status = worker.workspace.status_when(agent, lambda status: (status["usage"] or {}).get("outputTokens", 0) >= 10)
     assert status["terminal"] is False
     assert status["usage"]["complete"] is False
-    assert INPUT_TOKENS <= status["usage"]["inputTokens"] <= worker.served()["inputTokens"]
+    assert INPUT_TOKENS <= status["usage"]["inputTokens"] <= worker.served_usage()["inputTokens"]
 
 
 @pytest.mark.parametrize(
@@ -182,48 +188,49 @@ def test_usage_is_known_while_the_turn_runs(hire, program):
         ("opencode", "scripted/other"),
     ],
 )
-def test_a_profiles_model_is_the_one_asked(hire, program, name):
-    worker = hire(program, model=name, thinking="high", schema="devspace-agent/v1")
+def test_requests_go_to_the_profiles_model(make_worker, program, name):
+    worker = make_worker(program, model=name, thinking="high", schema="devspace-agent/v1")
     assert worker.resume(worker.run(Say("Fine.")), Say("Fine."))["terminalReason"] == "completed"
-    assert [name.removeprefix("scripted/") in each.model for each in worker.model.answered] == [True, True]
+    assert [name.removeprefix("scripted/") in request.model for request in worker.model.answered] == [True, True]
 
 
-def write(repo, path):
+def write_file(repo, path):
     return Use("write", {"filePath": str(repo.path / path), "content": os.urandom(4).hex()})
 
 
-def test_an_acp_request_to_write_outside_the_contract_is_refused(hire, repo):
+def test_an_acp_request_to_write_outside_the_contract_is_refused(make_worker, repo):
     (repo.path / "src/link").symlink_to("../docs")
-    worker = hire(
+    worker = make_worker(
         "opencode", provider="acp", command=["opencode", "acp"], env={"OPENCODE_PERMISSION": '{"edit":"ask"}'}
     )
     for target in ("README.md", "src/link/guide.md"):
-        status = worker.run(write(repo, "src/new"), write(repo, target), Say("Done."))
+        status = worker.run(write_file(repo, "src/new"), write_file(repo, target), Say("Done."))
         assert status["scopeState"] == "WITHIN_SCOPE"
         assert status["changedPaths"] == ["src/new"]
         assert "refused a write outside the contract" in status["detail"]
 
 
-def test_opencode_and_its_subagents_edit_inside_the_contract_and_the_users_denials_only(hire, repo):
-    worker = hire("opencode", env={"OPENCODE_PERMISSION": '{"edit": {"*.lock": "deny"}}'})
+def test_opencode_and_its_subagents_edit_inside_the_contract_and_the_users_denials_only(make_worker, repo):
+    worker = make_worker("opencode", env={"OPENCODE_PERMISSION": '{"edit": {"*.lock": "deny"}}'})
     delegate = Use("task", {"description": "x", "prompt": "Inner.", "subagent_type": "general"})
-    own, delegated = ([write(repo, path) for path in (name, "src/x.lock", "README.md")] for name in ("src/1", "src/2"))
-    status = worker.run(*own, delegate, *delegated, Say("Done."))
+    own_writes = [write_file(repo, path) for path in ("src/1", "src/x.lock", "README.md")]
+    subagent_writes = [write_file(repo, path) for path in ("src/2", "src/x.lock", "README.md")]
+    status = worker.run(*own_writes, delegate, *subagent_writes, Say("Done."))
     assert status["terminalReason"] == "completed"
     assert status["changedPaths"] == ["src/1", "src/2"]
 
 
 @pytest.mark.parametrize(("program", "prompt"), [("claude", "/cost"), ("opencode", "/src/a.txt has a bug")])
-def test_a_turn_that_never_reached_the_model_makes_nothing_ready(hire, program, prompt):
-    worker = hire(program)
+def test_a_turn_that_never_reached_the_model_makes_nothing_ready(make_worker, program, prompt):
+    worker = make_worker(program)
     assert worker.workspace.refusal("agent_start", profile="worker", prompt=" ") == "INVALID_ARGUMENTS"
     status = worker.workspace.resume(worker.run(Reject(400))["agentId"], prompt)
     assert (status["terminalReason"] == "completed") == (program == "claude")
     assert worker.readiness() == "UNKNOWN"
 
 
-def test_a_timeout_while_it_retries_says_so_and_ends_the_readiness(hire):
-    worker = hire("claude")
+def test_a_timeout_during_retries_reports_the_last_error_and_ends_the_readiness(make_worker):
+    worker = make_worker("claude")
     worker.run(Say("Fine."))
     worker.replies[:] = [Reject(500)]
     status = worker.workspace.finish(worker.workspace.start("Try.", "worker", maxWallMs=4000))
@@ -232,16 +239,16 @@ def test_a_timeout_while_it_retries_says_so_and_ends_the_readiness(hire):
     assert worker.readiness() == "UNKNOWN"
 
 
-def test_readiness_follows_a_moved_settings_folder(hire, tmp_path):
-    worker = hire("codex", env={"HOME": str(tmp_path), "CODEX_HOME": str(tmp_path / "h/.codex")})
+def test_readiness_follows_a_moved_settings_folder(make_worker, tmp_path):
+    worker = make_worker("codex", env={"HOME": str(tmp_path), "CODEX_HOME": str(tmp_path / "h/.codex")})
     worker.run(Say("Fine."))
     assert worker.readiness() == "READY"
     (tmp_path / "h/.codex/auth.json").write_text("{}")
     assert worker.readiness() == "UNKNOWN"
 
 
-def test_gemini_loses_no_long_answer_and_a_loop_that_it_stops_is_no_success(hire):
-    worker = hire("gemini")
+def test_gemini_loses_no_long_answer_and_a_loop_that_it_stops_is_no_success(make_worker):
+    worker = make_worker("gemini")
     answer = " ".join(map(str, range(60_000)))
     status = worker.run(Say(answer))
     assert status["terminalReason"] == "completed"
@@ -280,10 +287,10 @@ def test_with_no_config_each_installed_program_has_a_profile(repo):
 @given(size=st.integers(1, 200_000), junk=st.sampled_from([b"", b"[]\n", b"\xff\n", b'{"type": "result"}\n']))
 def test_events_are_read_however_the_output_is_cut_and_no_result_is_no_success(size, junk):
     adapter = programs.adapter_for(TurnRequest("codex", ("codex",), "", ""))
-    said = json.dumps(
+    event_line = json.dumps(
         {"type": "item.completed", "item": {"type": "agent_message", "text": "é" * 2000}}, ensure_ascii=False
     )
-    output = junk + said.encode() + b"\n"
+    output = junk + event_line.encode() + b"\n"
     for start in range(0, len(output), size):
         adapter.stdout(output[start : start + size])
     assert adapter.report(0).response == "é" * 2000
