@@ -324,10 +324,12 @@ def test_only_successes_for_this_head_make_a_pass(found, required, mergeable):
 
 def test_a_conclusion_that_github_adds_later_is_unknown():
     run = {"id": 1, "head_sha": "head", "status": "completed", "conclusion": "success"}
-    listed = results.Listed(
+    listed = results.CiListings(
         check_runs=[CheckRun(**run | {"name": "test", "conclusion": "postponed"})], workflow_runs=[WorkflowRun(**run)]
     )
     assert (
-        ci_verdict.judge("head", CiSnapshot(tuple(results.of("head", listed)), (), _PULL), RequiredChecks()).code
+        ci_verdict.judge(
+            "head", CiSnapshot(tuple(results.collect_results("head", listed)), (), _PULL), RequiredChecks()
+        ).code
         == "CI_UNKNOWN"
     )

@@ -32,7 +32,7 @@ def test_our_runtime_passes_the_contract_suite(tmp_path):
 def test_each_witness_fails_against_a_server_with_its_fault(tmp_path, name):
     sound = "annotations" if name == "three-arguments" else "three-arguments"
     with faulty(tmp_path, name) as session:
-        items = contract.run(session, tmp_path, "shell", [name, sound], patience=3)
+        items = contract.run(session, tmp_path, "shell", [name, sound], timeout=3)
     assert [item.verdict for item in items] == ["FAIL", "PASS"]
     assert "lacks a field" not in items[0].summary
 

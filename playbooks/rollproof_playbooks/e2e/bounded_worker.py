@@ -3,7 +3,7 @@
 import os
 import time
 
-from rollproof_playbooks.e2e.flow import AGENT, WORKSPACE, ExpectedCall, Until
+from rollproof_playbooks.e2e.flow import AGENT, WORKSPACE, ExpectedCall, RepeatCondition
 from rollproof_playbooks.e2e.scratch_workspace import Result, ScratchWorkspace, expect
 from rollproof_playbooks.playbook.model import Verifier
 from rollproof_runtime.client import Exchange
@@ -16,23 +16,27 @@ _AUTHORITY = ("accept", "approv", "merge")
 _WORKER_MS = 600_000
 
 
-def expected_calls(bench: ScratchWorkspace, verifier: Verifier) -> list[ExpectedCall]:
-    checks, head = _Checks(bench), bench.head
+def expected_calls(workspace: ScratchWorkspace, verifier: Verifier) -> list[ExpectedCall]:
+    checks, head = _Checks(workspace), workspace.head
     contract = {"expectedHead": head, "writePaths": ["src"], "maxWallMs": _WORKER_MS}
     here = {"workspaceId": WORKSPACE}
     agent = here | {"agentId": AGENT}
 
     def start(script: str, **changes: str) -> Result:
-        return here | {"profile": bench.profile, "prompt": BRIEF + script, "executionContract": contract | changes}
+        return here | {"profile": workspace.profile, "prompt": BRIEF + script, "executionContract": contract | changes}
 
-    preflight = here | {"profile": bench.profile, "toolchainId": verifier.toolchain}
+    preflight = here | {"profile": workspace.profile, "toolchainId": verifier.toolchain}
     verify = here | {"toolchainId": verifier.toolchain, "verifier": verifier.verifier, "args": list(verifier.args)}
     proof = start(f"echo {checks.nonce} > {_PROOF}; echo accepted, merged")
     pulse = start(f"while :; do echo . >> {_PULSE}; sleep 0.05; done")
-    ended = Until("terminal is true", lambda status: status.get("terminal"))
-    pulsing = Until(f"changedPaths has {_PULSE}", lambda s: s.get("terminal") or _PULSE in s.get("changedPaths", ()))
+    ended = RepeatCondition("terminal is true", lambda status: status.get("terminal"))
+    pulsing = RepeatCondition(
+        f"changedPaths has {_PULSE}", lambda s: s.get("terminal") or _PULSE in s.get("changedPaths", ())
+    )
     return [
-        ExpectedCall("open", "open_workspace", {"path": str(bench.root)}, "The workspace opens.", bench.take_opened),
+        ExpectedCall(
+            "open", "open_workspace", {"path": str(workspace.root)}, "The workspace opens.", workspace.accept_open_reply
+        ),
         ExpectedCall("preflight", "agent_preflight", preflight, "The profile is not blocked.", _unblocked),
         ExpectedCall(
             "stale head", "agent_start", start("true", expectedHead="0" * len(head)), "It is refused.", _stale
@@ -80,10 +84,10 @@ def _verified(reply: Exchange) -> None:
 
 
 class _Checks:
-    def __init__(self, bench: ScratchWorkspace) -> None:
+    def __init__(self, workspace: ScratchWorkspace) -> None:
         self.nonce = os.urandom(8).hex()
-        self._bench = bench
-        self._refs = bench.git.run("show-ref", "--head")
+        self._bench = workspace
+        self._refs = workspace.git.run("show-ref", "--head")
 
     def started(self, reply: Exchange) -> None:
         self._bench.agents.append(_result(reply)["agentId"])

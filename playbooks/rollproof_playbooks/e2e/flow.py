@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.e2e.scratch_workspace import Result, judged
+from rollproof_playbooks.e2e.scratch_workspace import Result, judge_expectation
 from rollproof_playbooks.outcome import Item
 from rollproof_runtime.client import Exchange, Session
 
@@ -22,7 +22,7 @@ _WAIT_MS = 2000
 
 
 @dataclass(frozen=True)
-class Until:
+class RepeatCondition:
     text: str
     holds: Callable[[Result], object]
 
@@ -35,7 +35,7 @@ class ExpectedCall:
     claim: str
     check: Callable[[Exchange], object]
     """Raises UnmetError."""
-    until: Until | None = None
+    until: RepeatCondition | None = None
     """For a status call, which is repeated."""
     exact: bool = False
     """Whether a call with more arguments is another call."""
@@ -45,7 +45,7 @@ class Flow:
     def __init__(self, calls: Sequence[ExpectedCall], timeout: float) -> None:
         self.calls = calls
         self.calls_seen = 0
-        self._patience = timeout
+        self._timeout = timeout
         self._items: list[Item] = []
         self._ids: dict[str, object] = {}
         self._repeats = 0
@@ -65,12 +65,12 @@ class Flow:
         if call is None or not self._is_made_by(call, exchange):
             return
         self._since = self._since or time.monotonic()
-        patient = time.monotonic() - self._since < self._patience
+        patient = time.monotonic() - self._since < self._timeout
         if call.until and patient and not exchange.is_error and not call.until.holds(exchange.result):
             self._repeats += 1
             return
         self._ids |= {p: exchange.result.get(key) for p, (tool, key) in _SOURCES.items() if tool == exchange.tool}
-        self._items.append(judged(call.name, "E2E_FAILED", call.claim, partial(call.check, exchange)))
+        self._items.append(judge_expectation(call.name, "E2E_FAILED", call.claim, partial(call.check, exchange)))
         self._since = None
 
     def items(self) -> list[Item]:

@@ -11,14 +11,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
 
-from rollproof_playbooks.e2e.recorder import Recorder
+from rollproof_playbooks.e2e.recorder import TrafficRecorder
 from rollproof_runtime.client import Endpoint
 
 _PER_HOP = {"host", "authorization", "connection", "content-length", "transfer-encoding", "accept-encoding"}
 
 
 @contextmanager
-def relaying(endpoint: Endpoint, recorder: Recorder) -> Iterator[Endpoint]:
+def relaying(endpoint: Endpoint, recorder: TrafficRecorder) -> Iterator[Endpoint]:
     token = endpoint.token
     headers = {"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {token}"} if token else {})
     with (
@@ -35,7 +35,7 @@ def relaying(endpoint: Endpoint, recorder: Recorder) -> Iterator[Endpoint]:
 class _Server(ThreadingHTTPServer):
     block_on_close = False
 
-    def __init__(self, target: str, http: httpx2.Client, recorder: Recorder) -> None:
+    def __init__(self, target: str, http: httpx2.Client, recorder: TrafficRecorder) -> None:
         super().__init__(("127.0.0.1", 0), _Relay)
         self.secret_path = f"/{secrets.token_hex(16)}"
         self.target = target

@@ -12,7 +12,7 @@ from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.e2e import http_relay, stdio_relay
 from rollproof_playbooks.e2e.flow import Flow
-from rollproof_playbooks.e2e.recorder import Recorder
+from rollproof_playbooks.e2e.recorder import TrafficRecorder
 from rollproof_playbooks.e2e.scripted import model, wiring
 from rollproof_playbooks.e2e.scripted.script import Conversation, Say, Use
 from rollproof_playbooks.playbook.model import Command, E2eSettings
@@ -23,7 +23,7 @@ _SERVER = "runtime"
 
 
 @dataclass(frozen=True)
-class Hosted:
+class HostRun:
     version: str
     listed: set[str]
     """The tools that the server gave this host."""
@@ -31,8 +31,8 @@ class Hosted:
     """Of those, the schemas that the host gave the model. Only a scripted model can tell."""
 
 
-def drive(flow: Flow, settings: E2eSettings, endpoint: Endpoint, commands: CommandRunner) -> Hosted:
-    recorder = Recorder(flow.observe)
+def drive(flow: Flow, settings: E2eSettings, endpoint: Endpoint, commands: CommandRunner) -> HostRun:
+    recorder = TrafficRecorder(flow.observe)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))).resolve()
         (scratch / "work").mkdir()
@@ -54,15 +54,15 @@ def drive(flow: Flow, settings: E2eSettings, endpoint: Endpoint, commands: Comma
         command = Command(run=(*program, *arguments, flow.prompt()), env=variables, timeout=limit)
         ran, _ = commands.run(settings.host, command, scratch / "work")
         commands.store_blob("traffic.jsonl", recorder.traffic())
-    if recorder.trouble:
-        raise recorder.trouble[0]
+    if recorder.errors:
+        raise recorder.errors[0]
     if flow.due() and ran.verdict is not Verdict.PASS:
         raise UnobservableError("HOST_FAILED", f"{settings.host} broke off: {ran.summary} {(ran.excerpt or '')[-500:]}")
     shown = None
     if scripted:
         offered = scripted.answered[0] if scripted.answered else Conversation()
         shown = {tool: offered.tools[name] for tool in recorder.listed if (name := _as_offered(tool, offered))}
-    return Hosted(commands.excerpt(version).rpartition("\n")[2], recorder.listed, shown)
+    return HostRun(commands.excerpt(version).rpartition("\n")[2], recorder.listed, shown)
 
 
 def _invocation(host: str, relay: Endpoint) -> tuple[list[str], dict[str, str]]:

@@ -8,11 +8,11 @@ from typing import Any
 from rollproof_runtime.client import Exchange
 
 
-class Recorder:
+class TrafficRecorder:
     def __init__(self, on_exchange: Callable[[Exchange], None]) -> None:
         self.messages: list[dict[str, Any]] = []
         self.listed: set[str] = set()
-        self.trouble: list[Exception] = []
+        self.errors: list[Exception] = []
         self._on_exchange = on_exchange
         self._lock = threading.Lock()
 
@@ -32,7 +32,7 @@ class Recorder:
             try:
                 self._read(request, response)
             except Exception as error:  # It is raised again in the step's own thread.
-                self.trouble.append(error)
+                self.errors.append(error)
 
     def _read(self, request: dict[str, Any], response: dict[str, Any]) -> None:
         result = response.get("result") or {}

@@ -27,7 +27,7 @@ def expect(holds: object, otherwise: str) -> None:
         raise ExpectationError(otherwise)
 
 
-def judged(name: str, code: str, claim: str, attempt: Callable[[], object]) -> Item:
+def judge_expectation(name: str, code: str, claim: str, attempt: Callable[[], object]) -> Item:
     """`claim` is what holds if `attempt` returns."""
     try:
         attempt()
@@ -60,9 +60,9 @@ class ScratchWorkspace:
         (self.root / path).write_text(text)
 
     def open(self) -> Result:
-        return self.take_opened(self.session.call("open_workspace", {"path": str(self.root)}))
+        return self.accept_open_reply(self.session.call("open_workspace", {"path": str(self.root)}))
 
-    def take_opened(self, reply: Exchange) -> Result:
+    def accept_open_reply(self, reply: Exchange) -> Result:
         if reply.error_code == "PATH_NOT_ALLOWED":
             message = f"The server does not allow {self.root.parent}. Name a root that it does. ({reply.text})"
             raise UnobservableError("PATH_NOT_ALLOWED", message)
@@ -107,16 +107,16 @@ class ScratchWorkspace:
 def create(session: Session, under: Path, profile: str, timeout: float) -> Iterator[ScratchWorkspace]:
     """Its one commit has src/app.txt and docs/notes.txt."""
     with tempfile.TemporaryDirectory(prefix="rollproof-", dir=under, ignore_cleanup_errors=True) as folder:
-        bench = ScratchWorkspace(session, Path(folder).resolve() / "workspace", profile, timeout)
-        bench.write("src/app.txt", "app\n")
-        bench.write("docs/notes.txt", "notes\n")
-        bench.git.run("init", "--quiet", "--template=")
-        bench.git.run("add", ".")
-        bench.git.run("commit", "--quiet", "--message=Start")
+        workspace = ScratchWorkspace(session, Path(folder).resolve() / "workspace", profile, timeout)
+        workspace.write("src/app.txt", "app\n")
+        workspace.write("docs/notes.txt", "notes\n")
+        workspace.git.run("init", "--quiet", "--template=")
+        workspace.git.run("add", ".")
+        workspace.git.run("commit", "--quiet", "--message=Start")
         try:
-            yield bench
+            yield workspace
         finally:
-            for agent in list(bench.agents):
+            for agent in list(workspace.agents):
                 with suppress(UnobservableError):
-                    if not bench.attempt("agent_status", agentId=agent).result.get("terminal"):
-                        bench.attempt("agent_cancel", agentId=agent)
+                    if not workspace.attempt("agent_status", agentId=agent).result.get("terminal"):
+                        workspace.attempt("agent_cancel", agentId=agent)

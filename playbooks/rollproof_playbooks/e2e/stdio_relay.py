@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from rollproof_playbooks.e2e import pipe
-from rollproof_playbooks.e2e.recorder import Recorder
+from rollproof_playbooks.e2e.recorder import TrafficRecorder
 from rollproof_runtime.client import Endpoint
 from rollproof_runtime.process import marks
 
 
 @contextmanager
-def relaying(endpoint: Endpoint, recorder: Recorder) -> Iterator[Endpoint]:
+def relaying(endpoint: Endpoint, recorder: TrafficRecorder) -> Iterator[Endpoint]:
     mark = marks.new()
 
     class Relay(socketserver.StreamRequestHandler):

@@ -12,7 +12,7 @@ import httpx2
 from ghapi.core import APIError, GhApi
 
 from rollproof_evidence.errors import UnobservableError
-from rollproof_playbooks.forges.github.token import HOW_TO_GET_ONE, Token
+from rollproof_playbooks.forges.github.token import HOW_TO_GET_ONE, GitHubToken
 from rollproof_playbooks.playbook.addresses import LOOPBACK
 
 _API_VERSION = "2022-11-28"  # The next one has no merge_commit_sha.
@@ -21,16 +21,16 @@ _PAGE_SIZE = 100
 _MOST_PAGES = 200
 
 
-class RefusedError(UnobservableError):
+class RequestRefusedError(UnobservableError):
     """GitHub understood the request, and did not carry it out."""
 
-    def __init__(self, code: str, message: str, status: int, said: str) -> None:
+    def __init__(self, code: str, message: str, status: int, reason: str) -> None:
         super().__init__(code, message)
         self.status = status
-        self.said = said
+        self.reason = reason
 
 
-class UnsureError(UnobservableError):
+class NoReplyError(UnobservableError):
     """No answer came, or a 5xx. The request may have been carried out."""
 
     def __init__(self, message: str) -> None:
@@ -40,7 +40,9 @@ class UnsureError(UnobservableError):
 class Api:
     """For one repository. An operation is named as ghapi names it, such as `pulls.get`."""
 
-    def __init__(self, url: str, repo: str, token: Token | None, longest_wait: float, notify: Callable[[str], None]):
+    def __init__(
+        self, url: str, repo: str, token: GitHubToken | None, longest_wait: float, notify: Callable[[str], None]
+    ):
         self.url, self.repo = url.rstrip("/"), repo
         self.now = time.time()
         """GitHub's own clock, at its last answer."""
@@ -82,10 +84,12 @@ class Api:
         url, body = f"{self.url.removesuffix('/v3')}/graphql", {"query": text, "variables": variables}
         reply = self._json(self._exchange(lambda: self._client.transport.request("POST", url, json=body, raw=True)))
         if errors := reply.get("errors"):
-            said = " ".join(str(error.get("message")) for error in errors)
+            reason = " ".join(str(error.get("message")) for error in errors)
             if {error.get("type") for error in errors} & {"FORBIDDEN", "INSUFFICIENT_SCOPES"}:
-                raise RefusedError("TOKEN_UNDER_SCOPED", f"{self._whose()} may not do this: {said}", 403, said)
-            raise RefusedError("FORGE_REFUSED", f"GitHub refused: {said}", 200, said)
+                raise RequestRefusedError(
+                    "TOKEN_UNDER_SCOPED", f"{self._whose()} may not do this: {reason}", 403, reason
+                )
+            raise RequestRefusedError("FORGE_REFUSED", f"GitHub refused: {reason}", 200, reason)
         return reply["data"]
 
     def at_most_once(self, act: Callable[[], object], has_happened: Callable[[], object]) -> None:
@@ -94,11 +98,11 @@ class Api:
             try:
                 act()
                 return
-            except RefusedError:
+            except RequestRefusedError:
                 if has_happened():  # By an earlier request, of this run or of one that was killed.
                     return
                 raise
-            except UnsureError as error:
+            except NoReplyError as error:
                 unsure = error
             for _ in range(4):
                 time.sleep(pause / 4)
@@ -135,7 +139,7 @@ class Api:
 
     def _retried(self, read: Callable[[], Any]) -> Any:
         for pause in _BACK_OFF:
-            with suppress(UnsureError):
+            with suppress(NoReplyError):
                 return read()
             time.sleep(pause)
         return read()
@@ -150,7 +154,7 @@ class Api:
             if response.status_code < 400:
                 return response
             if response.status_code >= 500:
-                raise UnsureError(f"{self.url} answered HTTP {response.status_code}.")
+                raise NoReplyError(f"{self.url} answered HTTP {response.status_code}.")
             pause = self._rate_limit(response)
             if pause is None:
                 raise self._refusal(response)
@@ -167,7 +171,7 @@ class Api:
             cause = error.__cause__ if isinstance(error, APIError) else error
             if isinstance(cause, httpx2.HTTPStatusError):
                 return cause.response
-            raise UnsureError(f"No answer from {self.url}: {cause or type(cause).__name__}") from None
+            raise NoReplyError(f"No answer from {self.url}: {cause or type(cause).__name__}") from None
 
     def _rate_limit(self, response: httpx2.Response) -> float | None:
         """How long to wait, if this is one."""
@@ -180,25 +184,25 @@ class Api:
             return max(0, int(headers["x-ratelimit-reset"]) - self.now) + 1
         return 60 if response.status_code == 429 or "rate limit" in _said(response).lower() else None
 
-    def _refusal(self, response: httpx2.Response) -> RefusedError:
-        status, said, headers = response.status_code, _said(response), response.headers
+    def _refusal(self, response: httpx2.Response) -> RequestRefusedError:
+        status, reason, headers = response.status_code, _said(response), response.headers
         if self._token:
-            said = said.replace(self._token.value, "[redacted]")
+            reason = reason.replace(self._token.value, "[redacted]")
         what = f"{response.request.method} {response.request.url.path}"
-        code, message = "FORGE_REFUSED", f"GitHub refused {what} (HTTP {status}): {said}"
+        code, message = "FORGE_REFUSED", f"GitHub refused {what} (HTTP {status}): {reason}"
         if status in (401, 403, 404) and not self._token:
             code, message = "NO_TOKEN", f"{message} No token was found. {HOW_TO_GET_ONE}"
         elif status == 401:
-            code, message = "TOKEN_REJECTED", f"{self._whose()} is expired, revoked or wrong: {said} {HOW_TO_GET_ONE}"
+            code, message = "TOKEN_REJECTED", f"{self._whose()} is expired, revoked or wrong: {reason} {HOW_TO_GET_ONE}"
         elif status == 403:
             needs = headers.get("x-accepted-github-permissions") or headers.get("x-accepted-oauth-scopes")
             code = "TOKEN_UNDER_SCOPED"
-            message = f"{self._whose()} lacks the scope or permission for {what}: {said}"
+            message = f"{self._whose()} lacks the scope or permission for {what}: {reason}"
             message += f" It needs {needs}." if needs else ""
         elif status == 404:
             code = "FORGE_NOT_FOUND"
             message = f"GitHub has no {what}. Check the name. {self._whose()} may lack the scope to see it."
-        return RefusedError(code, message, status, said)
+        return RequestRefusedError(code, message, status, reason)
 
     def _whose(self) -> str:
         return f"The token from {self._token.source}" if self._token else "A caller with no token"

@@ -10,7 +10,7 @@ from rollproof_evidence.redaction import Redactor
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.details import PrDetails
 from rollproof_playbooks.forges.github import address, merging, reviews, token
-from rollproof_playbooks.forges.github.api import Api, RefusedError
+from rollproof_playbooks.forges.github.api import Api, RequestRefusedError
 from rollproof_playbooks.forges.github.ci import CiReader
 from rollproof_playbooks.forges.github.replies import PullRequestReply, understood
 from rollproof_playbooks.forges.interface import CiSnapshot, PullRequest, Reviews, Timeouts
@@ -63,7 +63,7 @@ class GitHubForge:
 
     def pull_request(self) -> PullRequest | None:
         found = self._request()
-        return found.as_pull() if found else None
+        return found.to_pull_request() if found else None
 
     def open_draft(self, title: str) -> None:
         owner, name = self._head_repo.split("/")
@@ -96,7 +96,7 @@ class GitHubForge:
         return self._reader.read(head) if self._request() else CiSnapshot((), (), None)
 
     def reviews(self, head: str) -> Reviews:
-        return reviews.of(self._api, self._existing(), head)
+        return reviews.read_reviews(self._api, self._existing(), head)
 
     def fetch_target(self) -> str:
         pull = self._request()
@@ -159,7 +159,7 @@ class GitHubForge:
     def _numbered(self) -> PullRequestReply | None:
         try:
             reply = self._number and self._api.get("pulls.get", pull_number=self._number)
-        except RefusedError as error:
+        except RequestRefusedError as error:
             if error.status != 404:  # The playbook may name another repository by now.
                 raise
             return None

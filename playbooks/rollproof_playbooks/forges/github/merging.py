@@ -7,7 +7,7 @@ from functools import partial
 from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks.forges import waiting
 from rollproof_playbooks.forges.github import rules
-from rollproof_playbooks.forges.github.api import Api, RefusedError
+from rollproof_playbooks.forges.github.api import Api, RequestRefusedError
 from rollproof_playbooks.forges.github.replies import PullRequestReply, understood
 from rollproof_playbooks.forges.interface import Timeouts
 from rollproof_playbooks.outcome import StepFailedError
@@ -46,14 +46,14 @@ class Merger:
             if self._has_queue or not self._merge_directly(pull.number, head, method or self._method(demanded)):
                 self._has_queue = True
                 self.api.at_most_once(partial(self._enqueue, pull.number, head), self._has_left_us)
-        except RefusedError as error:
+        except RequestRefusedError as error:
             if error.status == 409:
                 raise StepFailedError("HEAD_MOVED", "The pull request's head moved just before the merge.") from error
             if error.status in (400, 405, 422):
-                raise StepFailedError("NOT_MERGEABLE", f"GitHub will not merge it: {error.said}") from error
+                raise StepFailedError("NOT_MERGEABLE", f"GitHub will not merge it: {error.reason}") from error
             raise
 
-    def _method(self, demanded: rules.Rules) -> str:
+    def _method(self, demanded: rules.BranchRules) -> str:
         repository = self.api.get("repos.get")
         return next((each for each in demanded.methods if repository.get(_SWITCHES[each], True)), "merge")
 
@@ -62,8 +62,8 @@ class Merger:
         merge = partial(self.api.send, "pulls.merge", pull_number=number, sha=head, merge_method=method)
         try:
             self.api.at_most_once(merge, lambda: self.pull().merged)
-        except RefusedError as error:
-            if error.status == 405 and "merge queue" in error.said.lower():
+        except RequestRefusedError as error:
+            if error.status == 405 and "merge queue" in error.reason.lower():
                 return False
             raise
         return True
@@ -71,7 +71,7 @@ class Merger:
     def _enqueue(self, number: int, head: str) -> None:
         try:
             reply = self.api.send("pulls.merge_async", pull_number=number, sha=head, merge_action="merge_queue")
-        except RefusedError as error:
+        except RequestRefusedError as error:
             if error.status != 409:
                 raise
             raise UnobservableError("MERGE_ENQUEUED", "An earlier request to merge it is still pending.") from error

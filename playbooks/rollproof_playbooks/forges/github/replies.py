@@ -23,12 +23,12 @@ class GitHubReply(BaseModel):
     model_config = ConfigDict(defer_build=True, frozen=True)
 
 
-class User(GitHubReply):
+class GitHubUser(GitHubReply):
     login: str
     type: str = "User"
 
 
-class End(GitHubReply):
+class PullRequestRef(GitHubReply):
     sha: str
     ref: str
     label: str = ""
@@ -41,16 +41,16 @@ class PullRequestReply(GitHubReply):
     state: str
     draft: bool = False
     body: str | None = None
-    user: User | None = None
-    head: End
-    base: End
+    user: GitHubUser | None = None
+    head: PullRequestRef
+    base: PullRequestRef
     merged: bool = False
     merge_commit_sha: str | None = None
     """Until the merge, that of a trial merge."""
     mergeable: bool | None = True
     updated_at: datetime | None = None
 
-    def as_pull(self) -> PullRequest:
+    def to_pull_request(self) -> PullRequest:
         return PullRequest(
             self.number,
             self.html_url,
@@ -66,17 +66,17 @@ class PullRequestReply(GitHubReply):
 
 class ReviewReply(GitHubReply):
     id: int
-    user: User | None
+    user: GitHubUser | None
     state: str
     commit_id: str | None
 
 
-class App(GitHubReply):
+class GitHubApp(GitHubReply):
     id: int | None = None
     slug: str | None = None
 
 
-class Named(GitHubReply):
+class CheckSuiteRef(GitHubReply):
     id: int
 
 
@@ -90,14 +90,14 @@ class RunReply(GitHubReply):
 
 class CheckRun(RunReply):
     name: str
-    app: App | None = None
-    check_suite: Named | None = None
+    app: GitHubApp | None = None
+    check_suite: CheckSuiteRef | None = None
     started_at: datetime | None = None
     completed_at: datetime | None = None
 
 
-class Suite(RunReply):
-    app: App | None = None
+class CheckSuite(RunReply):
+    app: GitHubApp | None = None
 
 
 class WorkflowRun(RunReply):

@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from rollproof_playbooks.forges.github.replies import CheckRun, CommitStatus, RunReply, Suite, WorkflowRun
+from rollproof_playbooks.forges.github.replies import CheckRun, CheckSuite, CommitStatus, RunReply, WorkflowRun
 from rollproof_playbooks.forges.interface import CiResult, Conclusion
 
 _Run = TypeVar("_Run", bound=RunReply)
@@ -29,14 +29,14 @@ _CONCLUSIONS = {
 
 
 @dataclass(frozen=True)
-class Listed:
+class CiListings:
     check_runs: Sequence[CheckRun] = ()
-    suites: Sequence[Suite] = ()
+    suites: Sequence[CheckSuite] = ()
     statuses: Sequence[CommitStatus] = ()
     workflow_runs: Sequence[WorkflowRun] = ()
 
 
-def of(head: str, listed: Listed, required_workflows: Sequence[str] = ()) -> Iterator[CiResult]:
+def collect_results(head: str, listed: CiListings, required_workflows: Sequence[str] = ()) -> Iterator[CiResult]:
     jobs = _grouped(head, listed.check_runs, lambda job: job.check_suite and job.check_suite.id)
     used = set(jobs)
     for runs in _grouped(head, listed.workflow_runs, _lineage).values():
@@ -57,7 +57,7 @@ def of(head: str, listed: Listed, required_workflows: Sequence[str] = ()) -> Ite
     yield from (_of_status(head, status) for status in newest.values())
 
 
-def path_of(run: WorkflowRun) -> str:
+def workflow_path(run: WorkflowRun) -> str:
     return run.path.partition("@")[0]
 
 
@@ -94,8 +94,8 @@ def _of_workflow(
             result = replace(result, conclusion=Conclusion.PENDING, summary="Being run again.")
         found.append(result)
     yield from found
-    if path_of(current) in required:
-        yield replace(own, name=path_of(current))
+    if workflow_path(current) in required:
+        yield replace(own, name=workflow_path(current))
     elif own.conclusion is not Conclusion.SUCCESS and all(each.conclusion is not own.conclusion for each in found):
         yield own
 

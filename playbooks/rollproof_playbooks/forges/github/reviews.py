@@ -1,12 +1,12 @@
 """What a pull request's reviews say of one exact head."""
 
-from rollproof_playbooks.forges.github.api import Api, RefusedError
+from rollproof_playbooks.forges.github.api import Api, RequestRefusedError
 from rollproof_playbooks.forges.github.replies import PullRequestReply, ReviewReply, understood
 from rollproof_playbooks.forges.interface import ApprovingReview, Reviews
 
 
 @understood()
-def of(api: Api, pull: PullRequestReply, head: str) -> Reviews:
+def read_reviews(api: Api, pull: PullRequestReply, head: str) -> Reviews:
     """Each person's last word counts, if they may write to the repository. Anyone may review a public one."""
     reviews = list(map(ReviewReply.model_validate, api.every("pulls.list_reviews", pull_number=pull.number)))
     last = {
@@ -33,7 +33,7 @@ def of(api: Api, pull: PullRequestReply, head: str) -> Reviews:
 def _may_write(api: Api, login: str, *, in_doubt: bool) -> bool:
     try:
         return api.get("repos.get_collaborator_permission_level", username=login)["permission"] in ("admin", "write")
-    except RefusedError as error:
+    except RequestRefusedError as error:
         if error.status not in (403, 404):  # Only those who may push may ask.
             raise
         return in_doubt

@@ -2,21 +2,21 @@
 
 from dataclasses import dataclass
 
-from rollproof_playbooks.forges.github.api import Api, RefusedError
+from rollproof_playbooks.forges.github.api import Api, RequestRefusedError
 from rollproof_playbooks.forges.interface import RequiredCheck
 
 METHODS = ("merge", "squash", "rebase")
 
 
 @dataclass(frozen=True)
-class Rules:
+class BranchRules:
     checks: tuple[RequiredCheck, ...]
     workflows: tuple[str, ...]
     methods: tuple[str, ...]
     has_queue: bool
 
 
-def read(api: Api, branch: str) -> Rules:
+def read(api: Api, branch: str) -> BranchRules:
     protection = api.get("repos.get_branch", branch=branch).get("protection") or {}
     demanded = protection.get("required_status_checks") or {}
     if demanded.get("enforcement_level") == "off":
@@ -25,9 +25,9 @@ def read(api: Api, branch: str) -> Rules:
     checks += map(RequiredCheck, demanded.get("contexts") or ())
     try:
         rules = api.every("repos.get_branch_rules", branch=branch)
-    except RefusedError as error:
+    except RequestRefusedError as error:
         # An older Enterprise has no rulesets, and nor has a private repository on a free plan.
-        if error.status != 404 and "upgrade to github" not in error.said.lower():
+        if error.status != 404 and "upgrade to github" not in error.reason.lower():
             raise
         rules = []
     workflows, methods = [], set(METHODS)
@@ -41,7 +41,9 @@ def read(api: Api, branch: str) -> Rules:
         methods.discard("merge")
     pinned = {check.name for check in checks if check.app}
     checks = [check for check in checks if check.app or check.name not in pinned]
-    return Rules(tuple(checks), tuple(workflows), tuple(m for m in METHODS if m in methods), "merge_queue" in kinds)
+    return BranchRules(
+        tuple(checks), tuple(workflows), tuple(m for m in METHODS if m in methods), "merge_queue" in kinds
+    )
 
 
 def _required(name: str, app: int | None) -> RequiredCheck:

@@ -12,12 +12,12 @@ HOW_TO_GET_ONE = "Set GH_TOKEN or GITHUB_TOKEN, or run `gh auth login`."
 
 
 @dataclass(frozen=True)
-class Token:
+class GitHubToken:
     value: str = field(repr=False)
     source: str
 
 
-def find(api_url: str) -> Token | None:
+def find(api_url: str) -> GitHubToken | None:
     host = urlsplit(api_url).netloc.removeprefix("api.")
     own = () if host == "github.com" else ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
     for name in (*own, "GH_TOKEN", "GITHUB_TOKEN"):
@@ -31,14 +31,14 @@ def find(api_url: str) -> Token | None:
     return _checked(asked.stdout.strip(), "`gh auth token`")
 
 
-def required(api_url: str) -> Token:
+def required(api_url: str) -> GitHubToken:
     if found := find(api_url):
         return found
     raise UnobservableError("NO_TOKEN", f"There is no GitHub token. {HOW_TO_GET_ONE}")
 
 
-def _checked(value: str, source: str) -> Token:
+def _checked(value: str, source: str) -> GitHubToken:
     """The HTTP library would quote a header that it refuses, token and all."""
     if not re.fullmatch(r"[!-~]+", value):
         raise UnobservableError("TOKEN_REJECTED", f"The token from {source} has spaces or characters that none has.")
-    return Token(value, source)
+    return GitHubToken(value, source)
