@@ -1,10 +1,10 @@
-"""Whether CI proves one exact head. No I/O.
+"""Decide whether CI proves one exact head. This module does no I/O.
 
 1. The pull request must be at that head, and only results for that head count.
-2. A failure fails. A result that is pending, awaits approval or has an unknown conclusion is UNKNOWN.
-3. A skipped result is shown apart and proves nothing, so at least one must be a success.
-4. A required check needs a success, from the app that is required. A forge takes a skip for one; we don't.
-5. A forge runs no pull request workflow on a conflict, so an open pull request must be known to have none.
+2. A failed result is FAIL. A result that is pending, awaits approval or has an unknown conclusion is UNKNOWN.
+3. A skipped result is shown separately and proves nothing, so at least one result must be a success.
+4. A required check needs a success from the required app. A forge accepts a skip in its place, but Rollproof does not.
+5. A forge runs no pull request workflow on a conflict, so an open pull request must be known to have no conflict.
 """
 
 from collections import defaultdict
@@ -12,85 +12,102 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rollproof_evidence.record import Basis
+from rollproof_evidence.text import count_of
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.details import CiDetails
 from rollproof_playbooks.forges.interface import CiResult, CiSnapshot, Conclusion, PullRequest, RequiredCheck
 from rollproof_playbooks.outcome import Item, Outcome, combine_items
 
 PENDING = "CI_PENDING"
-_MISSING = "REQUIRED_CHECK_MISSING"
+_AWAITS_APPROVAL = "CI_AWAITS_APPROVAL"
+_REQUIRED_CHECK_MISSING = "REQUIRED_CHECK_MISSING"
 _VERDICTS = {
     Conclusion.FAILURE: (Verdict.FAIL, "CI_FAILED"),
-    Conclusion.AWAITING_APPROVAL: (Verdict.UNKNOWN, "CI_AWAITS_APPROVAL"),
+    Conclusion.AWAITING_APPROVAL: (Verdict.UNKNOWN, _AWAITS_APPROVAL),
     Conclusion.UNKNOWN: (Verdict.UNKNOWN, "CI_UNKNOWN"),
     Conclusion.PENDING: (Verdict.UNKNOWN, PENDING),
     Conclusion.SUCCESS: (Verdict.PASS, "PASSED"),
 }
+"""The verdict and code for each conclusion, in the order in which results are listed."""
 
 
 @dataclass(frozen=True)
 class RequiredChecks:
-    """What the user asks, on top of the forge's own rules."""
+    """The checks that the user requires or allows to be skipped, on top of the forge's own rules."""
 
     required: Sequence[str] = ()
     may_skip: Sequence[str] = ()
 
 
 def judge(head: str, ci: CiSnapshot, required_checks: RequiredChecks) -> Outcome:
+    """Return the verdict for `head` from one reading of CI."""
     pull = ci.pull
     if pull is None:
         return Outcome(Verdict.UNKNOWN, "NO_PULL_REQUEST", "The forge has no pull request. Run `rollproof pr`.")
     if pull.head != head:
         summary = f"The pull request is at {pull.head[:12]}, not at the checked head, {head[:12]}."
         return Outcome(Verdict.FAIL, "HEAD_MOVED", summary, basis=Basis.FORGE)
-    own = sorted((result for result in ci.results if result.head == head), key=lambda result: result.name)
+    results = sorted((result for result in ci.results if result.head == head), key=lambda result: result.name)
     required = list(dict.fromkeys([*ci.required, *map(RequiredCheck, required_checks.required)]))
     items = [
-        Item(name=each.name, verdict=verdict, code=code, summary=each.summary, log=each.log, url=each.url)
-        for conclusion, (verdict, code) in _VERDICTS.items()
-        for each in own
-        if each.conclusion is conclusion
+        *_judge_results(results),
+        *_find_unmet_requirements(required, results, required_checks.may_skip),
+        *_find_conflict(pull),
     ]
-    items += [*_unmet(required, own, required_checks.may_skip), *_conflict(pull)]
-    skipped = tuple(each.name for each in own if each.conclusion is Conclusion.SKIPPED)
-    names = tuple(dict.fromkeys(each.name for each in required))
-    bound = CiDetails(results=tuple(items), skipped=skipped, required=names, url=pull.url, base=pull.base)
+    skipped = tuple(result.name for result in results if result.conclusion is Conclusion.SKIPPED)
+    required_names = tuple(dict.fromkeys(check.name for check in required))
+    details = CiDetails(results=tuple(items), skipped=skipped, required=required_names, url=pull.url, base=pull.base)
     verdict, code, summary = combine_items(items, f"CI results for {head[:12]}", "CI_PASSED")
     if skipped:
-        summary += f" {len(skipped)} skipped or neutral, which proves nothing."
-    return Outcome(verdict, code, summary, bound, basis=Basis.FORGE)
+        summary += f" {count_of(len(skipped), 'result was', 'results were')} skipped or neutral, which proves nothing."
+    return Outcome(verdict, code, summary, details, basis=Basis.FORGE)
 
 
 def may_still_change(outcome: Outcome) -> bool:
-    """Whether waiting may yet change it, with nobody lifting a finger."""
+    """Return whether the outcome can change just by waiting, without any action by a person."""
     if not isinstance(outcome.details, CiDetails) or outcome.verdict is not Verdict.UNKNOWN:
         return False
-    if outcome.code == "CI_AWAITS_APPROVAL":
+    if outcome.code == _AWAITS_APPROVAL:
         return False
-    codes = {item.code for item in outcome.details.results}
-    return bool(codes & {PENDING, _MISSING}) or not (codes or outcome.details.skipped)
+    if not outcome.details.results and not outcome.details.skipped:
+        return True  # CI may not have started yet.
+    return any(item.code in (PENDING, _REQUIRED_CHECK_MISSING) for item in outcome.details.results)
 
 
-def _unmet(required: list[RequiredCheck], results: list[CiResult], may_skip: Sequence[str]) -> Iterator[Item]:
-    named = defaultdict(list)
+def _judge_results(results: list[CiResult]) -> Iterator[Item]:
+    """Yield an item for each result that was not skipped, with failures first."""
+    for conclusion, (verdict, code) in _VERDICTS.items():
+        for result in results:
+            if result.conclusion is conclusion:
+                yield Item(
+                    name=result.name, verdict=verdict, code=code, summary=result.summary, log=result.log, url=result.url
+                )
+
+
+def _find_unmet_requirements(
+    required: list[RequiredCheck], results: list[CiResult], may_skip: Sequence[str]
+) -> Iterator[Item]:
+    results_by_name = defaultdict(list)
     for result in results:
-        named[result.name].append(result)
+        results_by_name[result.name].append(result)
     for check in required:
-        found = {each.conclusion for each in named[check.name] if check.app in (None, each.app)}
-        if not found:
-            other = f" from app {check.app}" if named[check.name] else ""
-            summary = f"Required, and there is no result{other}."
-            yield Item(name=check.name, verdict=Verdict.UNKNOWN, code=_MISSING, summary=summary)
-        elif found == {Conclusion.SKIPPED} and check.name not in may_skip:
-            summary = "Required, and it was skipped or neutral."
+        conclusions = {result.conclusion for result in results_by_name[check.name] if check.app in (None, result.app)}
+        if not conclusions:
+            source = f" from app {check.app}" if results_by_name[check.name] else ""
+            summary = f"This check is required, but it has no result{source}."
+            yield Item(name=check.name, verdict=Verdict.UNKNOWN, code=_REQUIRED_CHECK_MISSING, summary=summary)
+        elif conclusions == {Conclusion.SKIPPED} and check.name not in may_skip:
+            summary = "This check is required, but it was skipped or neutral."
             yield Item(name=check.name, verdict=Verdict.UNKNOWN, code="REQUIRED_CHECK_SKIPPED", summary=summary)
 
 
-def _conflict(pull: PullRequest) -> Iterator[Item]:
+def _find_conflict(pull: PullRequest) -> Iterator[Item]:
+    """Yield an item if an open pull request has a conflict, or may have one."""
     if pull.merged or pull.closed or pull.mergeable:
         return
     if pull.mergeable is None:
-        yield Item(name="mergeable", verdict=Verdict.UNKNOWN, code=PENDING, summary="Not worked out yet.")
+        summary = "The forge has not yet worked out whether the head conflicts with its target."
+        yield Item(name="mergeable", verdict=Verdict.UNKNOWN, code=PENDING, summary=summary)
     else:
-        summary = "The head conflicts with its target, so pull request workflows do not run. Port it again."
+        summary = "The head conflicts with its target, so pull request workflows do not run. Port the change again."
         yield Item(name="mergeable", verdict=Verdict.FAIL, code="PR_CONFLICTED", summary=summary)

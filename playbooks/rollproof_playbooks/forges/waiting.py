@@ -1,8 +1,9 @@
-"""Waiting on a forge, which shows everything a little late."""
+"""Wait for a forge, which shows every change a little late."""
 
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.details import CiDetails
@@ -11,72 +12,83 @@ from rollproof_playbooks.forges.ci_verdict import RequiredChecks
 from rollproof_playbooks.forges.interface import CiSnapshot, Forge, PullRequest, Timeouts
 from rollproof_playbooks.outcome import Outcome
 from rollproof_playbooks.progress import Progress
+from rollproof_runtime.polling import poll
 
-_LONGEST_PAUSE = 10
-_LONGEST_LAG = 120
-_LEAST_SHARE = 0.25
-"""Of the settling time is always waited, however old the results: a new trigger may be on its way."""
+_CI_TIMEOUT = "CI_TIMEOUT"
+_MIN_PAUSE_SECONDS = 0.05
+_MAX_PAUSE_SECONDS = 10
+_MAX_LAG_SECONDS = 120
+_MIN_SETTLE_FRACTION = 0.25
+"""The part of the settling time that is waited however old the results are, because a new run may be about to start."""
 
 
-def polls(timeouts: Timeouts, seconds: float) -> Iterator[None]:
-    """At once, and then ever more slowly until the time is up."""
-    began = time.monotonic()
-    yield
-    while (waited := time.monotonic() - began) < seconds:
-        time.sleep(min(_pause(timeouts, waited), seconds - waited))
-        yield
+def polls(timeouts: Timeouts, seconds: float) -> Iterator[float]:
+    """Yield at once, and then at growing intervals until `seconds` have passed."""
+    return poll(seconds, partial(_poll_interval, timeouts.settle))
 
 
 def wait_for_pull_request(
-    forge: Forge, holds: Callable[[PullRequest], object], lag: float = _LONGEST_LAG
+    forge: Forge, condition: Callable[[PullRequest], object], lag: float = _MAX_LAG_SECONDS
 ) -> PullRequest | None:
-    """The pull request once it shows what we did to it, or as it is when our patience ends."""
+    """Return the pull request once it meets the condition, or as it is after `lag` seconds or the forge's timeout."""
     for _ in polls(forge.timeouts, min(forge.timeouts.timeout, lag)):
-        if (pull := forge.pull_request()) and holds(pull):
+        pull = forge.pull_request()
+        if pull and condition(pull):
             break
     return pull
 
 
 def wait_for_ci(
-    read: Callable[[str], CiSnapshot],
+    read_ci: Callable[[str], CiSnapshot],
     head: str,
     required_checks: RequiredChecks,
     timeouts: Timeouts,
     progress: Progress,
     quiet_for: float = 0,
 ) -> Outcome:
-    """CI's verdict, once nothing is pending and the results have settled.
+    """Return CI's verdict once nothing is pending and the results have stopped changing.
 
-    `quiet_for` is how long nothing is known to have happened already. The timeout does not cut settling short.
+    `quiet_for` is how long the results are already known to have been unchanged. The timeout does not cut the
+    settling time short.
     """
-    began = time.monotonic()
-    last, settled_at = None, began + timeouts.settle - min(quiet_for, timeouts.settle * (1 - _LEAST_SHARE))
+    started = time.monotonic()
+    settled_at = started + max(timeouts.settle - quiet_for, timeouts.settle * _MIN_SETTLE_FRACTION)
+    give_up_at = started + timeouts.timeout + 3 * timeouts.settle
+    previous: Outcome | None = None
     while True:
-        outcome, now = ci_verdict.judge(head, read(head), required_checks), time.monotonic()
+        outcome = ci_verdict.judge(head, read_ci(head), required_checks)
+        now = time.monotonic()
         if isinstance(outcome.details, CiDetails):
             progress.update_items(outcome.details.results)
-        if last and outcome != last:
+        if previous and outcome != previous:
             settled_at = now + timeouts.settle
-        if ci_verdict.may_still_change(outcome):
-            until = began + timeouts.timeout
+
+        is_pending = ci_verdict.may_still_change(outcome)
+        if is_pending:
+            wait_until = started + timeouts.timeout
         elif outcome.verdict is Verdict.FAIL:
-            # The lists are read one by one, so a rerun that began between two can look like a failure, once.
-            until = now if not timeouts.settle or (last and last.verdict is Verdict.FAIL) else now + 1
+            # The lists are read one after another, so a rerun that starts in between can look like a failure once.
+            is_confirmed = previous is not None and previous.verdict is Verdict.FAIL
+            wait_until = now if is_confirmed or not timeouts.settle else now + 1
         else:
-            until = settled_at
-        if now >= until:
-            return _timed_out(outcome, timeouts) if ci_verdict.may_still_change(outcome) else outcome
-        if outcome.verdict is not Verdict.FAIL and now > began + timeouts.timeout + 3 * timeouts.settle:
-            return replace(outcome, verdict=Verdict.UNKNOWN, code="CI_TIMEOUT", summary="The results keep changing.")
-        last = outcome
-        time.sleep(min(_pause(timeouts, now - began), until - now))
+            wait_until = settled_at
+
+        if now >= wait_until:
+            return _mark_timed_out(outcome, timeouts.timeout) if is_pending else outcome
+        if outcome.verdict is not Verdict.FAIL and now > give_up_at:
+            summary = "The CI results were still changing at the timeout."
+            return replace(outcome, verdict=Verdict.UNKNOWN, code=_CI_TIMEOUT, summary=summary)
+        previous = outcome
+        time.sleep(min(_poll_interval(timeouts.settle, now - started), wait_until - now))
 
 
-def _timed_out(outcome: Outcome, timeouts: Timeouts) -> Outcome:
-    code = "CI_TIMEOUT" if outcome.code == ci_verdict.PENDING else outcome.code
-    waited = f"After {timeouts.timeout:g} s: " if timeouts.timeout else ""
-    return replace(outcome, code=code, summary=waited + outcome.summary)
+def _mark_timed_out(outcome: Outcome, timeout: float) -> Outcome:
+    code = _CI_TIMEOUT if outcome.code == ci_verdict.PENDING else outcome.code
+    prefix = f"After {timeout:g} s: " if timeout else ""
+    return replace(outcome, code=code, summary=prefix + outcome.summary)
 
 
-def _pause(timeouts: Timeouts, waited: float) -> float:
-    return min(_LONGEST_PAUSE, max(min(1, timeouts.settle), waited / 10, 0.05))
+def _poll_interval(settle: float, waited: float) -> float:
+    """Return the seconds until the next poll: a tenth of the time waited so far, within limits."""
+    shortest = max(min(1, settle), _MIN_PAUSE_SECONDS)
+    return min(max(shortest, waited / 10), _MAX_PAUSE_SECONDS)
