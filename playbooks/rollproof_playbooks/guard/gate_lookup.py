@@ -113,7 +113,7 @@ def _node_id(opened: _Opened) -> str:
 
     where = address.resolve(opened.found_file())
     api = Api(where.api_url, where.repo, token.find(where.api_url), 0, Progress().notify)
-    return str(api.get("pulls.get", pull_number=opened.number)["node_id"])
+    return api.get_node_id(opened.number)
 
 
 def _mistaken(opened: _Opened, wanted: PullRequestSelection, act: Gated) -> str | None:

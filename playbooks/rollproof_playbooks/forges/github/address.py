@@ -1,10 +1,10 @@
-"""Which repositories on which host a playbook means."""
+"""Work out which GitHub host and repositories a playbook refers to."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.git import user_repo
 from rollproof_playbooks.outcome import StepFailedError
@@ -16,52 +16,64 @@ PUBLIC_API = "https://api.github.com"
 
 @dataclass(frozen=True)
 class Address:
+    """The API, the repositories and the git URLs that a rollout uses."""
+
     api_url: str
     repo: str
     upstream_url: str
     push_url: str
     head_repo: str | None
-    """Where the branch is. None where the remote's URL does not say: the token's user owns it then."""
+    """The repository that holds the branch. None if the push URL does not say: the token's user then owns it."""
 
 
 def resolve(file: PlaybookFile) -> Address:
-    settings, upstream, repository = file.playbook.forge, file.playbook.upstream.remote, file.repository
+    """Combine the playbook's `forge` settings with the remotes of the user's repository."""
+    settings = file.playbook.forge
     assert settings
-    host, named = parse(user_repo.configured_url(repository, upstream))
-    repo = settings.repo or named
+    repository = file.repository
+    upstream = file.playbook.upstream.remote
+    host, upstream_repo = parse(user_repo.configured_url(repository, upstream))
+    repo = settings.repo or upstream_repo
     if not repo:
-        raise RollproofError("BAD_FORGE", "forge.repo: upstream's URL does not say it. Write it as owner/name.")
-    if named and named.lower() != repo.lower():
-        raise RollproofError("BAD_FORGE", f"forge.repo is {repo}, but the change is ported onto {named}.")
+        raise RollproofError("BAD_FORGE", "forge.repo: upstream's URL names no repository. Set it to owner/name.")
+    if upstream_repo and upstream_repo.lower() != repo.lower():
+        raise RollproofError("BAD_FORGE", f"forge.repo is {repo}, but the change is ported onto {upstream_repo}.")
     if not (settings.api_url or is_public(host)):
         message = f"forge.apiUrl: upstream is not on github.com. Name its API, such as https://{host or 'HOST'}/api/v3."
         raise RollproofError("BAD_FORGE", message)
-    remote = settings.push_remote or upstream
+
+    push_remote = settings.push_remote or upstream
     try:
-        push_url = user_repo.remote_url(repository, remote, "forge.pushRemote", push=True)
+        push_url = user_repo.remote_url(repository, push_remote, "forge.pushRemote", push=True)
     except RollproofError as error:
-        raise no_writable_remote(error.message) from error
+        raise no_writable_remote_error(error.message) from error
     upstream_url = user_repo.remote_url(repository, upstream)
-    head_repo = repo if push_url == upstream_url else parse(user_repo.configured_url(repository, remote, push=True))[1]
+    head_repo: str | None = repo
+    if push_url != upstream_url:
+        _, head_repo = parse(user_repo.configured_url(repository, push_remote, push=True))
     return Address(settings.api_url or PUBLIC_API, repo, upstream_url, push_url, head_repo)
 
 
 def parse(url: str) -> tuple[str | None, str | None]:
-    """The host and owner/name of a remote's URL. A path has neither."""
-    if scp := re.fullmatch(r"([^/:]+):(?!//)(.*)", url):
-        url = f"ssh://{scp[1]}/{scp[2]}"
-    with suppress(ValueError):
+    """Return the host and the owner/name in a remote's URL. A local path has neither."""
+    if scp := re.fullmatch(r"(?P<host>[^/:]+):(?!//)(?P<path>.*)", url):
+        url = f"ssh://{scp['host']}/{scp['path']}"
+    try:
         parts = urlsplit(url)
-        repo = parts.path.strip("/").removesuffix(".git")
-        return parts.hostname, repo if parts.hostname and REPO_NAME.fullmatch(repo) else None
-    return None, None
+    except ValueError:
+        debug("A remote's URL could not be parsed.")  # The error can quote a password from the URL.
+        return None, None
+    repo = parts.path.strip("/").removesuffix(".git")
+    if parts.hostname and REPO_NAME.fullmatch(repo):
+        return parts.hostname, repo
+    return parts.hostname, None
 
 
 def is_public(host: str | None) -> bool:
-    """github.com, or the kind of alias for it that people keep in ~/.ssh/config."""
+    """Return whether a host is github.com, or the kind of alias for github.com that people keep in ~/.ssh/config."""
     return bool(re.fullmatch(r"((ssh|www)\.)?github\.com([-_][\w-]+)?|github[-_][\w-]+", host or ""))
 
 
-def no_writable_remote(why: str) -> StepFailedError:
+def no_writable_remote_error(reason: str) -> StepFailedError:
     advice = "Fork the repository, add the fork as a remote that git can push to, and name it in forge.pushRemote."
-    return StepFailedError("NO_WRITABLE_REMOTE", f"{why} {advice}")
+    return StepFailedError("NO_WRITABLE_REMOTE", f"{reason} {advice}")

@@ -1,57 +1,69 @@
-"""GitHub's API through ghapi, with what ghapi leaves to its caller: retries, rate limits, ETags and pages."""
+"""A client for GitHub's API, built on ghapi. It adds retries, rate limits, ETags, paging and the parsing of replies."""
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Generic, TypeVar
 from urllib.parse import urlsplit
 
 import httpx2
 from ghapi.core import APIError, GhApi
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from rollproof_evidence.diagnostics import debug, suppress_and_log
 from rollproof_evidence.errors import UnobservableError
-from rollproof_playbooks.forges.github.token import HOW_TO_GET_ONE, GitHubToken
+from rollproof_playbooks.forges.github import errors
+from rollproof_playbooks.forges.github.errors import NoReplyError, RequestRefusedError
+from rollproof_playbooks.forges.github.replies import CountedPage, EntryT, GraphQlErrorsReply, PullRequestNodeIdReply
+from rollproof_playbooks.forges.github.token import TOKEN_ADVICE, GitHubToken
 from rollproof_playbooks.playbook.addresses import LOOPBACK
 
-_API_VERSION = "2022-11-28"  # The next one has no merge_commit_sha.
-_BACK_OFF = (0.25, 0.5, 1, 2, 4, 8)
+_API_VERSION = "2022-11-28"  # The next version has no merge_commit_sha.
+_READ_RETRY_PAUSES = (0.25, 0.5, 1, 2, 4, 8)
+_RELIST_PAUSES = (0.25, 0.5, 1)
+_WRITE_RETRY_PAUSES = (1, 2, 4)
+_LOOKUPS_PER_WRITE = 4
+_DEFAULT_RATE_LIMIT_PAUSE = 60
 _PAGE_SIZE = 100
-_MOST_PAGES = 200
+_MAX_PAGES = 200
+
+_T = TypeVar("_T")
+_ModelT = TypeVar("_ModelT", bound=BaseModel)
+_Request = Callable[[], httpx2.Response]
 
 
-class RequestRefusedError(UnobservableError):
-    """GitHub understood the request, and did not carry it out."""
+@dataclass(frozen=True)
+class _Listing(Generic[_T]):
+    """The entries of one page or of all pages."""
 
-    def __init__(self, code: str, message: str, status: int, reason: str) -> None:
-        super().__init__(code, message)
-        self.status = status
-        self.reason = reason
-
-
-class NoReplyError(UnobservableError):
-    """No answer came, or a 5xx. The request may have been carried out."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__("FORGE_UNREACHABLE", message)
+    entries: list[_T]
+    total_count: int = 0
+    """The length of the whole list according to GitHub, or 0 if GitHub does not say."""
 
 
 class Api:
-    """For one repository. An operation is named as ghapi names it, such as `pulls.get`."""
+    """GitHub's API for one repository.
+
+    An operation has the name that ghapi gives it, such as `pulls.get`. Each method takes the model to parse the reply
+    into, and raises BAD_REPLY if the reply does not fit.
+    """
 
     def __init__(
         self, url: str, repo: str, token: GitHubToken | None, longest_wait: float, notify: Callable[[str], None]
-    ):
-        self.url, self.repo = url.rstrip("/"), repo
-        self.now = time.time()
-        """GitHub's own clock, at its last answer."""
+    ) -> None:
+        self.url = url.rstrip("/")
+        self.repo = repo
+        self.server_time = time.time()
+        """The time on GitHub's clock at its latest response."""
         self._token = token
-        self._longest_wait = longest_wait
+        self._max_rate_limit_wait = longest_wait
         self._notify = notify
         self._cache: dict[str, httpx2.Response] = {}
         owner, name = repo.split("/")
-        # Left to authenticate, ghapi would let GITHUB_JWT_TOKEN override the token.
+        # If ghapi did the authentication, it would let GITHUB_JWT_TOKEN override the token.
         self._client = GhApi(owner, name, gh_host=self.url, authenticate=False, sync=True)
         self._client.headers.update({"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": _API_VERSION})
         if token:
@@ -60,164 +72,187 @@ class Api:
         is_local = urlsplit(url).hostname in LOOPBACK
         self._client.transport.client = httpx2.Client(timeout=30, follow_redirects=True, trust_env=not is_local)
 
-    def get(self, operation: str, **arguments: object) -> Any:
-        return self._json(self._read(operation, arguments))
+    def get(self, operation: str, model: type[_ModelT], **arguments: object) -> _ModelT:
+        """Read one object, with retries."""
+        return self._parse(self._read(operation, arguments), model.model_validate)
 
-    def every(self, operation: str, key: str | None = None, **arguments: object) -> list[Any]:
-        """All pages. `key` names the list, where it comes wrapped with a count."""
-        for pause in _BACK_OFF[:3]:
-            found, counted = self._pages(operation, key, arguments)
-            # An entry that arrives between two pages pushes another one out of sight.
-            if not counted or len({entry["id"] for entry in found}) >= counted:
-                return found
+    def get_node_id(self, pull_number: int) -> str:
+        """Return the id by which GraphQL names a pull request."""
+        return self.get("pulls.get", PullRequestNodeIdReply, pull_number=pull_number).node_id
+
+    def get_list(self, operation: str, entry_model: type[_ModelT], **arguments: object) -> list[_ModelT]:
+        """Read every page of a list that GitHub sends as a plain array."""
+        adapter = TypeAdapter(list[entry_model])  # type: ignore[valid-type]
+
+        def parse_page(response: httpx2.Response) -> _Listing[_ModelT]:
+            return _Listing(self._parse(response, adapter.validate_python))
+
+        return self._read_pages(operation, arguments, parse_page).entries
+
+    def get_counted_list(
+        self, operation: str, page_model: type[CountedPage[EntryT]], **arguments: object
+    ) -> list[EntryT]:
+        """Read every page of a list that GitHub sends with its length, and read again if entries are missing."""
+
+        def parse_page(response: httpx2.Response) -> _Listing[EntryT]:
+            page = self._parse(response, page_model.model_validate)
+            return _Listing(page.entries or [], page.total_count or 0)
+
+        for pause in _RELIST_PAUSES:
+            listing = self._read_pages(operation, arguments, parse_page)
+            # An entry that is added between two pages pushes another entry out of sight.
+            if len({entry.id for entry in listing.entries}) >= listing.total_count:
+                return listing.entries
+            debug(f"{operation} listed fewer than its {listing.total_count} entries. Retrying in {pause} s.")
             time.sleep(pause)
-        raise UnobservableError("FORGE_INCOMPLETE", f"{operation} counts {counted} entries, and lists fewer.")
+        message = f"GitHub counts {listing.total_count} entries for {operation}, but lists fewer. Try again."
+        raise UnobservableError("FORGE_INCOMPLETE", message)
 
-    def send(self, operation: str, **arguments: object) -> Any:
-        """Once. Use it through `at_most_once`."""
-        return self._json(self._exchange(lambda: attrgetter(operation)(self._client)(**arguments, raw_=True)))
+    def send(self, operation: str, model: type[_ModelT], **arguments: object) -> _ModelT:
+        """Send a write request without retrying. Callers use `at_most_once`."""
+        request = partial(attrgetter(operation)(self._client), **arguments, raw_=True)
+        return self._parse(self._request(request), model.model_validate)
 
-    def query(self, text: str, **variables: object) -> Any:
-        return self._retried(lambda: self.graphql(text, **variables))
+    def query_graphql(self, query: str, model: type[_ModelT], **variables: object) -> _ModelT:
+        """Run a GraphQL query that changes nothing, with retries."""
+        return _retry_read(lambda: self.send_graphql(query, model, **variables))
 
-    def graphql(self, text: str, **variables: object) -> Any:
-        url, body = f"{self.url.removesuffix('/v3')}/graphql", {"query": text, "variables": variables}
-        reply = self._json(self._exchange(lambda: self._client.transport.request("POST", url, json=body, raw=True)))
-        if errors := reply.get("errors"):
-            reason = " ".join(str(error.get("message")) for error in errors)
-            if {error.get("type") for error in errors} & {"FORBIDDEN", "INSUFFICIENT_SCOPES"}:
-                raise RequestRefusedError(
-                    "TOKEN_UNDER_SCOPED", f"{self._whose()} may not do this: {reason}", 403, reason
-                )
-            raise RequestRefusedError("FORGE_REFUSED", f"GitHub refused: {reason}", 200, reason)
-        return reply["data"]
+    def send_graphql(self, query: str, model: type[_ModelT], **variables: object) -> _ModelT:
+        """Send a GraphQL request without retrying. For a mutation, callers use `at_most_once`."""
+        url = f"{self.url.removesuffix('/v3')}/graphql"
+        body = {"query": query, "variables": variables}
+        response = self._request(partial(self._client.transport.request, "POST", url, json=body, raw=True))
+        if problems := self._parse(response, GraphQlErrorsReply.model_validate).errors:
+            raise errors.graphql_refusal_error(problems, self._token)
+        return self._parse(response, model.model_validate)
 
-    def at_most_once(self, act: Callable[[], object], has_happened: Callable[[], object]) -> None:
-        """A request that may have succeeded is looked up. It is sent again only if it has left no trace."""
-        for pause in (1, 2, 4):
+    def at_most_once(self, write: Callable[[], object], has_happened: Callable[[], object]) -> None:
+        """Make a write. If its reply is lost, look for its effect, and send it again only if there is none."""
+        for pause in _WRITE_RETRY_PAUSES:
             try:
-                act()
+                write()
                 return
-            except RequestRefusedError:
-                if has_happened():  # By an earlier request, of this run or of one that was killed.
-                    return
-                raise
+            except RequestRefusedError as error:
+                if not has_happened():
+                    raise
+                # The earlier request may be from this run, or from a run that was killed.
+                debug(f"A write was refused with HTTP {error.status}, but an earlier request had already made it.")
+                return
             except NoReplyError as error:
-                unsure = error
-            for _ in range(4):
-                time.sleep(pause / 4)
+                debug(f"{error.message} Retrying the write if it shows no effect within {pause} s.")
+                last_error = error
+            for _ in range(_LOOKUPS_PER_WRITE):
+                time.sleep(pause / _LOOKUPS_PER_WRITE)
                 if has_happened():
                     return
-        raise unsure
+        raise last_error
 
-    def _pages(self, operation: str, key: str | None, arguments: dict[str, object]) -> tuple[list[Any], int]:
-        found: list[Any] = []
-        for page in range(1, _MOST_PAGES + 1):
-            response = self._read(operation, arguments | {"per_page": _PAGE_SIZE, "page": page})
-            reply = self._json(response)
-            entries, counted = (reply[key] or [], reply.get("total_count", 0)) if key else (reply, 0)
-            found += entries
-            # A full page that has not changed keeps its old Link header, though a page may have grown after it.
-            may_go_on = len(found) < counted if counted else len(entries) >= _PAGE_SIZE
-            if not entries or not ("next" in response.links or may_go_on):
-                return found, counted
-        raise UnobservableError("FORGE_INCOMPLETE", f"{operation} has over {_MOST_PAGES * _PAGE_SIZE:,} entries.")
+    def _read_pages(
+        self, operation: str, arguments: dict[str, object], parse_page: Callable[[httpx2.Response], _Listing[_T]]
+    ) -> _Listing[_T]:
+        entries: list[_T] = []
+        for number in range(1, _MAX_PAGES + 1):
+            response = self._read(operation, arguments | {"per_page": _PAGE_SIZE, "page": number})
+            page = parse_page(response)
+            entries += page.entries
+            # An unchanged full page keeps its cached Link header, even if another page has appeared after it.
+            may_have_more = len(entries) < page.total_count if page.total_count else len(page.entries) >= _PAGE_SIZE
+            if not page.entries or not ("next" in response.links or may_have_more):
+                return _Listing(entries, page.total_count)
+        message = f"GitHub has over {_MAX_PAGES * _PAGE_SIZE:,} entries for {operation}, more than Rollproof reads."
+        raise UnobservableError("FORGE_INCOMPLETE", message)
 
     def _read(self, operation: str, arguments: dict[str, object]) -> httpx2.Response:
-        """A 304 costs no rate limit."""
+        """Send a read request with retries. It is conditional, because a 304 does not count against the rate limit."""
         key = repr((operation, arguments))
-        headers = {"If-None-Match": self._cache[key].headers["etag"]} if key in self._cache else {}
-        call = attrgetter(operation)(self._client)
-        response: httpx2.Response = self._retried(
-            lambda: self._exchange(lambda: call(**arguments, headers_=headers, raw_=True))
-        )
-        if response.status_code == 304:
-            return self._cache[key]
+        cached = self._cache.get(key)
+        headers = {} if cached is None else {"If-None-Match": cached.headers["etag"]}
+        request = partial(attrgetter(operation)(self._client), **arguments, headers_=headers, raw_=True)
+        response = _retry_read(lambda: self._request(request))
+        if response.status_code == 304 and cached is not None:
+            return cached
         if "etag" in response.headers:
             self._cache[key] = response
         return response
 
-    def _retried(self, read: Callable[[], Any]) -> Any:
-        for pause in _BACK_OFF:
-            with suppress(NoReplyError):
-                return read()
-            time.sleep(pause)
-        return read()
+    def _request(self, request: _Request) -> httpx2.Response:
+        """Send a request, wait out rate limits, and raise for an error status.
 
-    def _exchange(self, request: Callable[[], httpx2.Response]) -> httpx2.Response:
-        """A request that meets a rate limit was not carried out, so any may be sent again."""
+        A request that meets a rate limit was not carried out, so even a write can be sent again.
+        """
         waited = 0.0
         while True:
-            response = self._answer(request)
-            with suppress(KeyError, ValueError):
-                self.now = parsedate_to_datetime(response.headers["date"]).timestamp()
+            response = self._request_once(request)
+            if "date" in response.headers:
+                with suppress_and_log(ValueError):
+                    self.server_time = parsedate_to_datetime(response.headers["date"]).timestamp()
             if response.status_code < 400:
                 return response
             if response.status_code >= 500:
                 raise NoReplyError(f"{self.url} answered HTTP {response.status_code}.")
-            pause = self._rate_limit(response)
+            pause = _rate_limit_pause(response, self.server_time)
             if pause is None:
-                raise self._refusal(response)
-            if (waited := waited + pause) > self._longest_wait:
-                advice = "" if self._token else f" With no token the limit is low. {HOW_TO_GET_ONE}"
+                raise errors.http_refusal_error(response, self._token)
+            waited += pause
+            if waited > self._max_rate_limit_wait:
+                advice = "" if self._token else f" The limit is low without a token. {TOKEN_ADVICE}"
                 raise UnobservableError("RATE_LIMITED", f"GitHub's rate limit lifts in {pause:.0f} s.{advice}")
+            debug(f"The request met GitHub's rate limit. Retrying in {pause:.0f} s.")
             self._notify(f"Waiting {pause:.0f} s for GitHub's rate limit.")
             time.sleep(pause)
 
-    def _answer(self, request: Callable[[], httpx2.Response]) -> httpx2.Response:
+    def _request_once(self, request: _Request) -> httpx2.Response:
+        """Send a request, log it, and return the response whatever its status."""
+        started = time.monotonic()
         try:
-            return request()
+            response = request()
         except (APIError, httpx2.HTTPError) as error:
             cause = error.__cause__ if isinstance(error, APIError) else error
-            if isinstance(cause, httpx2.HTTPStatusError):
-                return cause.response
-            raise NoReplyError(f"No answer from {self.url}: {cause or type(cause).__name__}") from None
+            if not isinstance(cause, httpx2.HTTPStatusError):
+                if isinstance(cause, httpx2.RequestError):
+                    _log_request(cause.request, type(cause).__name__, started)
+                raise NoReplyError(f"No answer from {self.url}: {cause or type(cause).__name__}") from None
+            response = cause.response
+        _log_request(response.request, str(response.status_code), started)
+        return response
 
-    def _rate_limit(self, response: httpx2.Response) -> float | None:
-        """How long to wait, if this is one."""
-        headers = response.headers
-        if response.status_code not in (403, 429):
-            return None
-        if headers.get("retry-after", "").isdecimal():
-            return max(1, int(headers["retry-after"]))
-        if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
-            return max(0, int(headers["x-ratelimit-reset"]) - self.now) + 1
-        return 60 if response.status_code == 429 or "rate limit" in _said(response).lower() else None
-
-    def _refusal(self, response: httpx2.Response) -> RequestRefusedError:
-        status, reason, headers = response.status_code, _said(response), response.headers
-        if self._token:
-            reason = reason.replace(self._token.value, "[redacted]")
-        what = f"{response.request.method} {response.request.url.path}"
-        code, message = "FORGE_REFUSED", f"GitHub refused {what} (HTTP {status}): {reason}"
-        if status in (401, 403, 404) and not self._token:
-            code, message = "NO_TOKEN", f"{message} No token was found. {HOW_TO_GET_ONE}"
-        elif status == 401:
-            code, message = "TOKEN_REJECTED", f"{self._whose()} is expired, revoked or wrong: {reason} {HOW_TO_GET_ONE}"
-        elif status == 403:
-            needs = headers.get("x-accepted-github-permissions") or headers.get("x-accepted-oauth-scopes")
-            code = "TOKEN_UNDER_SCOPED"
-            message = f"{self._whose()} lacks the scope or permission for {what}: {reason}"
-            message += f" It needs {needs}." if needs else ""
-        elif status == 404:
-            code = "FORGE_NOT_FOUND"
-            message = f"GitHub has no {what}. Check the name. {self._whose()} may lack the scope to see it."
-        return RequestRefusedError(code, message, status, reason)
-
-    def _whose(self) -> str:
-        return f"The token from {self._token.source}" if self._token else "A caller with no token"
-
-    def _json(self, response: httpx2.Response) -> Any:
+    def _parse(self, response: httpx2.Response, validate: Callable[[object], _T]) -> _T:
         try:
-            return response.json()
+            body = response.json()
         except ValueError:
-            raise UnobservableError("BAD_REPLY", f"{self.url} did not answer in JSON. Is it the API's URL?") from None
+            message = f"{self.url} did not answer in JSON. Check that this is the URL of GitHub's API."
+            raise UnobservableError(errors.BAD_REPLY, message) from None
+        try:
+            return validate(body)
+        except ValidationError as error:
+            raise errors.bad_reply_error(response, error) from error
 
 
-def _said(response: httpx2.Response) -> str:
-    with suppress(AttributeError, KeyError, TypeError, ValueError):
-        reply = response.json()
-        details = [each.get("message", each) if isinstance(each, dict) else each for each in reply.get("errors") or ()]
-        words = [reply.get("message") or reply["details"]["message"], *details]
-        return " ".join(f"{str(each).rstrip('.')}." for each in words)[:500]
-    return f"{response.reason_phrase}."
+def _retry_read(read: Callable[[], _T]) -> _T:
+    for pause in _READ_RETRY_PAUSES:
+        try:
+            return read()
+        except NoReplyError as error:
+            debug(f"{error.message} Retrying in {pause} s.")
+        time.sleep(pause)
+    return read()
+
+
+def _rate_limit_pause(response: httpx2.Response, server_time: float) -> float | None:
+    """Return the seconds to wait if the response reports a rate limit, and otherwise None."""
+    headers = response.headers
+    if response.status_code not in (403, 429):
+        return None
+    if headers.get("retry-after", "").isdecimal():
+        return max(1, int(headers["retry-after"]))
+    if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
+        return max(0, int(headers["x-ratelimit-reset"]) - server_time) + 1
+    if response.status_code == 429 or "rate limit" in errors.read_reason(response).lower():
+        return _DEFAULT_RATE_LIMIT_PAUSE
+    return None
+
+
+def _log_request(request: httpx2.Request, result: str, started: float) -> None:
+    """Write one debug line for a request. Headers and bodies are left out, because they can hold secrets."""
+    milliseconds = (time.monotonic() - started) * 1000
+    debug(f"GitHub {request.method} {request.url} -> {result} in {milliseconds:.0f} ms")

@@ -1,85 +1,109 @@
-"""Reading all that GitHub knows of one pull request's CI."""
+"""Read everything that GitHub knows about one pull request's CI."""
 
-import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
+from rollproof_evidence.diagnostics import debug
 from rollproof_playbooks.forges.github import results, rules, triggers
-from rollproof_playbooks.forges.github.api import Api, RequestRefusedError
+from rollproof_playbooks.forges.github.api import Api
+from rollproof_playbooks.forges.github.errors import RequestRefusedError
 from rollproof_playbooks.forges.github.replies import (
-    CheckRun,
-    CheckSuite,
-    CommitStatus,
+    CheckRunsPage,
+    CheckSuitesPage,
+    CommitStatusesPage,
+    CountedPage,
+    EntryT,
+    FileContentReply,
     PullRequestReply,
     WorkflowRun,
-    understood,
+    WorkflowRunsPage,
+    WorkflowsPage,
 )
 from rollproof_playbooks.forges.github.results import CiListings
 from rollproof_playbooks.forges.interface import CiResult, CiSnapshot, Conclusion, RequiredCheck
 
 
 class CiReader:
+    """A reader for the CI of one pull request into one target branch."""
+
     def __init__(self, api: Api, number: int, target: str) -> None:
         self._api = api
         self._number = number
         self._target = target
-        self._is_due: dict[tuple[str, str], bool] = {}
+        self._always_runs_cache: dict[tuple[str, str], bool] = {}
 
-    @understood()
     def read(self, head: str) -> CiSnapshot:
-        demanded = rules.read(self._api, self._target)
-        listed = self._listed(head)
-        found = (*results.collect_results(head, listed, demanded.workflows), *self._unregistered(head, listed))
-        pull = PullRequestReply.model_validate(self._api.get("pulls.get", pull_number=self._number))
-        return CiSnapshot(found, (*demanded.checks, *map(RequiredCheck, demanded.workflows)), pull.to_pull_request())
-
-    @understood()
-    def quiet_for(self, pull: PullRequestReply) -> float:
-        """Seconds since anything happened to the pull request or its checks, by GitHub's clock."""
-        listed = self._listed(pull.head.sha)
-        times = [pull.updated_at, *(status.updated_at for status in listed.statuses)]
-        times += [job.completed_at or job.started_at for job in listed.check_runs]
-        return max(0, min(self._api.now - each.timestamp() if each else 0 for each in times))
-
-    def _listed(self, head: str) -> CiListings:
-        api = self._api
-        with ThreadPoolExecutor() as pool:
-            jobs = pool.submit(api.every, "checks.list_for_ref", "check_runs", ref=head, filter="latest")
-            suites = pool.submit(api.every, "checks.list_suites_for_ref", "check_suites", ref=head)
-            statuses = pool.submit(api.every, "repos.get_combined_status_for_ref", "statuses", ref=head)
-        # After the jobs, so that no job is of a run that is not listed.
-        runs = self._of_actions("actions.list_workflow_runs_for_repo", "workflow_runs", head_sha=head)
-        return CiListings(
-            list(map(CheckRun.model_validate, jobs.result())),
-            list(map(CheckSuite.model_validate, suites.result())),
-            list(map(CommitStatus.model_validate, statuses.result())),
-            list(map(WorkflowRun.model_validate, runs)),
+        """Read the results for a head, the checks that the target requires, and last the pull request."""
+        branch_rules = rules.read_branch_rules(self._api, self._target)
+        listings = self._read_listings(head)
+        ci_results = (
+            *results.collect_results(head, listings, branch_rules.workflows),
+            *self._find_unstarted_workflows(head, listings.workflow_runs),
         )
+        required = (*branch_rules.checks, *map(RequiredCheck, branch_rules.workflows))
+        pull = self._api.get("pulls.get", PullRequestReply, pull_number=self._number)
+        return CiSnapshot(ci_results, required, pull.to_pull_request())
 
-    def _unregistered(self, head: str, listed: CiListings) -> Iterator[CiResult]:
-        """Workflows that must start for this head, and have not: a quick check can be green before they do."""
-        started = {results.workflow_path(run) for run in listed.workflow_runs if run.event == "pull_request"}
-        for workflow in self._of_actions("actions.list_repo_workflows", "workflows"):
-            path = workflow["path"]
-            if workflow["state"] == "active" and path.startswith(".github/") and path not in started:
-                if (head, path) not in self._is_due:
-                    self._is_due[head, path] = triggers.always_runs(self._file(head, path), self._target)
-                if self._is_due[head, path]:
-                    yield CiResult(path, head, Conclusion.PENDING, "It runs on every pull request, and has not begun.")
+    def seconds_since_activity(self, pull: PullRequestReply) -> float:
+        """Return the seconds since the pull request or its checks last changed, by GitHub's clock.
 
-    def _file(self, head: str, path: str) -> bytes:
+        The answer is 0 if any of them has no timestamp.
+        """
+        listings = self._read_listings(pull.head.sha)
+        times = [pull.updated_at]
+        times += [status.updated_at for status in listings.statuses]
+        times += [job.completed_at or job.started_at for job in listings.check_runs]
+        if None in times:
+            return 0
+        latest = max(moment.timestamp() for moment in times if moment)
+        return max(0, self._api.server_time - latest)
+
+    def _read_listings(self, head: str) -> CiListings:
+        get_list = self._api.get_counted_list
+        with ThreadPoolExecutor() as pool:
+            jobs = pool.submit(lambda: get_list("checks.list_for_ref", CheckRunsPage, ref=head, filter="latest"))
+            suites = pool.submit(lambda: get_list("checks.list_suites_for_ref", CheckSuitesPage, ref=head))
+            statuses = pool.submit(lambda: get_list("repos.get_combined_status_for_ref", CommitStatusesPage, ref=head))
+        # The runs are read after the jobs, so that every job belongs to a listed run.
+        runs = self._read_actions_list("actions.list_workflow_runs_for_repo", WorkflowRunsPage, head_sha=head)
+        return CiListings(jobs.result(), suites.result(), statuses.result(), runs)
+
+    def _find_unstarted_workflows(self, head: str, runs: Sequence[WorkflowRun]) -> Iterator[CiResult]:
+        """Yield a pending result for each workflow that must start for this head and has not started.
+
+        A quick check can be green before GitHub registers those workflows.
+        """
+        started = {results.workflow_path(run) for run in runs if run.event == "pull_request"}
+        for workflow in self._read_actions_list("actions.list_repo_workflows", WorkflowsPage):
+            if workflow.state != "active" or not workflow.path.startswith(".github/") or workflow.path in started:
+                continue
+            if self._always_runs(head, workflow.path):
+                summary = "This workflow runs on every pull request, and has not started yet."
+                yield CiResult(workflow.path, head, Conclusion.PENDING, summary)
+
+    def _always_runs(self, head: str, path: str) -> bool:
+        if (head, path) not in self._always_runs_cache:
+            self._always_runs_cache[head, path] = triggers.always_runs(self._read_file(head, path), self._target)
+        return self._always_runs_cache[head, path]
+
+    def _read_file(self, head: str, path: str) -> bytes:
+        """Return a file's content at a commit, or nothing if the commit has no such file."""
         try:
-            return base64.b64decode(self._api.get("repos.get_content", path=path, ref=head)["content"])
+            return self._api.get("repos.get_content", FileContentReply, path=path, ref=head).content
         except RequestRefusedError as error:
             if error.status != 404:
                 raise
+            debug(f"{path} does not exist at {head}.")
             return b""
 
-    def _of_actions(self, operation: str, key: str, **arguments: object) -> list[Any]:
+    def _read_actions_list(
+        self, operation: str, page_model: type[CountedPage[EntryT]], **arguments: object
+    ) -> list[EntryT]:
+        """Read a list from GitHub Actions. The list is empty on an Enterprise server that has no Actions."""
         try:
-            return self._api.every(operation, key, **arguments)
+            return self._api.get_counted_list(operation, page_model, **arguments)
         except RequestRefusedError as error:
-            if error.status != 404:  # An Enterprise without Actions. A token that may not read them gets a 403.
+            if error.status != 404:  # A token that may not read Actions gets a 403.
                 raise
+            debug(f"{operation} was not found, so this server is taken to have no Actions.")
             return []

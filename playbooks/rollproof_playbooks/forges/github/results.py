@@ -1,106 +1,158 @@
-"""GitHub's four lists for one head, as one list of results. No I/O.
+"""Combine GitHub's four lists for one head into one list of results. This module does no I/O.
 
-1. A workflow's newest run supersedes its older ones for the same event and branch, and a job's newest
-   attempt its older ones. Jobs of one name in two workflows are two results.
-2. A skip supersedes nothing: what did run on this head still counts.
-3. A workflow run that has not succeeded is a result too. One that awaits approval, or that could not
-   start, has no jobs to tell of it.
-4. An empty suite of Actions is pending. Other apps get a suite for every push, and may never use it.
+1. A workflow's newest run supersedes its older runs for the same event and branch, and a job's newest attempt
+   supersedes its older attempts. Jobs with the same name in two workflows are two results.
+2. A skip supersedes nothing: whatever did run on this head still counts.
+3. A workflow run that has not succeeded is a result too, because a run that awaits approval or could not start has
+   no jobs.
+4. An empty suite from Actions is pending. Other apps get a suite for every push, and may never use it.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rollproof_playbooks.forges.github.replies import CheckRun, CheckSuite, CommitStatus, RunReply, WorkflowRun
 from rollproof_playbooks.forges.interface import CiResult, Conclusion
 
-_Run = TypeVar("_Run", bound=RunReply)
-_RUNNING = ("queued", "in_progress", "waiting", "requested", "pending")
+_RunT = TypeVar("_RunT", bound=RunReply)
+_ACTIONS_APP = "github-actions"
 _CONCLUSIONS = {
     "success": Conclusion.SUCCESS,
     "action_required": Conclusion.AWAITING_APPROVAL,
     **dict.fromkeys(("failure", "error", "cancelled", "timed_out", "startup_failure"), Conclusion.FAILURE),
     **dict.fromkeys(("skipped", "neutral"), Conclusion.SKIPPED),
-    **dict.fromkeys(_RUNNING, Conclusion.PENDING),
+    **dict.fromkeys(("queued", "in_progress", "waiting", "requested", "pending"), Conclusion.PENDING),
 }
 
 
 @dataclass(frozen=True)
 class CiListings:
+    """The four lists that GitHub keeps for one head."""
+
     check_runs: Sequence[CheckRun] = ()
     suites: Sequence[CheckSuite] = ()
     statuses: Sequence[CommitStatus] = ()
     workflow_runs: Sequence[WorkflowRun] = ()
 
 
-def collect_results(head: str, listed: CiListings, required_workflows: Sequence[str] = ()) -> Iterator[CiResult]:
-    jobs = _grouped(head, listed.check_runs, lambda job: job.check_suite and job.check_suite.id)
-    used = set(jobs)
-    for runs in _grouped(head, listed.workflow_runs, _lineage).values():
-        used |= {run.check_suite_id for run in runs}
-        by_run = {run.id: jobs.pop(run.check_suite_id, []) if run.check_suite_id else [] for run in runs}
-        yield from _of_workflow(runs, by_run, required_workflows)
-    for suite in jobs.values():
-        for attempts in _grouped(head, suite, lambda job: (job.name, job.app)).values():
-            yield _of_job(_counting(attempts))
-    for each in listed.suites:
-        is_actions = each.app is not None and each.app.slug == "github-actions"
-        result = _result(f"{(each.app and each.app.slug) or 'check'} suite {each.id}", each)
-        is_idle = each.status not in ("completed", "in_progress") and each.id not in used and not is_actions
-        is_told = each.id in used and (is_actions or each.status == "completed")
-        if not (is_idle or is_told) and result.conclusion is not Conclusion.SUCCESS:
+class _Series(NamedTuple):
+    """What the workflow runs that supersede each other have in common."""
+
+    workflow_id: int
+    event: str
+    branch: str | None
+
+
+class _Precedence(NamedTuple):
+    """The sort key for the runs of one series. The run with the greatest key counts."""
+
+    is_unfinished: bool
+    was_not_skipped: bool
+    started_at: float
+    """This comes before the id, because an older run that is started again keeps its id."""
+    id: int
+
+
+def collect_results(head: str, listings: CiListings, required_workflows: Sequence[str] = ()) -> Iterator[CiResult]:
+    """Yield the results that count for `head`."""
+    jobs_by_suite = _group_for_head(head, listings.check_runs, _suite_id)
+    used_suites = set(jobs_by_suite)
+    for runs in _group_for_head(head, listings.workflow_runs, _series).values():
+        used_suites.update(run.check_suite_id for run in runs)
+        jobs_by_run = {run.id: jobs_by_suite.pop(run.check_suite_id, []) if run.check_suite_id else [] for run in runs}
+        yield from _workflow_results(runs, jobs_by_run, required_workflows)
+
+    for jobs in jobs_by_suite.values():  # These jobs belong to no workflow run.
+        for attempts in _group_for_head(head, jobs, lambda job: (job.name, job.app)).values():
+            yield _job_result(_latest_attempt(attempts))
+
+    for suite in listings.suites:
+        if result := _suite_result(suite, is_used=suite.id in used_suites):
             yield result
-    newest = {status.context.lower(): status for status in sorted(listed.statuses, key=lambda status: status.id)}
-    yield from (_of_status(head, status) for status in newest.values())
+
+    oldest_first = sorted(listings.statuses, key=lambda status: status.id)
+    latest_by_context = {status.context.lower(): status for status in oldest_first}
+    for status in latest_by_context.values():
+        yield _status_result(head, status)
 
 
 def workflow_path(run: WorkflowRun) -> str:
+    """Return the path of a run's workflow file, without the `@ref` that GitHub may append."""
     return run.path.partition("@")[0]
 
 
-def _lineage(run: WorkflowRun) -> Hashable:
-    return run.workflow_id or run.id, run.event, run.head_branch
+def _workflow_results(
+    runs: list[WorkflowRun], jobs_by_run: dict[int, list[CheckRun]], required_workflows: Sequence[str]
+) -> list[CiResult]:
+    """Return the results of one series: its jobs, and the run itself if it is required or says more than its jobs."""
+    current = max(runs, key=_precedence)
+    run_result = _run_result(f"{current.name or current.path} (workflow)", current)
+    is_rerunning = run_result.conclusion is Conclusion.PENDING and current.run_attempt > 1
+    all_jobs = [job for jobs in jobs_by_run.values() for job in jobs]
 
-
-def _recency(run: WorkflowRun) -> tuple[bool, bool, float, int]:
-    """An older run that is started again keeps its id."""
-    return (
-        run.status != "completed",
-        not _is_skip(run),
-        run.run_started_at.timestamp() if run.run_started_at else 0,
-        run.id,
-    )
-
-
-def _of_workflow(
-    runs: list[WorkflowRun], jobs: dict[int, list[CheckRun]], required: Sequence[str]
-) -> Iterator[CiResult]:
-    current = max(runs, key=_recency)
-    own = _result(f"{current.name or current.path} (workflow)", current)
-    is_rerunning = own.conclusion is Conclusion.PENDING and current.run_attempt > 1
-    attempts = _grouped(current.head_sha, [job for each in jobs.values() for job in each], lambda job: job.name)
-    found = []
-    # A skipped matrix or called workflow has one name, which the names of its jobs only begin with.
-    stems = tuple(job.name.partition("${{")[0].rstrip(" (") for job in jobs[current.id] if _is_skip(job))
-    for name in dict.fromkeys(
-        [*(job.name for job in jobs[current.id]), *(n for n in map(str, attempts) if n.startswith(stems))]
-    ):
-        ran = [job for job in jobs[current.id] if job.name == name and not _is_skip(job)]
-        result = _of_job(_counting(ran or attempts[name]))
+    results = []
+    for job in _select_jobs(jobs_by_run[current.id], all_jobs):
+        result = _job_result(job)
         if is_rerunning and result.conclusion is Conclusion.FAILURE:
-            result = replace(result, conclusion=Conclusion.PENDING, summary="Being run again.")
-        found.append(result)
-    yield from found
-    if workflow_path(current) in required:
-        yield replace(own, name=workflow_path(current))
-    elif own.conclusion is not Conclusion.SUCCESS and all(each.conclusion is not own.conclusion for each in found):
-        yield own
+            result = replace(result, conclusion=Conclusion.PENDING, summary="The job is being run again.")
+        results.append(result)
+
+    is_shown_by_jobs = any(result.conclusion is run_result.conclusion for result in results)
+    if workflow_path(current) in required_workflows:
+        results.append(replace(run_result, name=workflow_path(current)))
+    elif run_result.conclusion is not Conclusion.SUCCESS and not is_shown_by_jobs:
+        results.append(run_result)
+    return results
 
 
-def _grouped(head: str, runs: Iterable[_Run], key: Callable[[_Run], Hashable]) -> dict[Hashable, list[_Run]]:
+def _select_jobs(current_jobs: list[CheckRun], all_jobs: list[CheckRun]) -> Iterator[CheckRun]:
+    """Yield the attempt that counts for each job of the current run. An older run stands in for a skipped job."""
+    attempts_by_name = defaultdict(list)
+    for job in all_jobs:
+        attempts_by_name[job.name].append(job)
+    # A skipped matrix or called workflow is listed as one job, whose name is only a prefix of its real jobs' names.
+    skipped_prefixes = tuple(job.name.partition("${{")[0].rstrip(" (") for job in current_jobs if _is_skipped(job))
+    names = [job.name for job in current_jobs]
+    names += [name for name in attempts_by_name if name.startswith(skipped_prefixes)]
+    for name in dict.fromkeys(names):
+        current_attempts = [job for job in current_jobs if job.name == name and not _is_skipped(job)]
+        yield _latest_attempt(current_attempts or attempts_by_name[name])
+
+
+def _suite_result(suite: CheckSuite, *, is_used: bool) -> CiResult | None:
+    """Return a result for a suite, unless it succeeded, is idle, or is represented by its jobs or workflow run."""
+    app = suite.app.slug if suite.app else None
+    is_actions = app == _ACTIONS_APP
+    is_idle = not is_used and not is_actions and suite.status not in ("completed", "in_progress")
+    is_represented = is_used and (is_actions or suite.status == "completed")
+    result = _run_result(f"{app or 'check'} suite {suite.id}", suite)
+    if is_idle or is_represented or result.conclusion is Conclusion.SUCCESS:
+        return None
+    return result
+
+
+def _run_result(name: str, run: RunReply) -> CiResult:
+    state = _state(run)
+    conclusion = _CONCLUSIONS.get(state, Conclusion.UNKNOWN)
+    return CiResult(name, run.head_sha, conclusion, _describe_state(state), url=run.html_url)
+
+
+def _job_result(job: CheckRun) -> CiResult:
+    return replace(_run_result(job.name, job), app=job.app.id if job.app else None)
+
+
+def _status_result(head: str, status: CommitStatus) -> CiResult:
+    # A status names its app only in the URL of its avatar.
+    app_match = re.search(r"/in/(?P<id>\d+)", status.avatar_url or "")
+    app = int(app_match["id"]) if app_match else None
+    conclusion = _CONCLUSIONS.get(status.state, Conclusion.UNKNOWN)
+    return CiResult(status.context, head, conclusion, _describe_state(status.state), url=status.target_url, app=app)
+
+
+def _group_for_head(head: str, runs: Iterable[_RunT], key: Callable[[_RunT], Hashable]) -> dict[Hashable, list[_RunT]]:
     groups = defaultdict(list)
     for run in runs:
         if run.head_sha == head:
@@ -108,37 +160,43 @@ def _grouped(head: str, runs: Iterable[_Run], key: Callable[[_Run], Hashable]) -
     return dict(groups)
 
 
-def _counting(attempts: list[_Run]) -> _Run:
-    return max(attempts, key=lambda run: (not _is_skip(run), run.id))
+def _suite_id(job: CheckRun) -> int | None:
+    return job.check_suite.id if job.check_suite else None
 
 
-def _is_skip(run: RunReply) -> bool:
+def _series(run: WorkflowRun) -> _Series:
+    return _Series(run.workflow_id or run.id, run.event, run.head_branch)
+
+
+def _precedence(run: WorkflowRun) -> _Precedence:
+    return _Precedence(
+        is_unfinished=run.status != "completed",
+        was_not_skipped=not _is_skipped(run),
+        started_at=run.run_started_at.timestamp() if run.run_started_at else 0,
+        id=run.id,
+    )
+
+
+def _latest_attempt(attempts: list[CheckRun]) -> CheckRun:
+    """Return the newest attempt that was not skipped, or the newest of all if every attempt was skipped."""
+    return max(attempts, key=lambda attempt: (not _is_skipped(attempt), attempt.id))
+
+
+def _is_skipped(run: RunReply) -> bool:
     return _state(run) == "skipped"
 
 
 def _state(run: RunReply) -> str:
-    """A run that is started again can keep its old conclusion for a while."""
+    """Return a completed run's conclusion, or any other run's status.
+
+    A run that is started again can keep its old conclusion for a while.
+    """
     return str(run.conclusion if run.status == "completed" else run.status)
 
 
-def _result(name: str, run: RunReply) -> CiResult:
-    state = _state(run)
-    return CiResult(name, run.head_sha, _CONCLUSIONS.get(state, Conclusion.UNKNOWN), _worded(state), url=run.html_url)
-
-
-def _of_job(job: CheckRun) -> CiResult:
-    return replace(_result(job.name, job), app=job.app.id if job.app else None)
-
-
-def _of_status(head: str, status: CommitStatus) -> CiResult:
-    app = re.search(r"/in/(\d+)", status.avatar_url or "")  # A status names its app nowhere else.
-    conclusion = _CONCLUSIONS.get(status.state, Conclusion.UNKNOWN)
-    return CiResult(
-        status.context, head, conclusion, _worded(status.state), url=status.target_url, app=int(app[1]) if app else None
-    )
-
-
-def _worded(state: str) -> str:
+def _describe_state(state: str) -> str:
     if state == "action_required":
-        return "It waits for a maintainer to approve or act."
-    return f"{state.replace('_', ' ').capitalize()}." if state in _CONCLUSIONS else f"Unknown conclusion: {state}."
+        return "The run is waiting for a maintainer to approve it or to act."
+    if state in _CONCLUSIONS:
+        return f"{state.replace('_', ' ').capitalize()}."
+    return f"Unknown conclusion: {state}."

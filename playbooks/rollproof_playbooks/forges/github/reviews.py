@@ -1,39 +1,47 @@
-"""What a pull request's reviews say of one exact head."""
+"""Read what a pull request's reviews say about one exact head."""
 
-from rollproof_playbooks.forges.github.api import Api, RequestRefusedError
-from rollproof_playbooks.forges.github.replies import PullRequestReply, ReviewReply, understood
+from rollproof_evidence.diagnostics import debug
+from rollproof_playbooks.forges.github.api import Api
+from rollproof_playbooks.forges.github.errors import RequestRefusedError
+from rollproof_playbooks.forges.github.replies import CollaboratorReply, PullRequestReply, ReviewReply
 from rollproof_playbooks.forges.interface import ApprovingReview, Reviews
 
 
-@understood()
 def read_reviews(api: Api, pull: PullRequestReply, head: str) -> Reviews:
-    """Each person's last word counts, if they may write to the repository. Anyone may review a public one."""
-    reviews = list(map(ReviewReply.model_validate, api.every("pulls.list_reviews", pull_number=pull.number)))
-    last = {
+    """Return the approvals of `head` and the requests for changes.
+
+    Only each person's latest review counts, and never the author's. The person must have write access, because anyone
+    can review a pull request in a public repository.
+    """
+    reviews = api.get_list("pulls.list_reviews", ReviewReply, pull_number=pull.number)
+    latest_by_login = {
         review.user.login: review
         for review in reviews
         if review.user and review.user.type == "User" and review.state not in ("COMMENTED", "PENDING")
     }
-    last.pop(pull.user.login if pull.user else "", None)
+    if pull.user:
+        latest_by_login.pop(pull.user.login, None)
     return Reviews(
         ids=tuple(review.id for review in reviews if review.state != "PENDING"),
         approvals=tuple(
             ApprovingReview(review.id, login)
-            for login, review in last.items()
-            if (review.state, review.commit_id) == ("APPROVED", head) and _may_write(api, login, in_doubt=False)
+            for login, review in latest_by_login.items()
+            if review.state == "APPROVED" and review.commit_id == head and _may_write(api, login, if_unknown=False)
         ),
         changes_requested_by=tuple(
             login
-            for login, review in last.items()
-            if review.state == "CHANGES_REQUESTED" and _may_write(api, login, in_doubt=True)
+            for login, review in latest_by_login.items()
+            if review.state == "CHANGES_REQUESTED" and _may_write(api, login, if_unknown=True)
         ),
     )
 
 
-def _may_write(api: Api, login: str, *, in_doubt: bool) -> bool:
+def _may_write(api: Api, login: str, *, if_unknown: bool) -> bool:
     try:
-        return api.get("repos.get_collaborator_permission_level", username=login)["permission"] in ("admin", "write")
+        collaborator = api.get("repos.get_collaborator_permission_level", CollaboratorReply, username=login)
     except RequestRefusedError as error:
-        if error.status not in (403, 404):  # Only those who may push may ask.
+        if error.status not in (403, 404):  # GitHub answers this question only for callers who may push.
             raise
-        return in_doubt
+        debug(f"GitHub did not say whether {login} has write access.")
+        return if_unknown
+    return collaborator.permission in ("admin", "write")

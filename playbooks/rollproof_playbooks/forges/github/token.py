@@ -1,4 +1,4 @@
-"""Finding the user's token for one GitHub host."""
+"""Find the user's token for one GitHub host."""
 
 import os
 import re
@@ -6,39 +6,52 @@ import subprocess
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import UnobservableError
+from rollproof_evidence.redaction import remember_secret
 
-HOW_TO_GET_ONE = "Set GH_TOKEN or GITHUB_TOKEN, or run `gh auth login`."
+TOKEN_ADVICE = "Set GH_TOKEN or GITHUB_TOKEN, or run `gh auth login`."
+
+_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
+_ENTERPRISE_VARIABLES = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN", *_VARIABLES)
 
 
 @dataclass(frozen=True)
 class GitHubToken:
     value: str = field(repr=False)
     source: str
+    """The variable or the command that the token came from."""
 
 
 def find(api_url: str) -> GitHubToken | None:
+    """Return the token from the environment, or else from `gh auth token`."""
     host = urlsplit(api_url).netloc.removeprefix("api.")
-    own = () if host == "github.com" else ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
-    for name in (*own, "GH_TOKEN", "GITHUB_TOKEN"):
+    for name in _VARIABLES if host == "github.com" else _ENTERPRISE_VARIABLES:
         if value := os.environ.get(name, "").strip():
-            return _checked(value, name)
+            return _accept_token(value, name)
+    argv = ["gh", "auth", "token", "--hostname", host]
     try:
-        argv = ["gh", "auth", "token", "--hostname", host]
-        asked = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30, check=True)
-    except (OSError, subprocess.SubprocessError):
+        process = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError) as error:
+        debug(f"`gh auth token` gave no token: {error}")
         return None
-    return _checked(asked.stdout.strip(), "`gh auth token`")
+    return _accept_token(process.stdout.strip(), "`gh auth token`")
 
 
 def required(api_url: str) -> GitHubToken:
-    if found := find(api_url):
-        return found
-    raise UnobservableError("NO_TOKEN", f"There is no GitHub token. {HOW_TO_GET_ONE}")
+    """Return the token, or raise NO_TOKEN."""
+    if token := find(api_url):
+        return token
+    raise UnobservableError("NO_TOKEN", f"There is no GitHub token. {TOKEN_ADVICE}")
 
 
-def _checked(value: str, source: str) -> GitHubToken:
-    """The HTTP library would quote a header that it refuses, token and all."""
+def _accept_token(value: str, source: str) -> GitHubToken:
+    """Keep a token out of the logs, and check that it can be sent in a header.
+
+    The HTTP library would refuse a bad header with an error that quotes the token.
+    """
+    remember_secret(value)
     if not re.fullmatch(r"[!-~]+", value):
-        raise UnobservableError("TOKEN_REJECTED", f"The token from {source} has spaces or characters that none has.")
+        message = f"The token from {source} contains spaces or other characters that no token has."
+        raise UnobservableError("TOKEN_REJECTED", message)
     return GitHubToken(value, source)
