@@ -1,1 +1,1 @@
-"""Acting as a host: flows of calls against an MCP server."""
+"""End-to-end tests of an MCP server: flows of calls, and the hosts that make them."""

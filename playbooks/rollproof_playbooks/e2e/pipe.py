@@ -1,4 +1,4 @@
-"""What a host launches in place of a stdio server: it joins its own stdin and stdout to the recorder's socket."""
+"""The program that a host launches in place of a stdio server. It joins its stdin and stdout to the relay's socket."""
 
 import os
 import socket
@@ -6,16 +6,16 @@ import sys
 import threading
 
 
-def _forward(connection: socket.socket) -> None:
+def _forward_stdin(connection: socket.socket) -> None:
     while data := os.read(0, 1 << 16):
         connection.sendall(data)
     connection.shutdown(socket.SHUT_WR)
 
 
-def _main(path: str) -> None:
+def _main(socket_path: str) -> None:
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(path)
-        threading.Thread(target=_forward, args=(connection,), daemon=True).start()
+        connection.connect(socket_path)
+        threading.Thread(target=_forward_stdin, args=(connection,), daemon=True).start()
         while data := connection.recv(1 << 16):
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()

@@ -1,4 +1,4 @@
-"""As much of four model APIs as agent programs need: reading a request, and streaming one answer."""
+"""The parts of four model APIs that agent programs need: parsing a request, and streaming one answer."""
 
 import json
 import os
@@ -9,20 +9,27 @@ from typing import Any
 from rollproof_playbooks.e2e.scripted.script import INPUT_TOKENS, OUTPUT_TOKENS, Conversation, Say, Use
 
 Json = dict[str, Any]
-_NAMESPACE = "/"
+_NAMESPACE_SEPARATOR = "/"
 
 
 @dataclass(frozen=True)
 class Dialect:
-    read: Callable[[Json], Conversation]
-    events: Callable[[Say | Use, Json], list[Json]]
+    """One model API."""
+
+    parse_request: Callable[[Json], Conversation]
+    build_events: Callable[[Say | Use, Json], list[Json]]
 
 
-def for_path(path: str) -> Dialect | None:
-    return next((dialect for ending, dialect in _BY_ENDING.items() if path.partition("?")[0].endswith(ending)), None)
+def find_dialect(request_path: str) -> Dialect | None:
+    """Return the API that a request's path belongs to."""
+    path, _, _ = request_path.partition("?")
+    for suffix, dialect in _DIALECTS_BY_SUFFIX.items():
+        if path.endswith(suffix):
+            return dialect
+    return None
 
 
-def _text(content: object) -> str:
+def _extract_text(content: object) -> str:
     if isinstance(content, list):
         return "\n".join(part.get("text", "") for part in content)
     return content if isinstance(content, str) else json.dumps(content)
@@ -32,57 +39,65 @@ def _new_id(prefix: str) -> str:
     return f"{prefix}_{os.urandom(8).hex()}"
 
 
-def _read_messages(request: Json) -> Conversation:
-    found = Conversation(tools={tool["name"]: tool.get("input_schema") for tool in request.get("tools", ())})
+def _parse_messages(request: Json) -> Conversation:
+    conversation = Conversation(tools={tool["name"]: tool.get("input_schema") for tool in request.get("tools", ())})
     for content in (message["content"] for message in request["messages"] if message["role"] == "user"):
-        found.prompts.append(_text(content))
+        conversation.prompts.append(_extract_text(content))
         parts = content if isinstance(content, list) else []
-        found.results.extend(_text(part.get("content")) for part in parts if part["type"] == "tool_result")
-    return found
+        conversation.results.extend(
+            _extract_text(part.get("content")) for part in parts if part["type"] == "tool_result"
+        )
+    return conversation
 
 
-def _messages_events(reply: Say | Use, request: Json) -> list[Json]:
-    block: Json = {"type": "text", "text": ""}
+def _build_messages_events(reply: Say | Use, request: Json) -> list[Json]:
+    block: Json
     if isinstance(reply, Use):
         block = {"type": "tool_use", "id": _new_id("toolu"), "name": reply.tool, "input": {}}
-        delta, stop = {"type": "input_json_delta", "partial_json": json.dumps(reply.arguments)}, "tool_use"
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(reply.arguments)}
+        stop_reason = "tool_use"
     else:
-        delta, stop = {"type": "text_delta", "text": reply.text}, "end_turn"
+        block = {"type": "text", "text": ""}
+        delta = {"type": "text_delta", "text": reply.text}
+        stop_reason = "end_turn"
     message = {"id": _new_id("msg"), "type": "message", "role": "assistant", "model": request["model"], "content": []}
     return [
         {"type": "message_start", "message": message | {"usage": {"input_tokens": INPUT_TOKENS, "output_tokens": 1}}},
         {"type": "content_block_start", "index": 0, "content_block": block},
         {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": OUTPUT_TOKENS}},
+        {"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": {"output_tokens": OUTPUT_TOKENS}},
         {"type": "message_stop"},
     ]
 
 
-def _read_responses(request: Json) -> Conversation:
-    found = Conversation()
+def _parse_responses(request: Json) -> Conversation:
+    conversation = Conversation()
     for tool in request.get("tools", ()):
-        prefix = f"{tool['name']}{_NAMESPACE}" if "tools" in tool else ""
-        found.tools.update({prefix + t["name"]: t.get("parameters") for t in tool.get("tools", [tool]) if "name" in t})
+        prefix = f"{tool['name']}{_NAMESPACE_SEPARATOR}" if "tools" in tool else ""
+        for function in tool.get("tools", [tool]):
+            if "name" in function:
+                conversation.tools[prefix + function["name"]] = function.get("parameters")
     for item in request["input"]:
         if item.get("role") == "user":
-            found.prompts.append(_text(item["content"]))
+            conversation.prompts.append(_extract_text(item["content"]))
         elif item.get("type") == "function_call_output":
-            found.results.append(_text(item["output"]))
-    return found
+            conversation.results.append(_extract_text(item["output"]))
+    return conversation
 
 
-def _responses_events(reply: Say | Use, request: Json) -> list[Json]:
+def _build_responses_events(reply: Say | Use, request: Json) -> list[Json]:
     item: Json
     if isinstance(reply, Use):
-        namespace, _, name = reply.tool.rpartition(_NAMESPACE)
+        namespace, _, name = reply.tool.rpartition(_NAMESPACE_SEPARATOR)
         item = {
             "type": "function_call",
             "call_id": _new_id("call"),
             "name": name,
             "arguments": json.dumps(reply.arguments),
         }
-        item |= {"namespace": namespace} if namespace else {}
+        if namespace:
+            item["namespace"] = namespace
     else:
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": reply.text}]}
     usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS}
@@ -94,15 +109,15 @@ def _responses_events(reply: Say | Use, request: Json) -> list[Json]:
     ]
 
 
-def _read_chat(request: Json) -> Conversation:
-    def said_by(role: str) -> list[str]:
-        return [_text(message["content"]) for message in request["messages"] if message["role"] == role]
+def _parse_chat(request: Json) -> Conversation:
+    def texts_from(role: str) -> list[str]:
+        return [_extract_text(message["content"]) for message in request["messages"] if message["role"] == role]
 
     tools = {tool["function"]["name"]: tool["function"].get("parameters") for tool in request.get("tools", ())}
-    return Conversation(said_by("user"), said_by("tool"), tools)
+    return Conversation(texts_from("user"), texts_from("tool"), tools)
 
 
-def _chat_events(reply: Say | Use, request: Json) -> list[Json]:
+def _build_chat_events(reply: Say | Use, request: Json) -> list[Json]:
     delta: Json
     if isinstance(reply, Use):
         function = {"name": reply.tool, "arguments": json.dumps(reply.arguments)}
@@ -122,22 +137,22 @@ def _chat_events(reply: Say | Use, request: Json) -> list[Json]:
     ]
 
 
-def _read_gemini(request: Json) -> Conversation:
-    declared = [each for tool in request.get("tools", ()) for each in tool.get("functionDeclarations", ())]
+def _parse_gemini(request: Json) -> Conversation:
+    declared = [function for tool in request.get("tools", ()) for function in tool.get("functionDeclarations", ())]
     parts = [part for content in request["contents"] if content.get("role") == "user" for part in content["parts"]]
     return Conversation(
         prompts=[part["text"] for part in parts if "text" in part],
-        results=[_text(part["functionResponse"]["response"]) for part in parts if "functionResponse" in part],
+        results=[_extract_text(part["functionResponse"]["response"]) for part in parts if "functionResponse" in part],
         tools={tool["name"]: tool.get("parametersJsonSchema") for tool in declared},
     )
 
 
-def _gemini_events(reply: Say | Use, request: Json) -> list[Json]:
-    part = (
-        {"functionCall": {"name": reply.tool, "args": reply.arguments}}
-        if isinstance(reply, Use)
-        else {"text": reply.text}
-    )
+def _build_gemini_events(reply: Say | Use, request: Json) -> list[Json]:
+    part: Json
+    if isinstance(reply, Use):
+        part = {"functionCall": {"name": reply.tool, "args": reply.arguments}}
+    else:
+        part = {"text": reply.text}
     usage = {
         "promptTokenCount": INPUT_TOKENS,
         "candidatesTokenCount": OUTPUT_TOKENS,
@@ -151,9 +166,9 @@ def _gemini_events(reply: Say | Use, request: Json) -> list[Json]:
     ]
 
 
-_BY_ENDING = {
-    "/messages": Dialect(_read_messages, _messages_events),
-    "/responses": Dialect(_read_responses, _responses_events),
-    "/chat/completions": Dialect(_read_chat, _chat_events),
-    ":streamGenerateContent": Dialect(_read_gemini, _gemini_events),
+_DIALECTS_BY_SUFFIX = {
+    "/messages": Dialect(_parse_messages, _build_messages_events),
+    "/responses": Dialect(_parse_responses, _build_responses_events),
+    "/chat/completions": Dialect(_parse_chat, _build_chat_events),
+    ":streamGenerateContent": Dialect(_parse_gemini, _build_gemini_events),
 }

@@ -1,13 +1,14 @@
-"""Pointing each agent program at the scripted model: a fresh HOME, a dummy key, and no other traffic."""
+"""Point each agent program at the scripted model, with a fresh HOME, a dummy key, and no other traffic."""
 
 import json
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
-_KEY = "scripted-dummy-key"
-_CODEX = """\
+from rollproof_evidence.diagnostics import suppress_and_log
+
+_DUMMY_KEY = "scripted-dummy-key"
+_CODEX_CONFIG = """\
 model = "scripted"
 model_provider = "scripted"
 check_for_update_on_startup = false
@@ -20,22 +21,22 @@ base_url = "{url}/v1"
 env_key = "SCRIPTED_KEY"
 wire_api = "responses"
 """
-_OPENCODE_OFF = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
-_HERE = r"(127(\.\d+)+|0\.0\.0\.0|localhost|\[::1\])(?![\w.-])"
-_ON_LOOPBACK = re.compile(rf"""^[^#\n]*base[_-]?url["']?[\s:=]+["']?https?://{_HERE}""", re.I | re.M)
+_OPENCODE_DISABLED_FEATURES = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
+_LOOPBACK_HOST = r"(127(\.\d+)+|0\.0\.0\.0|localhost|\[::1\])(?![\w.-])"
+_LOOPBACK_BASE_URL = re.compile(rf"""^[^#\n]*base[_-]?url["']?[\s:=]+["']?https?://{_LOOPBACK_HOST}""", re.I | re.M)
 
 
 def leads_to_loopback(command: Iterable[str], variables: Mapping[str, str], settings: Iterable[str]) -> bool:
-    """Whether a program's arguments, variables or settings files name a model on this machine, as `wire` does."""
+    """Return whether a program's arguments, variables or settings files name a model on loopback, as `wire` does."""
     texts = [" ".join(command), *(f"{name}={value}" for name, value in variables.items())]
     for path in settings:
-        with suppress(OSError):
+        with suppress_and_log(OSError):
             texts.append(Path(path).read_text(errors="replace"))
-    return any(map(_ON_LOOPBACK.search, texts))
+    return any(map(_LOOPBACK_BASE_URL.search, texts))
 
 
 def wire(program: str, url: str, home: Path) -> dict[str, str]:
-    """Writes the program's settings under `home`, and returns the variables to run it with."""
+    """Write the program's settings under `home`, and return the variables to run it with."""
     files: dict[str, object] = {}
     provider: dict[str, object]
     variables = {"HOME": str(home)}
@@ -43,28 +44,29 @@ def wire(program: str, url: str, home: Path) -> dict[str, str]:
         case "claude":
             variables |= {
                 "ANTHROPIC_BASE_URL": url,
-                "ANTHROPIC_API_KEY": _KEY,
+                "ANTHROPIC_API_KEY": _DUMMY_KEY,
                 "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             }
         case "codex":
-            files[".codex/config.toml"] = _CODEX.format(url=url)
-            variables["SCRIPTED_KEY"] = _KEY
+            files[".codex/config.toml"] = _CODEX_CONFIG.format(url=url)
+            variables["SCRIPTED_KEY"] = _DUMMY_KEY
         case "opencode":
-            options = {"baseURL": f"{url}/v1", "apiKey": _KEY}
+            options = {"baseURL": f"{url}/v1", "apiKey": _DUMMY_KEY}
             provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"scripted": {}, "other": {}}}
             files[".config/opencode/opencode.json"] = {
-                "$schema": "https://opencode.ai/config.json",  # It rewrites a file that lacks this.
+                "$schema": "https://opencode.ai/config.json",  # OpenCode rewrites a file that lacks this key.
                 "model": "scripted/scripted",
                 "provider": {"scripted": provider},
                 "enabled_providers": ["scripted"],
             }
-            # It would otherwise install its plugin library from the registry at each new HOME.
-            variables |= {f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_OFF} | {"npm_config_offline": "true"}
+            variables |= {f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_DISABLED_FEATURES}
+            # OpenCode would otherwise install its plugin library from the registry for each new HOME.
+            variables["npm_config_offline"] = "true"
         case "pi":
             provider = {
                 "baseUrl": f"{url}/v1",
                 "api": "openai-completions",
-                "apiKey": _KEY,
+                "apiKey": _DUMMY_KEY,
                 "models": [{"id": "scripted"}, {"id": "other"}],
             }
             files[".pi/agent/models.json"] = {"providers": {"scripted": provider}}
@@ -77,9 +79,9 @@ def wire(program: str, url: str, home: Path) -> dict[str, str]:
                 "privacy": {"usageStatisticsEnabled": False},
                 "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
             }
-            variables |= {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": _KEY}
+            variables |= {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": _DUMMY_KEY}
         case _:
-            raise ValueError(f"{program} cannot be wired, and would call its real model.")
+            raise ValueError(f"{program} cannot be pointed at the scripted model, and would call its real model.")
     home.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         (home / name).parent.mkdir(parents=True, exist_ok=True)
