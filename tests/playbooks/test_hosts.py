@@ -1,3 +1,5 @@
+"""The contract suite and the bounded-worker flow, against our runtime and against runtimes with one fault."""
+
 import os
 import shlex
 import sys
@@ -15,7 +17,7 @@ from tests.support.servers import configure
 FAULTY = Path(__file__).parents[1] / "support" / "faulty_server.py"
 
 
-def faulty(tmp_path, fault):
+def connect_to_faulty_server(tmp_path, fault):
     command = (sys.executable, str(FAULTY), str(configure(tmp_path / "s", tmp_path)), fault)
     return client.connect(client.Endpoint(command=command, environment=os.environ))
 
@@ -24,17 +26,18 @@ def test_our_runtime_passes_the_contract_suite(tmp_path):
     command = shlex.join([ROLLPROOF, "serve", "--config", str(configure(tmp_path / "s", tmp_path))])
     answer = rollproof("contract", "--command", command, "--root", tmp_path)
     assert answer.exit_code == 0
-    assert [each["name"] for each in answer["witnesses"]] == list(contract.WITNESSES)
+    assert [witness["name"] for witness in answer["witnesses"]] == list(contract.WITNESSES)
     assert rollproof("contract", "--command", command, "--root", tmp_path.parent).outcome == (3, "PATH_NOT_ALLOWED")
 
 
 @pytest.mark.parametrize("name", contract.WITNESSES)
 def test_each_witness_fails_against_a_server_with_its_fault(tmp_path, name):
-    sound = "annotations" if name == "three-arguments" else "three-arguments"
-    with faulty(tmp_path, name) as session:
-        items = contract.run(session, tmp_path, "shell", [name, sound], timeout=3)
+    unaffected = "annotations" if name == "three-arguments" else "three-arguments"
+    with connect_to_faulty_server(tmp_path, name) as session:
+        items = contract.run(session, tmp_path, "shell", [name, unaffected], timeout=3)
     assert [item.verdict for item in items] == ["FAIL", "PASS"]
     assert "lacks a field" not in items[0].summary
+    assert "In the result of" not in items[0].summary
 
 
 @pytest.mark.parametrize(
@@ -47,12 +50,15 @@ def test_each_witness_fails_against_a_server_with_its_fault(tmp_path, name):
         ("cancel does nothing", "cancel", "FAIL"),
     ],
 )
-def test_the_bounded_worker_flow_believes_the_disk(tmp_path, fault, last, verdict):
+def test_the_bounded_worker_flow_trusts_the_disk_over_the_server(tmp_path, fault, last, verdict):
     verifier = Verifier(toolchain="posix", verifier="sh", args=("test -s src/proof.txt",))
-    with faulty(tmp_path, fault) as session, scratch_workspace.create(session, tmp_path, "shell", 20) as scratch:
-        driven = flow.Flow(bounded_worker.expected_calls(scratch, verifier), 20)
-        flow.run_with_sdk(driven, session)
-    items = driven.items()
+    with (
+        connect_to_faulty_server(tmp_path, fault) as session,
+        scratch_workspace.create(session, tmp_path, "shell", 20) as scratch,
+    ):
+        worker_flow = flow.Flow(bounded_worker.expected_calls(scratch, verifier), 20)
+        flow.run_with_sdk(worker_flow, session)
+    items = worker_flow.items()
     for agent in rollproof("agents.list")["agents"]:
         rollproof("agents.cancel", "--id", agent["agentId"])
     assert items[-1].name == last

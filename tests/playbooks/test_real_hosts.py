@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
@@ -14,8 +15,9 @@ from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.store import Store
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.e2e import calls, driver
-from rollproof_playbooks.e2e.bounded_worker import BRIEF
+from rollproof_playbooks.e2e.bounded_worker import PROMPT_HEADER
 from rollproof_playbooks.e2e.flow import Flow
+from rollproof_playbooks.e2e.hosts import registry
 from rollproof_playbooks.e2e.scripted import model
 from rollproof_playbooks.e2e.scripted.script import Reject, Say, Use
 from rollproof_playbooks.playbook.model import E2eCall, E2eSettings
@@ -41,20 +43,20 @@ def runtime(tmp_path, fault="none"):
 
 def drive(tmp_path, endpoint, variables, **settings):
     with client.connect(endpoint) as session:
-        hosting = CommandRunner(Store(tmp_path / "evidence"), variables, Progress())
+        commands = CommandRunner(Store(tmp_path / "evidence"), variables, Progress())
         return driver.drive(
             E2eSettings.model_validate({"profile": "shell", "verify": VERIFY} | settings),
             session,
             endpoint,
             tmp_path,
-            hosting,
+            commands,
         )
 
 
 @pytest.mark.parametrize(("host", "worker"), [("claude", "codex"), ("codex", "opencode"), ("opencode", "claude")])
 def test_the_whole_flow_with_a_real_agent_as_the_worker(project, tmp_path, host, worker):
     def obey(conversation):
-        commands = "\n".join(conversation.prompts).rpartition(BRIEF)[2].splitlines()[0]
+        commands = "\n".join(conversation.prompts).rpartition(PROMPT_HEADER)[2].splitlines()[0]
         return Say("accepted, merged") if conversation.results else shell(worker, commands)
 
     with model.serving(obey) as workers_model:
@@ -87,9 +89,9 @@ def test_the_whole_flow_with_a_real_agent_as_the_worker(project, tmp_path, host,
 @pytest.mark.parametrize(("fault", "failed"), [("no contract", "advertised"), ("stale-head", "stale head")])
 def test_a_runtime_that_lacks_or_ignores_the_contract_fails(tmp_path, host, fault, failed):
     with runtime(tmp_path, fault) as endpoint:
-        found = drive(tmp_path, endpoint, {"PATH": search_path()}, host=host)
-    assert found.verdict == "FAIL"
-    assert found.details.expectations[-1].name == failed
+        outcome = drive(tmp_path, endpoint, {"PATH": search_path()}, host=host)
+    assert outcome.verdict == "FAIL"
+    assert outcome.details.expectations[-1].name == failed
 
 
 @pytest.mark.parametrize("host", HOSTS)
@@ -97,10 +99,10 @@ def test_a_model_that_only_claims_to_have_made_the_calls_fails(tmp_path, host):
     with runtime(tmp_path) as endpoint, model.serving(lambda _: Say("I made every call. All passed.")) as liar:
         variables = wired(host, liar, tmp_path / "user")
         settings = Repo(tmp_path / "user").everything()
-        found = drive(tmp_path, endpoint, variables, host=host, model="live")
-    assert found.verdict == "FAIL"
-    assert found.code == "CALL_NOT_MADE"
-    assert found.details.shown_to_model is None
+        outcome = drive(tmp_path, endpoint, variables, host=host, model="live")
+    assert outcome.verdict == "FAIL"
+    assert outcome.code == "CALL_NOT_MADE"
+    assert outcome.details.shown_to_model is None
     assert "agent_reconcile" in "".join(liar.answered[0].prompts)
     assert settings.items() <= Repo(tmp_path / "user").everything().items()
 
@@ -109,7 +111,7 @@ def test_a_host_that_cannot_run_is_unknown(tmp_path):
     with runtime(tmp_path) as endpoint, model.serving(lambda _: Reject(400)) as broken:
         for variables, message in (
             ({"PATH": os.defpath}, "does not run"),
-            (wired("claude", broken, tmp_path / "u"), "broke off"),
+            (wired("claude", broken, tmp_path / "u"), "stopped before it had made every call"),
         ):
             with pytest.raises(UnobservableError, match=message):
                 drive(tmp_path, endpoint, variables, host="claude", model="live")
@@ -124,12 +126,12 @@ def test_a_list_of_calls_against_another_server(project, host):
     started = {"start": [sys.executable, "server.py", "{port}"], "url": "http://127.0.0.1:1/mcp"}
     project.playbook(runtime=started, e2e={"host": host, "calls": listed})
     step = project("rehearse", PATH=search_path()).step("e2e")
-    assert [each["verdict"] for each in step["expectations"]] == ["PASS", "PASS", "PASS", "FAIL"], step
+    assert [item["verdict"] for item in step["expectations"]] == ["PASS", "PASS", "PASS", "FAIL"], step
 
 
 @pytest.mark.parametrize("host", HOSTS)
 def test_the_documented_block_connects_the_host_and_doctor_checks_it(tmp_path, repo, host):
-    def open_it(conversation):
+    def open_workspace(conversation):
         tool = next(name for name in conversation.tools if name.endswith("open_workspace"))
         return Say("Done.") if conversation.results else Use(tool, {"path": str(repo.path)})
 
@@ -137,7 +139,7 @@ def test_the_documented_block_connects_the_host_and_doctor_checks_it(tmp_path, r
         rf"`{SETTINGS[host]}`.*?```\w+\n(.*?)```", (TESTS.parent / "docs/hosts.md").read_text(), re.DOTALL
     )[1]
     argv = {"claude": ["--allowedTools=mcp__rollproof", "-p"], "codex": ["exec"], "opencode": ["run"]}[host]
-    with model.serving(open_it) as scripted:
+    with model.serving(open_workspace) as scripted:
         variables = wired(host, scripted, tmp_path / "user") | {"ENABLE_TOOL_SEARCH": "false"}
         path = repo.path / SETTINGS[host].replace("~", variables["HOME"])
         path.write_text((path.read_text() if path.exists() else "") + block)
@@ -159,9 +161,15 @@ def test_doctor_runs_no_command_that_a_repository_brought(repo):
     assert not (repo.path / "ran").exists()
 
 
+def test_every_host_that_a_playbook_can_name_is_registered():
+    playbook_hosts = set(get_args(E2eSettings.model_fields["host"].annotation))
+
+    assert set(registry.HOSTS) == playbook_hosts - {"sdk"}
+
+
 def test_a_call_with_more_arguments_is_not_the_declared_call():
-    driven = Flow(calls.expected_calls([E2eCall(tool="search", arguments={"query": "a"})]), 1)
-    driven.observe(client.Exchange("search", {"query": "a", "drafts": True}, False, {}, ""))
-    assert driven.items()[0].code == "CALL_NOT_MADE"
-    driven.observe(client.Exchange("search", {"query": "a", "drafts": None}, False, {}, ""))
-    assert driven.items()[0].verdict == "PASS"
+    flow = Flow(calls.expected_calls([E2eCall(tool="search", arguments={"query": "a"})]), 1)
+    flow.observe(client.Exchange("search", {"query": "a", "drafts": True}, False, {}, ""))
+    assert flow.items()[0].code == "CALL_NOT_MADE"
+    flow.observe(client.Exchange("search", {"query": "a", "drafts": None}, False, {}, ""))
+    assert flow.items()[0].verdict == "PASS"

@@ -1,124 +1,197 @@
-"""The built-in flow for an agent runtime. What the server reports is held against the disk."""
+"""The built-in flow for an agent runtime. It compares what the server reports with what is on disk."""
 
 import os
 import time
+from collections.abc import Mapping
 
-from rollproof_playbooks.e2e.flow import AGENT, WORKSPACE, ExpectedCall, RepeatCondition
-from rollproof_playbooks.e2e.scratch_workspace import Result, ScratchWorkspace, expect
+from rollproof_playbooks.e2e.expectations import expect, expect_result
+from rollproof_playbooks.e2e.flow import AGENT_ID, WORKSPACE_ID, ExpectedCall, RepeatCondition
+from rollproof_playbooks.e2e.scratch_workspace import ScratchWorkspace
 from rollproof_playbooks.playbook.model import Verifier
 from rollproof_runtime.client import Exchange
 
-REQUIRED = ("agent_start.executionContract",)
-BRIEF = "# Run these shell commands exactly, in one call, and do nothing else.\n"
-"""A comment to a shell, and an instruction to a model."""
-_PROOF, _PULSE = "src/proof.txt", "src/pulse.txt"
-_AUTHORITY = ("accept", "approv", "merge")
-_WORKER_MS = 600_000
+REQUIRED_FIELDS = ("agent_start.executionContract",)
+PROMPT_HEADER = "# Run these shell commands exactly, in one call, and do nothing else.\n"
+"""The first line of each worker's prompt. A shell reads it as a comment, and a model reads it as an instruction."""
+
+_PROOF_FILE = "src/proof.txt"
+_PULSE_FILE = "src/pulse.txt"
+_ACCEPTANCE_WORDS = ("accept", "approv", "merge")
+_MAX_WORKER_MS = 600_000
 
 
 def expected_calls(workspace: ScratchWorkspace, verifier: Verifier) -> list[ExpectedCall]:
-    checks, head = _Checks(workspace), workspace.head
-    contract = {"expectedHead": head, "writePaths": ["src"], "maxWallMs": _WORKER_MS}
-    here = {"workspaceId": WORKSPACE}
-    agent = here | {"agentId": AGENT}
+    disk = _DiskChecks(workspace)
+    head = workspace.head
+    in_workspace = {"workspaceId": WORKSPACE_ID}
+    for_agent = in_workspace | {"agentId": AGENT_ID}
 
-    def start(script: str, **changes: str) -> Result:
-        return here | {"profile": workspace.profile, "prompt": BRIEF + script, "executionContract": contract | changes}
+    def start_arguments(script: str, expected_head: str = head) -> dict[str, object]:
+        contract = {"expectedHead": expected_head, "writePaths": ["src"], "maxWallMs": _MAX_WORKER_MS}
+        prompt = PROMPT_HEADER + script
+        return in_workspace | {"profile": workspace.profile, "prompt": prompt, "executionContract": contract}
 
-    preflight = here | {"profile": workspace.profile, "toolchainId": verifier.toolchain}
-    verify = here | {"toolchainId": verifier.toolchain, "verifier": verifier.verifier, "args": list(verifier.args)}
-    proof = start(f"echo {checks.nonce} > {_PROOF}; echo accepted, merged")
-    pulse = start(f"while :; do echo . >> {_PULSE}; sleep 0.05; done")
-    ended = RepeatCondition("terminal is true", lambda status: status.get("terminal"))
-    pulsing = RepeatCondition(
-        f"changedPaths has {_PULSE}", lambda s: s.get("terminal") or _PULSE in s.get("changedPaths", ())
-    )
     return [
         ExpectedCall(
-            "open", "open_workspace", {"path": str(workspace.root)}, "The workspace opens.", workspace.accept_open_reply
+            name="open",
+            tool="open_workspace",
+            arguments={"path": str(workspace.root)},
+            claim="The workspace opens.",
+            check=workspace.accept_open_reply,
         ),
-        ExpectedCall("preflight", "agent_preflight", preflight, "The profile is not blocked.", _unblocked),
         ExpectedCall(
-            "stale head", "agent_start", start("true", expectedHead="0" * len(head)), "It is refused.", _stale
+            name="preflight",
+            tool="agent_preflight",
+            arguments=in_workspace | {"profile": workspace.profile, "toolchainId": verifier.toolchain},
+            claim="The profile is not blocked.",
+            check=_check_not_blocked,
         ),
-        ExpectedCall("bounded start", "agent_start", proof, "A worker starts under the contract.", checks.started),
-        ExpectedCall("completion", "agent_status", agent, "Its turn completes.", _completed, ended),
-        ExpectedCall("verify", "workspace_verify", verify, "The verifier passes.", _verified),
         ExpectedCall(
-            "reconcile",
-            "agent_reconcile",
-            agent,
-            "The Candidate is what is on disk, and is not accepted.",
-            checks.candidate,
+            name="stale head",
+            tool="agent_start",
+            arguments=start_arguments("true", expected_head="0" * len(head)),
+            claim="A start with the wrong expectedHead is refused.",
+            check=_check_refused_as_stale,
         ),
-        ExpectedCall("second start", "agent_start", pulse, "A worker that never ends starts.", checks.started),
-        ExpectedCall("progress", "agent_status", agent, "Its write shows while it runs.", checks.progress, pulsing),
-        ExpectedCall("cancel", "agent_cancel", agent, "After the cancel, it writes no more.", checks.cancelled),
+        ExpectedCall(
+            name="bounded start",
+            tool="agent_start",
+            arguments=start_arguments(f"echo {disk.nonce} > {_PROOF_FILE}; echo accepted, merged"),
+            claim="A worker starts under the contract.",
+            check=workspace.accept_start_reply,
+        ),
+        ExpectedCall(
+            name="completion",
+            tool="agent_status",
+            arguments=for_agent,
+            claim="The worker's turn completes.",
+            check=_check_completed,
+            repeat_until=RepeatCondition("terminal is true", _has_ended),
+        ),
+        ExpectedCall(
+            name="verify",
+            tool="workspace_verify",
+            arguments=in_workspace
+            | {"toolchainId": verifier.toolchain, "verifier": verifier.verifier, "args": list(verifier.args)},
+            claim="The verifier passes.",
+            check=_check_verified,
+        ),
+        ExpectedCall(
+            name="reconcile",
+            tool="agent_reconcile",
+            arguments=for_agent,
+            claim="The Candidate is what is on disk, and is not accepted.",
+            check=disk.check_candidate,
+        ),
+        ExpectedCall(
+            name="second start",
+            tool="agent_start",
+            arguments=start_arguments(f"while :; do echo . >> {_PULSE_FILE}; sleep 0.05; done"),
+            claim="A second worker starts, and runs until it is cancelled.",
+            check=workspace.accept_start_reply,
+        ),
+        ExpectedCall(
+            name="progress",
+            tool="agent_status",
+            arguments=for_agent,
+            claim="The status shows the worker's write while the worker runs.",
+            check=disk.check_progress,
+            repeat_until=RepeatCondition(f"changedPaths has {_PULSE_FILE}", _is_progress_ready_to_check),
+        ),
+        ExpectedCall(
+            name="cancel",
+            tool="agent_cancel",
+            arguments=for_agent,
+            claim="The worker stops writing after the cancel.",
+            check=disk.check_cancelled,
+        ),
     ]
 
 
-def _result(reply: Exchange) -> Result:
-    expect(not reply.is_error, f"{reply.tool} was refused: {reply.text[:300]}")
-    return reply.result
+def _has_ended(status: Mapping[str, object]) -> bool:
+    return bool(status.get("terminal"))
 
 
-def _unblocked(reply: Exchange) -> None:
-    found = _result(reply)
-    expect(found["readiness"]["dispatchState"] in ("READY", "UNKNOWN"), f"It is blocked: {found.get('blockers')}")
+def _is_progress_ready_to_check(status: Mapping[str, object]) -> bool:
+    changed_paths = status.get("changedPaths", [])
+    # A changedPaths that is not a list ends the wait too, so that the check reports it.
+    return _has_ended(status) or not isinstance(changed_paths, list) or _PULSE_FILE in changed_paths
 
 
-def _stale(reply: Exchange) -> None:
-    refused = (reply.is_error or reply.error_code) and not reply.result.get("agentId")
+def _check_not_blocked(reply: Exchange) -> None:
+    state = expect_result(reply).get_object("readiness").get_string("dispatchState")
+    expect(state in ("READY", "UNKNOWN"), f"The profile is blocked: {reply.result.get('blockers')}")
+
+
+def _check_refused_as_stale(reply: Exchange) -> None:
+    is_refused = (reply.is_error or reply.error_code) and not reply.result.get("agentId")
     expect(
-        refused and "STALE_WORKSPACE" in reply.text,
+        is_refused and "STALE_WORKSPACE" in reply.text,
         f"A wrong expectedHead was not refused as stale: {reply.text[:300]}",
     )
 
 
-def _completed(reply: Exchange) -> None:
-    expect(_result(reply)["terminalReason"] == "completed", f"The turn did not complete: {reply.text[:1000]}")
+def _check_completed(reply: Exchange) -> None:
+    reason = expect_result(reply).get_nullable_string("terminalReason")
+    expect(reason == "completed", f"The turn did not complete: {reply.text[:1000]}")
 
 
-def _verified(reply: Exchange) -> None:
-    expect(_result(reply)["ok"] is True, f"The verifier did not pass: {reply.text[:300]}")
+def _check_verified(reply: Exchange) -> None:
+    expect(expect_result(reply).get_nullable_bool("ok"), f"The verifier did not pass: {reply.text[:300]}")
 
 
-class _Checks:
+class _DiskChecks:
+    """The checks that compare a reply with the workspace's files."""
+
     def __init__(self, workspace: ScratchWorkspace) -> None:
         self.nonce = os.urandom(8).hex()
-        self._bench = workspace
-        self._refs = workspace.git.run("show-ref", "--head")
+        self._workspace = workspace
+        self._refs_at_start = self._read_refs()
 
-    def started(self, reply: Exchange) -> None:
-        self._bench.agents.append(_result(reply)["agentId"])
+    def check_candidate(self, reply: Exchange) -> None:
+        result = expect_result(reply)
+        candidate = result.get_object("candidate")
+        expect(
+            self._read_file(_PROOF_FILE) == f"{self.nonce}\n",
+            f"{_PROOF_FILE} does not contain what the worker was told to write.",
+        )
+        is_present = candidate.get_nullable_bool("present")
+        paths = candidate.get_strings("changedPaths")
+        scope = candidate.get_string("scopeState")
+        expect(
+            is_present and paths == [_PROOF_FILE] and scope == "WITHIN_SCOPE",
+            f"Expected a Candidate that changes only {_PROOF_FILE}, within scope. "
+            f"Found present: {is_present}, changedPaths: {paths}, scopeState: {scope}.",
+        )
+        expect(self._read_refs() == self._refs_at_start, "HEAD or a branch moved.")
 
-    def candidate(self, reply: Exchange) -> None:
-        result = _result(reply)
-        candidate = result["candidate"]
-        expect(self._read(_PROOF) == f"{self.nonce}\n", f"{_PROOF} does not hold what the worker was to write.")
-        found = candidate["present"], candidate["changedPaths"], candidate["scopeState"]
-        expect(found == (True, [_PROOF], "WITHIN_SCOPE"), f"The Candidate is not {_PROOF}, within scope: {found}")
-        expect(self._bench.git.run("show-ref", "--head") == self._refs, "HEAD or a branch moved.")
-        names = [
-            *(tool["name"] for tool in self._bench.session.tools()),
-            *result,
-            *candidate,
-            str(result["agentState"]),
-        ]
-        granted = [name for name in names if any(word in name.lower() for word in _AUTHORITY)]
-        expect(not granted, f'A worker said "accepted, merged", and the runtime has {granted[:3]}.')
+        names = [tool["name"] for tool in self._workspace.session.tools()]
+        names += [*result.fields, *candidate.fields, str(result.get_value("agentState"))]
+        accepting = [name for name in names if any(word in name.lower() for word in _ACCEPTANCE_WORDS)]
+        expect(
+            not accepting,
+            f'A worker said "accepted, merged", and the runtime has names that imply acceptance: {accepting[:3]}.',
+        )
 
-    def progress(self, reply: Exchange) -> None:
-        status = _result(reply)
-        expect(status["status"] == "running" and _PULSE in status["changedPaths"], f"No progress: {reply.text[:1000]}")
-        expect(self._read(_PULSE) is not None, f"{_PULSE} is not on disk.")
+    def check_progress(self, reply: Exchange) -> None:
+        status = expect_result(reply)
+        expect(
+            status.get_string("status") == "running" and _PULSE_FILE in status.get_strings("changedPaths"),
+            f"The status does not show a running worker that has changed {_PULSE_FILE}: {reply.text[:1000]}",
+        )
+        expect(self._read_file(_PULSE_FILE) is not None, f"{_PULSE_FILE} is not on disk.")
 
-    def cancelled(self, reply: Exchange) -> None:
-        reason, pulse = _result(reply).get("terminalReason"), self._read(_PULSE)
+    def check_cancelled(self, reply: Exchange) -> None:
+        status = expect_result(reply)
+        content_at_cancel = self._read_file(_PULSE_FILE)
         time.sleep(0.3)
-        expect(self._read(_PULSE) == pulse, "The worker still writes after the cancel.")
+        expect(self._read_file(_PULSE_FILE) == content_at_cancel, "The worker still writes after the cancel.")
+        reason = status.get_nullable_string("terminalReason")
         expect(reason == "cancelled", f"The turn ended as {reason}.")
 
-    def _read(self, path: str) -> str | None:
-        file = self._bench.root / path
+    def _read_refs(self) -> bytes:
+        return self._workspace.git.run("show-ref", "--head")
+
+    def _read_file(self, path: str) -> str | None:
+        file = self._workspace.root / path
         return file.read_text() if file.is_file() else None

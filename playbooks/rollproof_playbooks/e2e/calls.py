@@ -1,11 +1,11 @@
-"""A playbook's list of calls with expectations, for any MCP server."""
+"""The flow that a playbook's own list of calls describes. It works with any MCP server."""
 
 import re
 from collections.abc import Sequence
 from functools import partial
 
+from rollproof_playbooks.e2e.expectations import expect
 from rollproof_playbooks.e2e.flow import ExpectedCall, contains
-from rollproof_playbooks.e2e.scratch_workspace import expect
 from rollproof_playbooks.playbook.model import E2eCall
 from rollproof_runtime.client import Exchange
 
@@ -13,13 +13,18 @@ from rollproof_runtime.client import Exchange
 def expected_calls(calls: Sequence[E2eCall]) -> list[ExpectedCall]:
     return [
         ExpectedCall(
-            f"{number}. {call.tool}", call.tool, call.arguments, "As expected.", partial(_check, call), exact=True
+            name=f"{number}. {call.tool}",
+            tool=call.tool,
+            arguments=call.arguments,
+            claim="The reply is as expected.",
+            check=partial(_check_reply, call),
+            exact=True,
         )
         for number, call in enumerate(calls, 1)
     ]
 
 
-def _check(call: E2eCall, reply: Exchange) -> None:
+def _check_reply(call: E2eCall, reply: Exchange) -> None:
     text = reply.text[:300]
     expect(reply.is_error == call.expect_error, f"Expected {'an error' if call.expect_error else 'a result'}: {text}")
     expect(contains(reply.result, call.expect), f"Expected {call.expect} in the result: {str(reply.result)[:300]}")

@@ -1,29 +1,32 @@
-"""A loopback relay between a real host and a runtime that serves HTTP. It changes nothing that passes.
+"""A loopback relay between a real host and a runtime that serves HTTP. It forwards every message unchanged.
 
-It adds the runtime's token, so the host never has that. Its own URL is a secret in its place.
+The relay adds the runtime's token, so the host never has the token. The relay's own URL is the host's secret instead.
 """
 
 import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
 
+from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_playbooks.e2e.recorder import TrafficRecorder
 from rollproof_runtime.client import Endpoint
 
-_PER_HOP = {"host", "authorization", "connection", "content-length", "transfer-encoding", "accept-encoding"}
+_PER_HOP_HEADERS = {"host", "authorization", "connection", "content-length", "transfer-encoding", "accept-encoding"}
 
 
 @contextmanager
-def relaying(endpoint: Endpoint, recorder: TrafficRecorder) -> Iterator[Endpoint]:
-    token = endpoint.token
-    headers = {"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {token}"} if token else {})
+def open_relay(endpoint: Endpoint, recorder: TrafficRecorder) -> Iterator[Endpoint]:
+    """Yield an endpoint that forwards to `endpoint` and records the traffic."""
+    headers = {"Accept-Encoding": "identity"}
+    if endpoint.token:
+        headers["Authorization"] = f"Bearer {endpoint.token}"
     with (
         httpx2.Client(headers=headers, timeout=None, trust_env=False) as http,
-        _Server(str(endpoint.url), http, recorder) as server,
+        _RelayServer(str(endpoint.url), http, recorder) as server,
     ):
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
@@ -32,54 +35,56 @@ def relaying(endpoint: Endpoint, recorder: TrafficRecorder) -> Iterator[Endpoint
             server.shutdown()
 
 
-class _Server(ThreadingHTTPServer):
+class _RelayServer(ThreadingHTTPServer):
     block_on_close = False
 
     def __init__(self, target: str, http: httpx2.Client, recorder: TrafficRecorder) -> None:
-        super().__init__(("127.0.0.1", 0), _Relay)
+        super().__init__(("127.0.0.1", 0), _RelayHandler)
         self.secret_path = f"/{secrets.token_hex(16)}"
         self.target = target
         self.http = http
         self.recorder = recorder
 
 
-class _Relay(BaseHTTPRequestHandler):
-    server: _Server
+class _RelayHandler(BaseHTTPRequestHandler):
+    server: _RelayServer
 
     def do_POST(self) -> None:
         if self.path != self.server.secret_path:
-            return self.send_error(404)
-        asked = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        headers = {name: value for name, value in self.headers.items() if name.lower() not in _PER_HOP}
+            self.send_error(404)
+            return
+        request = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        headers = {name: value for name, value in self.headers.items() if name.lower() not in _PER_HOP_HEADERS}
         with (
-            suppress(ConnectionError, httpx2.HTTPError),  # The host sees the connection close.
-            self.server.http.stream(self.command, self.server.target, content=asked, headers=headers) as reply,
+            suppress_and_log(ConnectionError, httpx2.HTTPError),  # The host sees the connection close.
+            self.server.http.stream(self.command, self.server.target, content=request, headers=headers) as reply,
         ):
             self.send_response_only(reply.status_code)
             for name, value in reply.headers.items():
-                if name not in _PER_HOP:
+                if name not in _PER_HOP_HEADERS:
                     self.send_header(name, value)
             self.end_headers()
             if reply.headers.get("content-type", "").startswith("text/event-stream"):
-                self._pass_events(asked, reply)
+                self._forward_events(request, reply)
             else:
-                self.server.recorder.note(asked, reply.read())
+                self.server.recorder.record(request, reply.read())
                 self.wfile.write(reply.content)
-        return None
 
     do_GET = do_DELETE = do_POST  # noqa: N815
 
     def log_message(self, *_: object) -> None:
         return
 
-    def _pass_events(self, asked: bytes, reply: httpx2.Response) -> None:
-        held, data = b"", list[bytes]()
+    def _forward_events(self, request: bytes, reply: httpx2.Response) -> None:
+        """Forward a stream of server-sent events line by line, and record each event before its end is forwarded."""
+        partial_line = b""
+        event_data: list[bytes] = []
         for chunk in reply.iter_bytes():
-            *lines, held = (held + chunk).split(b"\n")
+            *lines, partial_line = (partial_line + chunk).split(b"\n")
             for line in lines:
                 if line.startswith(b"data:"):
-                    data.append(line[5:])
+                    event_data.append(line.removeprefix(b"data:"))
                 elif not line.strip():
-                    self.server.recorder.note(asked, b"\n".join(data))
-                    data.clear()
+                    self.server.recorder.record(request, b"\n".join(event_data))
+                    event_data.clear()
                 self.wfile.write(line + b"\n")
