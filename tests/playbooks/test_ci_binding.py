@@ -26,7 +26,7 @@ GREEN = {"test": "success"}
 
 @pytest.fixture
 def head(github, project):
-    """Of pull request 1, which has no CI yet."""
+    """The head of pull request 1, which has no CI yet."""
     github.hub.on_head = lambda head: None
     project.checkout.commit("Add workflows", {".github/workflows/Slow.yml": "on: [push, pull_request]\n"})
     project.checkout.git("push", project.upstream.path, "change")
@@ -34,27 +34,28 @@ def head(github, project):
     return project.checkout.head
 
 
-def bind(github, timeout=0, settle=0, **demands):
-    patience = Timeouts(timeout, settle)
-    return standalone.check_pull_request(
-        github.api_url, "acme/widget", 1, None, RequiredChecks(**demands), patience, Progress()
-    )[1]
+def judge_ci(github, timeout=0, settle=0, **required_checks):
+    timeouts = Timeouts(timeout, settle)
+    _, outcome = standalone.check_pull_request(
+        github.api_url, "acme/widget", 1, None, RequiredChecks(**required_checks), timeouts, Progress()
+    )
+    return outcome
 
 
-def ci(github, *flags, **variables):
+def run_ci(github, *flags, **variables):
     flags = ("--repo", "acme/widget", "--pr", 1, "--api-url", github.api_url, "--settle", "50ms", *flags)
     return rollproof("ci", *flags, cwd="/", **variables)
 
 
-def runs(*each):
-    return lambda hub, head: [hub.workflow(head, *arguments) for arguments in each]
+def runs(*workflows):
+    return lambda hub, head: [hub.workflow(head, *arguments) for arguments in workflows]
 
 
 def green_and(more):
     return lambda hub, head: (hub.workflow(head, "CI", GREEN), more(hub, head))
 
 
-def protected(hub, context, app=None):
+def protect(hub, context, app=None):
     checks = {"contexts": [context], "checks": [{"context": context, "app_id": app}]}
     hub.protection = {"required_status_checks": checks}
 
@@ -114,22 +115,22 @@ CASES = {
     "a status alone": (lambda hub, head: hub.status(head, "build", "success"), "CI_PASSED"),
     "a status in error": (green_and(lambda hub, head: hub.status(head, "build", "error")), "CI_FAILED"),
     "a pending status": (green_and(lambda hub, head: hub.status(head, "build", "pending")), "CI_TIMEOUT"),
-    "protection wants more": (green_and(lambda hub, head: protected(hub, "audit")), "REQUIRED_CHECK_MISSING"),
+    "protection wants more": (green_and(lambda hub, head: protect(hub, "audit")), "REQUIRED_CHECK_MISSING"),
     "a ruleset wants more": (green_and(lambda hub, head: hub.require("audit")), "REQUIRED_CHECK_MISSING"),
     "a ruleset wants a workflow": (green_and(required_workflow), "REQUIRED_CHECK_MISSING"),
     "and gets it": (lambda hub, head: (required_workflow(hub, head), hub.workflow(head, "Audit", GREEN)), "CI_PASSED"),
-    "required of the app that ran it": (green_and(lambda hub, head: protected(hub, "test", 15368)), "CI_PASSED"),
-    "required of any app": (green_and(lambda hub, head: protected(hub, "test", -1)), "CI_PASSED"),
+    "required of the app that ran it": (green_and(lambda hub, head: protect(hub, "test", 15368)), "CI_PASSED"),
+    "required of any app": (green_and(lambda hub, head: protect(hub, "test", -1)), "CI_PASSED"),
     "required of another app": (
         green_and(lambda hub, head: hub.require({"context": "test", "integration_id": 7})),
         "REQUIRED_CHECK_MISSING",
     ),
     "a person's status for an app's check": (
-        lambda hub, head: (protected(hub, "build", 7), hub.status(head, "build", "success")),
+        lambda hub, head: (protect(hub, "build", 7), hub.status(head, "build", "success")),
         "REQUIRED_CHECK_MISSING",
     ),
     "that app's status": (
-        lambda hub, head: (protected(hub, "build", 7), hub.status(head, "build", "success", app=7)),
+        lambda hub, head: (protect(hub, "build", 7), hub.status(head, "build", "success", app=7)),
         "CI_PASSED",
     ),
     "required, and skipped on drafts": (
@@ -147,15 +148,23 @@ CASES = {
 }
 
 
-def test_the_table_of_cases(github, head):
-    found = {}
+def test_each_state_of_ci_gets_its_code(github, head):
+    codes = {}
     for name, (arrange, _) in CASES.items():
         hub = github.hub
-        for each in (hub.check_runs, hub.suites, hub.runs, hub.statuses, hub.rules, hub.workflow_files, hub.protection):
-            each.clear()
+        for state in (
+            hub.check_runs,
+            hub.suites,
+            hub.runs,
+            hub.statuses,
+            hub.rules,
+            hub.workflow_files,
+            hub.protection,
+        ):
+            state.clear()
         arrange(hub, head)
-        found[name] = bind(github).code
-    assert found == {name: code for name, (_, code) in CASES.items()}
+        codes[name] = judge_ci(github).code
+    assert codes == {name: code for name, (_, code) in CASES.items()}
 
 
 def test_every_page_of_every_list_is_read(github, head):
@@ -164,34 +173,34 @@ def test_every_page_of_every_list_is_read(github, head):
         github.hub.workflow(head, name, {f"{name}1": "success", f"{name}2": "success"})
         github.hub.status(head, name, "success")
         github.hub.require(name)
-    found = bind(github)
-    assert found.code == "CI_PASSED"
-    assert len(found.details.results) == 15
-    assert found.details.required == tuple("ABCDE")
+    outcome = judge_ci(github)
+    assert outcome.code == "CI_PASSED"
+    assert len(outcome.details.results) == 15
+    assert outcome.details.required == tuple("ABCDE")
     github.hub.check_runs[0]["conclusion"] = "failure"
-    assert bind(github).code == "CI_FAILED"
+    assert judge_ci(github).code == "CI_FAILED"
 
 
 def test_a_result_that_slips_between_two_pages_is_not_missed(github, head):
     github.page_size = 2
     suite = github.hub.workflow(head, "CI", dict.fromkeys("abc", "success"))
     github.before["checks_list_for_ref"] += [None, None, None, lambda: github.hub.job(suite, "late", "failure")]
-    assert bind(github).code == "CI_FAILED"
+    assert judge_ci(github).code == "CI_FAILED"
 
 
 def test_a_quick_check_is_not_taken_for_all_of_ci(github, head):
     github.hub.workflow(head, "Lint", {"lint": "success"})
     github.hub.check_runs[0]["started_at"] = "2020-01-01T00:00:00Z"
     github.before["checks_list_for_ref"] += [None, None, lambda: github.hub.workflow(head, "Slow", {"test": "failure"})]
-    assert bind(github, timeout=20, settle=4).code == "CI_FAILED"
+    assert judge_ci(github, timeout=20, settle=4).code == "CI_FAILED"
 
 
-def test_it_waits_and_an_unchanged_poll_costs_no_rate_limit(github, head):
+def test_ci_waits_and_an_unchanged_poll_costs_no_rate_limit(github, head):
     suite = github.hub.workflow(head, "CI", {"test": "in_progress"})
     marks = []
     events = [lambda: marks.append(len(github.requests))] * 3 + [lambda: github.hub.rerun(suite, GREEN, "success")]
     github.before["repos_get_branch"] += events
-    answer = ci(github)
+    answer = run_ci(github)
     assert answer.outcome == (0, "CI_PASSED")
     assert answer["head"] == head
     assert answer["base"] == github.hub.upstream.head
@@ -202,21 +211,21 @@ def test_it_waits_and_an_unchanged_poll_costs_no_rate_limit(github, head):
 def test_a_head_that_moves_meanwhile_is_no_pass(github, head, project):
     github.hub.workflow(head, "CI", GREEN)
     project.checkout.commit("More", {"more": "x"})
-    assert ci(github, "--head", project.checkout.head).outcome == (1, "HEAD_MOVED")
+    assert run_ci(github, "--head", project.checkout.head).outcome == (1, "HEAD_MOVED")
     github.after["repos_get_branch"].append(lambda: project.checkout.git("push", project.upstream.path, "change"))
-    assert ci(github).outcome == (1, "HEAD_MOVED")
+    assert run_ci(github).outcome == (1, "HEAD_MOVED")
 
 
 def test_a_conflicted_pull_request_is_no_pass(github, head, project):
     github.hub.workflow(head, "CI", GREEN, event="push")
     project.move_upstream({"src/feature.txt": "theirs\n"})
-    assert bind(github).code == "PR_CONFLICTED"
+    assert judge_ci(github).code == "PR_CONFLICTED"
 
 
 def test_the_user_can_require_more_and_allow_a_skip(github, head):
     github.hub.workflow(head, "CI", GREEN | {"docs": "skipped"})
-    assert bind(github, required=["docs"]).code == "REQUIRED_CHECK_SKIPPED"
-    assert ci(github, "--require", "test, docs", "--allow-skipped", "docs")["skipped"] == ["docs"]
+    assert judge_ci(github, required=["docs"]).code == "REQUIRED_CHECK_SKIPPED"
+    assert run_ci(github, "--require", "test, docs", "--allow-skipped", "docs")["skipped"] == ["docs"]
 
 
 def test_errors_and_rate_limits_are_waited_out(github, head):
@@ -224,7 +233,7 @@ def test_errors_and_rate_limits_are_waited_out(github, head):
     spent = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": int(time.time()) - 1}
     github.before["pulls_get"] += [refusal(502), hang_up, refusal(429, "", {"Retry-After": 1}), refusal(403, "", spent)]
     github.before["repos_get_branch_rules"].append(refusal(403, "Upgrade to GitHub Pro to enable this feature."))
-    assert bind(github, timeout=20).code == "CI_PASSED"
+    assert judge_ci(github, timeout=20).code == "CI_PASSED"
 
 
 @pytest.mark.parametrize(
@@ -241,23 +250,23 @@ def test_what_cannot_be_read_is_unknown(github, head, operation, answer, code):
     github.hub.workflow(head, "CI", GREEN)
     github.before[operation].append(answer)
     with pytest.raises(RollproofError) as caught:
-        bind(github)
+        judge_ci(github)
     assert caught.value.code == code
     assert caught.value.verdict == "UNKNOWN"
 
 
 def test_a_token_is_found_or_named_and_never_shown(github, head, tmp_path):
     github.hub.workflow(head, "CI", GREEN)
-    assert ci(github, GH_TOKEN="", PATH=str(tmp_path)).outcome == (3, "NO_TOKEN")
+    assert run_ci(github, GH_TOKEN="", PATH=str(tmp_path)).outcome == (3, "NO_TOKEN")
     for token in ("an-expired-one", "two\nlines-of-it"):
-        answer = ci(github, GH_TOKEN=token)
+        answer = run_ci(github, GH_TOKEN=token)
         assert answer.outcome == (3, "TOKEN_REJECTED")
         assert "GH_TOKEN" in answer.text
         assert token[-7:] not in answer.text
-    assert ci(github, GH_TOKEN="", GITHUB_TOKEN=f"{TOKEN}\n", GITHUB_JWT_TOKEN="other").exit_code == 0
+    assert run_ci(github, GH_TOKEN="", GITHUB_TOKEN=f"{TOKEN}\n", GITHUB_JWT_TOKEN="other").exit_code == 0
     (tmp_path / "gh").write_text(f'#!/bin/sh\n[ "$4" = 127.0.0.1:{github.server_port} ] && echo {TOKEN}\n')
     (tmp_path / "gh").chmod(0o755)
-    assert ci(github, GH_TOKEN="", PATH=str(tmp_path)).exit_code == 0
+    assert run_ci(github, GH_TOKEN="", PATH=str(tmp_path)).exit_code == 0
 
 
 @pytest.mark.parametrize("flags", [("--repo", "acme/.."), ("--pr", "one"), ("--head", "abc1234")])
@@ -289,6 +298,9 @@ def test_a_checks_name_cannot_drive_the_terminal(github, head):
         ("{pull_request: {types: [closed]}}", False),
         ("[push, schedule]", False),
         ("[", False),
+        ("{pull_request: text}", False),
+        ("{push: }", False),
+        ("", False),
     ],
 )
 def test_which_workflows_are_sure_to_run(on, runs):
@@ -315,10 +327,11 @@ _RESULTS = st.builds(CiResult, st.sampled_from("ab"), st.sampled_from(["head", "
 
 
 @given(st.lists(_RESULTS, max_size=5), st.sets(st.sampled_from("abc")), st.sampled_from([True, False, None]))
-def test_only_successes_for_this_head_make_a_pass(found, required, mergeable):
-    ci = CiSnapshot(tuple(found), tuple(map(RequiredCheck, required)), replace(_PULL, mergeable=mergeable))
-    own = [each for each in found if each.head == "head" and each.conclusion is not Conclusion.SKIPPED]
-    is_green = {each.conclusion for each in own} == {Conclusion.SUCCESS} and required <= {each.name for each in own}
+def test_only_successes_for_this_head_make_a_pass(ci_results, required, mergeable):
+    ci = CiSnapshot(tuple(ci_results), tuple(map(RequiredCheck, required)), replace(_PULL, mergeable=mergeable))
+    counted = [result for result in ci_results if result.head == "head" and result.conclusion is not Conclusion.SKIPPED]
+    all_succeeded = {result.conclusion for result in counted} == {Conclusion.SUCCESS}
+    is_green = all_succeeded and required <= {result.name for result in counted}
     assert (ci_verdict.judge("head", ci, RequiredChecks()).verdict == "PASS") == bool(is_green and mergeable)
 
 

@@ -1,4 +1,4 @@
-"""A rollout through the GitHub stand-in. test_forges.py has what both forges share."""
+"""A rollout through the GitHub stand-in. test_forges.py has the tests that both forges share."""
 
 import pytest
 import yaml
@@ -58,7 +58,7 @@ def test_a_forge_that_cannot_be_used_is_named(github, project, forge, variables,
     assert github.count("push") == 0
 
 
-def test_doctor_tries_the_token(github, project):
+def test_doctor_checks_the_token(github, project):
     assert project("doctor").item("checks", "forge")["verdict"] == "PASS"
     assert project("doctor", GH_TOKEN="expired-token").item("checks", "forge")["code"] == "TOKEN_REJECTED"
 
@@ -116,7 +116,8 @@ def test_ci_is_bound_again_after_ready_and_before_the_merge(github, project):
 
 def test_ci_that_only_starts_out_of_draft(github, project):
     hub = github.hub
-    hub.on_head, hub.on_ready = lambda head: hub.workflow(head, "CI", {"test": "skipped"}), hub.on_head
+    hub.on_ready = hub.on_head
+    hub.on_head = lambda head: hub.workflow(head, "CI", {"test": "skipped"})
     assert project("run").outcome == (3, "NOTHING_RAN")
     forge = github.forge | {"ciAfterReady": True}
     project.playbook(forge=forge, criteria=[{"text": "Nothing shows this."}])
@@ -130,7 +131,8 @@ def test_ci_that_only_starts_out_of_draft(github, project):
 
 def test_a_second_person_approves_with_a_review_of_that_head(github, project):
     project.playbook(forge=github.forge, approval={"allowSelf": False})
-    hub, head = github.hub, project("run")["head"]
+    hub = github.hub
+    head = project("run")["head"]
     hub.review("of-an-older-head", "APPROVED", "0" * 40)
     hub.review("outsider", "APPROVED", head, permission="read")
     hub.review("helper[bot]", "APPROVED", head, kind="Bot")
@@ -215,7 +217,8 @@ def test_a_closed_or_retargeted_pull_request_is_not_replaced_or_merged(github, p
     project.upstream.git("branch", "release")
     pull.base = "release"
     assert project("run").outcome == (1, "PR_RETARGETED")
-    pull.base, pull.state = "main", "closed"
+    pull.base = "main"
+    pull.state = "closed"
     assert project("run").outcome == (1, "NOT_MERGEABLE")
     assert project("pr").outcome == (1, "PR_CLOSED")
     assert len(github.hub.pulls) == 1

@@ -1,4 +1,4 @@
-"""GitHub's official OpenAPI description. The stand-in routes by it, and every request and reply is held to it."""
+"""GitHub's official OpenAPI description. The stand-in uses it to route, and to validate requests and replies."""
 
 import json
 import re
@@ -10,12 +10,12 @@ from jsonschema import Draft4Validator
 
 from tests.support.programs import TOOLS
 
-_PLAIN = {"string": "", "integer": 0, "number": 0, "boolean": False, "array": []}
-_FORMATS = {"date-time": "2020-01-01T00:00:00Z", "uri": "https://example.invalid"}
+_DEFAULTS_BY_TYPE = {"string": "", "integer": 0, "number": 0, "boolean": False, "array": []}
+_DEFAULTS_BY_FORMAT = {"date-time": "2020-01-01T00:00:00Z", "uri": "https://example.invalid"}
 
 
-def _json_schema(node):
-    """OpenAPI 3.0's `nullable`, as JSON Schema says it."""
+def _to_json_schema(node):
+    """Convert OpenAPI 3.0's `nullable` to JSON Schema."""
     if node.get("nullable") is True:
         return {"anyOf": [{key: value for key, value in node.items() if key != "nullable"}, {"type": "null"}]}
     return node
@@ -26,10 +26,10 @@ def _document():
     path = TOOLS / "node_modules/@octokit/openapi/generated/api.github.com.json"
     if not path.exists():
         pytest.skip("@octokit/openapi is not installed: see tests/programs/install")
-    return json.loads(path.read_bytes(), object_hook=_json_schema)
+    return json.loads(path.read_bytes(), object_hook=_to_json_schema)
 
 
-def _resolved(node):
+def _resolve(node):
     while "$ref" in node:
         _, _, kind, name = node["$ref"].split("/")
         node = _document()["components"][kind][name]
@@ -40,57 +40,59 @@ def _validate(value, schema):
     Draft4Validator({"components": _document()["components"], "allOf": [schema]}).validate(value)
 
 
-def _filled(schema, value):
-    """`value`, with something valid for each required field that it leaves out."""
-    schema = _resolved(schema)
+def _fill_required(schema, value):
+    """Return `value` with a valid default for each required field that it leaves out."""
+    schema = _resolve(schema)
     options = schema.get("anyOf") or schema.get("oneOf")
     if options and "properties" not in schema:
         if value is None and {"type": "null"} in options:
             return None
-        return _filled(options[0], value) if options[1:] in ([], [{"type": "null"}]) or value is None else value
+        return _fill_required(options[0], value) if options[1:] in ([], [{"type": "null"}]) or value is None else value
     for part in schema.get("allOf", ()):
-        value = _filled(part, value)
+        value = _fill_required(part, value)
     if "properties" in schema:
         given = dict.fromkeys(schema.get("required", ())) | (value or {})
-        return {name: _filled(schema["properties"][name], each) for name, each in given.items()}
+        return {name: _fill_required(schema["properties"][name], field) for name, field in given.items()}
     if isinstance(value, list):
-        return [_filled(schema["items"], each) for each in value]
+        return [_fill_required(schema["items"], entry) for entry in value]
     if value is not None:
         return value
-    return schema["enum"][0] if "enum" in schema else _FORMATS.get(schema.get("format"), _PLAIN.get(schema["type"], {}))
+    if "enum" in schema:
+        return schema["enum"][0]
+    return _DEFAULTS_BY_FORMAT.get(schema.get("format"), _DEFAULTS_BY_TYPE.get(schema["type"], {}))
 
 
 class Operation:
     def __init__(self, path, described):
         self.name = described["operationId"].replace("/", "_").replace("-", "_")
         self._described = described
-        self._parameters = {each["name"]: each for each in map(_resolved, described.get("parameters", ()))}
+        self._parameters = {entry["name"]: entry for entry in map(_resolve, described.get("parameters", ()))}
         self._pattern = re.sub(r"{(\w+)}", self._group, path)
 
     def _group(self, match):
         return f"(?P<{match[1]}>{'.+' if self._parameters[match[1]].get('x-multi-segment') else '[^/]+'})"
 
     def arguments(self, path, query, body):
-        """None for another operation's path."""
+        """Validate a request and return its arguments, or None if the path belongs to another operation."""
         if not (match := re.fullmatch(self._pattern, path)):
             return None
-        found = {name: unquote(value) for name, value in match.groupdict().items()} | query
-        for name, value in found.items():
+        arguments = {name: unquote(value) for name, value in match.groupdict().items()} | query
+        for name, value in arguments.items():
             schema = self._parameters[name]["schema"]
-            found[name] = int(value) if _resolved(schema).get("type") == "integer" else value
-            _validate(found[name], schema)
+            arguments[name] = int(value) if _resolve(schema).get("type") == "integer" else value
+            _validate(arguments[name], schema)
         if body is not None:
             schema = self._described["requestBody"]["content"]["application/json"]["schema"]
             _validate(body, schema)
             assert set(body) <= set(schema.get("anyOf", [schema])[0]["properties"])
-        return found | (body or {})
+        return arguments | (body or {})
 
     def reply(self, status, value):
-        """A status that the description lacks is a mistake, except those that any request can meet."""
+        """Complete and validate a reply. Its status must be described, unless any request can get that status."""
         if status in (401, 403, 404, 429) or status >= 500:
             return value
-        schema = _resolved(self._described["responses"][str(status)])["content"]["application/json"]["schema"]
-        value = _filled(schema, value)
+        schema = _resolve(self._described["responses"][str(status)])["content"]["application/json"]["schema"]
+        value = _fill_required(schema, value)
         _validate(value, schema)
         return value
 
@@ -105,7 +107,7 @@ def operations(implemented):
 
 
 def check_graphql(text):
-    """Each name in a query must be in GitHub's GraphQL schema, as ghapi carries it."""
+    """Assert that each name in a query is in the copy of GitHub's GraphQL schema that ghapi has."""
     assert set(re.findall(r"(?<![$\w])[A-Za-z]\w+", text)) - {"query", "mutation", "on"} <= _graphql_names()
 
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 ACTIONS = {"id": 15368, "slug": "github-actions"}
-OWNER, USER, NAME = "acme", "contributor", "widget"
+OWNER = "acme"
+USER = "contributor"
+NAME = "widget"
 
 
 class RefusalError(Exception):
     def __init__(self, status, message, headers=(), **more):
-        self.status, self.body, self.headers = (
-            status,
-            {"message": message, "documentation_url": "", **more},
-            dict(headers),
-        )
+        self.status = status
+        self.body = {"message": message, "documentation_url": "", **more}
+        self.headers = dict(headers)
 
 
 @dataclass
@@ -40,18 +40,33 @@ def _state(word):
     return {"status": "completed", "conclusion": word}
 
 
+def _combine_states(job_states):
+    for state in ("in_progress", "failure", "cancelled", "success"):
+        if state in job_states:
+            return state
+    return "skipped"
+
+
 def _now():
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 class Hub:
     def __init__(self, repositories):
-        self.repositories, self.upstream = repositories, repositories[OWNER]
-        self.pulls, self.check_runs, self.suites, self.runs, self.statuses = [], [], [], [], []
-        self.workflow_files, self.protection, self.rules, self.settings = [], {}, [], {}
+        self.repositories = repositories
+        self.upstream = repositories[OWNER]
+        self.pulls = []
+        self.check_runs = []
+        self.suites = []
+        self.runs = []
+        self.statuses = []
+        self.workflow_files = []
+        self.rules = []
+        self.protection = {}
+        self.settings = {}
         self.permissions = {USER: "write"}
         self.lag = 0
-        """For how many readings a pull request still shows its old head."""
+        """The number of reads for which a pull request still shows its old head."""
         self.merges = 0
         self.on_head = lambda head: self.workflow(head, "CI", {"test": "success"})
         self.on_ready = lambda head: None
@@ -60,12 +75,11 @@ class Hub:
     # What other people, and CI, do.
 
     def workflow(self, head, name, jobs, state=None, event="pull_request"):
-        states = set(jobs.values())
-        usual = next((each for each in ("in_progress", "failure", "cancelled", "success") if each in states), "skipped")
-        suite = self.suite(head, ACTIONS, state or usual)
+        state = state or _combine_states(jobs.values())
+        suite = self.suite(head, ACTIONS, state)
         run = {"id": next(self._ids), "head_sha": head, "name": name, "path": f".github/workflows/{name}.yml"}
         run |= {"workflow_id": sum(name.encode()), "event": event, "check_suite_id": suite["id"], "run_attempt": 1}
-        self.runs.append(run | _state(state or usual))
+        self.runs.append(run | _state(state))
         for job, result in jobs.items():
             self.job(suite, job, result)
         return suite
@@ -79,7 +93,7 @@ class Hub:
         self.check_runs.append(job | {"app": suite["app"], "check_suite": {"id": suite["id"]}, **_state(state)})
 
     def rerun(self, suite, jobs, state):
-        """A new attempt of the same run, in the same suite."""
+        """Add a new attempt of the same run, in the same suite."""
         run = next(run for run in self.runs if run["check_suite_id"] == suite["id"])
         run.update(_state(state), run_attempt=run["run_attempt"] + 1, run_started_at=_now())
         suite.update(_state(state))
@@ -103,14 +117,17 @@ class Hub:
         return review
 
     def merge(self, pull, method):
-        git, base = self.upstream.git, self.upstream.git("rev-parse", pull.base)
+        git = self.upstream.git
+        base = git("rev-parse", pull.base)
         commits = git("rev-list", "--reverse", f"{base}..{pull.head}").split() if method == "rebase" else [pull.head]
         merged = base
         for commit in commits:
-            parents = ["-p", merged] + ["-p", commit] * (method == "merge")
+            parents = ["-p", merged, "-p", commit] if method == "merge" else ["-p", merged]
             merged = git("commit-tree", *parents, "-m", pull.title, git("merge-tree", "--write-tree", base, commit))
         git("update-ref", f"refs/heads/{pull.base}", merged, base)
-        pull.merged, pull.state, pull.queued = merged, "closed", False
+        pull.merged = merged
+        pull.state = "closed"
+        pull.queued = False
         self.merges += 1
 
     # The API.
@@ -160,12 +177,12 @@ class Hub:
         return {"workflows": [{"id": n, "path": path, "state": "active"} for n, path in enumerate(self.workflow_files)]}
 
     def pulls_list(self, state, head):
-        return [self._shown(pull) for pull in reversed(self.pulls) if head == f"{pull.owner}:{pull.branch}"]
+        return [self._to_reply(pull) for pull in reversed(self.pulls) if head == f"{pull.owner}:{pull.branch}"]
 
     def pulls_get(self, pull_number):
         pull = self._pull(pull_number)
         is_clean = len(self.upstream.git("merge-tree", "--write-tree", pull.base, pull.head, check=False).split()) == 1
-        return self._shown(pull) | {
+        return self._to_reply(pull) | {
             "merged": bool(pull.merged),
             "mergeable": is_clean if pull.state == "open" else None,
         }
@@ -190,7 +207,7 @@ class Hub:
         return self._pull(pull_number).reviews
 
     def pulls_merge(self, pull_number, sha, merge_method):
-        pull = self._pull(pull_number, promptly=True)
+        pull = self._pull(pull_number, ignore_lag=True)
         if sha != pull.head:
             raise RefusalError(409, "Head branch was modified. Review and try the merge again.")
         if pull.draft or pull.state != "open" or not self.settings.get(f"allow_{merge_method}_commit", True):
@@ -205,7 +222,7 @@ class Hub:
         return 202, {"status": "pending", "details": details | {"expected_head_sha": sha}}
 
     def pulls_get_merge_async_result(self, pull_number, uuid):
-        pull = self._pull(pull_number, promptly=True)
+        pull = self._pull(pull_number, ignore_lag=True)
         pull.queued = uuid == pull.head
         return {"status": "enqueued" if pull.queued else "failed", "details": {"message": "The head was checked."}}
 
@@ -217,15 +234,16 @@ class Hub:
         self.on_ready(pull.head)
         return {"data": {"markPullRequestReadyForReview": {"pullRequest": {"isDraft": False}}}}
 
-    def _pull(self, number, promptly=False):
+    def _pull(self, number, ignore_lag=False):
         if not 0 < number <= len(self.pulls):
             raise RefusalError(404, "Not Found")
         pull = self.pulls[number - 1]
         source = self.repositories[pull.owner]
         head = source.git("rev-parse", "--verify", "--quiet", f"refs/heads/{pull.branch}", check=False)
         if pull.state == "open" and head not in ("", pull.head):
-            self.lag -= bool(self.lag and pull.head)
-            if promptly or not (self.lag and pull.head):
+            if self.lag and pull.head:
+                self.lag -= 1
+            if ignore_lag or not (self.lag and pull.head):
                 self.upstream.git("fetch", source.path, f"+{head}:refs/pull/{number}/head")
                 for review in pull.reviews:  # As GitHub does, where a force push leaves the diff as it was.
                     review["commit_id"] = head if review["commit_id"] == pull.head else review["commit_id"]
@@ -233,7 +251,7 @@ class Hub:
                 self.on_head(head)
         return pull
 
-    def _shown(self, pull):
+    def _to_reply(self, pull):
         return {
             **{name: getattr(pull, name) for name in ("number", "title", "state", "draft", "body")},
             "node_id": f"PR_{pull.number}",

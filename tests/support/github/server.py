@@ -25,18 +25,24 @@ class Server(ThreadingHTTPServer):
 
     def __init__(self, hub):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.hub, self.operations = hub, _operations()
+        self.hub = hub
+        self.operations = _operations()
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.api_url = f"{self.url}/api/v3"
         self.page_size = 100
         self.writable = {OWNER, USER}
-        self.requests, self.faults = [], []
-        self.before, self.after = defaultdict(list), defaultdict(list)
-        """By operation, what happens at its next requests, one each. A RefusalError that it raises is the answer."""
+        self.requests = []
+        self.faults = []
+        # For each operation, the functions to call before or after its next requests, one function for each request.
+        # A RefusalError from such a function becomes the reply.
+        self.before = defaultdict(list)
+        self.after = defaultdict(list)
+        self.raw_replies = {}
+        """For each operation, a body to send in place of the real one. It is not validated, so it can be malformed."""
         self.lock = threading.RLock()
 
     def count(self, name):
-        return sum(each == name for each, _ in self.requests)
+        return sum(operation == name for operation, _ in self.requests)
 
     def answer(self, verb, target, headers, body):
         assert headers["X-GitHub-Api-Version"] == "2022-11-28"
@@ -44,31 +50,36 @@ class Server(ThreadingHTTPServer):
         try:
             if headers["Authorization"] != f"Bearer {TOKEN}":
                 raise RefusalError(401, "Bad credentials")
-            self._happen(self.before[name])
-            status, value, sent = act()
-            self._happen(self.after[name])
+            self._run_next_event(self.before[name])
+            status, value, reply_headers = act()
+            self._run_next_event(self.after[name])
         except RefusalError as refusal:
-            status, value, sent = refusal.status, refusal.body, refusal.headers
+            status, value, reply_headers = refusal.status, refusal.body, refusal.headers
         if verb == "GET" and status == 200:
-            sent["ETag"] = f'W/"{hashlib.sha256(json.dumps(value).encode()).hexdigest()}"'
-            status = 304 if headers["If-None-Match"] == sent["ETag"] else 200
+            reply_headers["ETag"] = f'W/"{hashlib.sha256(json.dumps(value).encode()).hexdigest()}"'
+            status = 304 if headers["If-None-Match"] == reply_headers["ETag"] else 200
         self.requests.append((name, status))
-        return status, sent, b"" if status == 304 else json.dumps(reply(status, value)).encode()
+        if name in self.raw_replies and status != 304:
+            return status, reply_headers, self.raw_replies[name]
+        return status, reply_headers, b"" if status == 304 else json.dumps(reply(status, value)).encode()
 
     def _route(self, verb, url, body):
         if url.path == "/api/graphql":
             description.check_graphql(body["query"])
             return "graphql", lambda: (200, self.hub.graphql(**body), {}), lambda _, value: value
-        for each, operation in self.operations:
-            path, query = url.path.removeprefix("/api/v3"), dict(parse_qsl(url.query))
-            if each == verb and (arguments := operation.arguments(path, query, body)) is not None:
+        path = url.path.removeprefix("/api/v3")
+        query = dict(parse_qsl(url.query))
+        for operation_verb, operation in self.operations:
+            arguments = operation.arguments(path, query, body) if operation_verb == verb else None
+            if arguments is not None:
                 return operation.name, lambda: self._act(operation.name, arguments), operation.reply  # noqa: B023
         raise AssertionError(f"The stand-in has no {verb} {url.path}")
 
     def _act(self, name, arguments):
         if (arguments.pop("owner", OWNER), arguments.pop("repo", NAME)) != (OWNER, NAME):
             raise RefusalError(404, "Not Found")
-        page, size = arguments.pop("page", None), min(arguments.pop("per_page", 30), self.page_size)
+        page = arguments.pop("page", None)
+        size = min(arguments.pop("per_page", 30), self.page_size)
         value = getattr(self.hub, name)(**arguments)
         status, value = value if isinstance(value, tuple) else (200, value)
         if page is None:
@@ -79,7 +90,7 @@ class Server(ThreadingHTTPServer):
         link = {"Link": f'<{self.api_url}/next?page={page + 1}>; rel="next"'} if page * size < len(entries) else {}
         return status, value | {key: shown, "total_count": len(entries)} if key else shown, link
 
-    def _happen(self, events):
+    def _run_next_event(self, events):
         if events and (event := events.pop(0)):
             event()
 
@@ -101,7 +112,7 @@ class Server(ThreadingHTTPServer):
         done = subprocess.run(["git", "http-backend"], input=body, env=os.environ | variables, capture_output=True)
         if rest == "git-receive-pack":
             self.requests.append(("push", 200))
-            self._happen(self.after["push"])
+            self._run_next_event(self.after["push"])
         head, _, content = done.stdout.partition(b"\r\n\r\n")
         return 200, dict(line.split(": ", 1) for line in head.decode().splitlines()), content
 
@@ -141,7 +152,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def hosting(project):
-    """The project's upstream as acme/widget, with the user's fork as the remote `fork`."""
+    """Serve the project's upstream as acme/widget, with the user's fork as the remote `fork`."""
     fork = Repo(project.upstream.path.with_name("fork.git"))
     project.upstream.git("clone", "--bare", ".", fork.path)
     with Server(Hub({OWNER: project.upstream, USER: fork})) as server:
