@@ -134,7 +134,7 @@ def _fetch_node_id(opened: _OpenPullRequest) -> str:
 
     github = address.resolve(opened.require_playbook())
     api = Api(github.api_url, github.repo, token.find(github.api_url), 0, Progress().notify)
-    return str(api.get("pulls.get", pull_number=opened.number)["node_id"])
+    return api.get_node_id(opened.number)
 
 
 def _find_ambiguity(pull: _OpenPullRequest, selection: PullRequestSelection, act: Gated) -> str | None:
