@@ -17,10 +17,10 @@ from tests.support.servers import Workspace, serving
 HEADING = "| What | At a tenth | At full size | Time grew | Memory grew |"
 _SNAPSHOTS = """
 import sys, tempfile
-from rollproof_runtime.workspace import baseline, survey
+from rollproof_runtime.workspace import baseline, scanner
 taken = baseline.take(sys.argv[1])
 with tempfile.TemporaryDirectory() as scratch:
-    seen = survey.Survey(taken, scratch).scan()
+    seen = scanner.WorkspaceScanner(taken, scratch).scan()
 assert not (seen.changed or seen.unknown)
 """
 

@@ -132,6 +132,8 @@ def test_a_bug_in_a_relays_thread_is_raised_again_unchanged(error_type):
         ({"result": {"content": [{"text": "x"}]}}, "result.content.0.type"),
         ({"result": {"content": [{"type": "text"}]}}, "result.content.0"),
         ({"error": "broken"}, "error"),
+        ({"error": {"code": -32603, "message": None}}, "error.message"),
+        ({"result": None}, "a result or an error"),
     ],
 )
 def test_a_relayed_response_that_is_not_mcp_is_unknown_and_the_field_is_named(response, field):

@@ -47,12 +47,18 @@ class _CallResult(BaseModel):
 
 
 class _ProtocolError(BaseModel):
-    message: str | None
+    message: str
 
 
 class _CallResponse(BaseModel):
     result: _CallResult | None = None
     error: _ProtocolError | None = None
+
+    @model_validator(mode="after")
+    def _require_result_or_error(self) -> Self:
+        if self.result is None and self.error is None:
+            raise ValueError("a response needs a result or an error")
+        return self
 
 
 class TrafficRecorder:
@@ -128,6 +134,6 @@ def _parse_response(model: type[_ModelT], response: dict[str, Any], source: str)
         return model.model_validate(response)
     except ValidationError as error:
         problem = error.errors()[0]
-        field = ".".join(map(str, problem["loc"]))
+        field = ".".join(map(str, problem["loc"])) or "the response"
         message = f"No valid answer from {source}: {field}: {problem['msg']}."
         raise UnobservableError("SERVER_UNREACHABLE", message) from error

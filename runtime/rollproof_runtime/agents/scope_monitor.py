@@ -9,6 +9,7 @@ import time
 
 from rollproof_runtime.agents import attribution
 from rollproof_runtime.workspace import scope
+from rollproof_runtime.workspace.files import get_size
 from rollproof_runtime.workspace.observation import ChangeKind
 from rollproof_runtime.workspace.scanner import WorkspaceScanner
 from rollproof_runtime.workspace.scope import Bounds, Judgment, ScopeState
@@ -133,9 +134,7 @@ class ScopeMonitor:
         stamp_now = self._scanner.stamp_now(path)
         if not stamp_before or not stamp_now:
             return False
-        _, size_before, _, _ = stamp_before
-        _, size_now, _, _ = stamp_now
-        return size_now < size_before
+        return get_size(stamp_now) < get_size(stamp_before)
 
     def _next_scan_at(self) -> float:
         if self._watch.descriptor is None:
