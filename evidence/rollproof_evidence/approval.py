@@ -24,9 +24,9 @@ class Approval(Model):
     evidence_digest: Sha256
     approved_at: datetime
 
-    def signed(self) -> bytes:
+    def sign(self) -> bytes:
         """Return the approval in an envelope, signed with this user's key."""
-        return envelope.sign(self.model_dump(mode="json"), _PAYLOAD_TYPE, keys.signer())
+        return envelope.sign(self.model_dump(mode="json"), _PAYLOAD_TYPE, keys.load_signer())
 
 
 class VerifiedApproval(NamedTuple):
@@ -39,7 +39,7 @@ class VerifiedApproval(NamedTuple):
     """The envelope, exactly as its signer wrote it."""
 
 
-def read(path: Path) -> VerifiedApproval:
+def read_approval(path: Path) -> VerifiedApproval:
     """Read an approval file, and check that a trusted key signed it."""
     with path.open("rb") as file:
         signed = file.read(_MAX_FILE_BYTES)

@@ -15,7 +15,7 @@ def write(path: Path, content: bytes, scratch: Path | None = None) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def open_replacement(path: Path) -> Iterator[BinaryIO]:
     """Open a temporary file that replaces `path` when the block ends, so `path` is never left half written.
 
     Use this for a file that the user asked for. Unlike `write`, it gives the file the user's default mode.

@@ -9,7 +9,7 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.verification import OpenedEvidence
 
 
-def write(evidence: OpenedEvidence, target: Path) -> None:
+def write_archive(evidence: OpenedEvidence, target: Path) -> None:
     """Write an archive of the files that the chain names. The same evidence always gives the same bytes."""
     assert evidence.chain
     records = evidence.chain.records
@@ -20,12 +20,12 @@ def write(evidence: OpenedEvidence, target: Path) -> None:
         limit = f"{readers.MAX_MEMBERS:,} files or {readers.MAX_ARCHIVE_BYTES >> 30} GiB"
         raise RollproofError("EVIDENCE_TOO_LARGE", f"The evidence is over an archive's limit of {limit}.")
     with (
-        durable.replacing(target) as file,
+        durable.open_replacement(target) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
         for name in names:
             with (
-                evidence.reader.opened(name) as (source, size),
+                evidence.reader.open_file(name) as (source, size),
                 archive.open(name, "w", force_zip64=size >= 1 << 30) as sink,
             ):
                 shutil.copyfileobj(source, sink, 1 << 20)

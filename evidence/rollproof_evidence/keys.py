@@ -22,7 +22,7 @@ def signing_key_path() -> Path:
     return Path(configured).expanduser() if configured else home.config_dir() / "keys" / "signing.pem"
 
 
-def signer() -> CryptoSigner:
+def load_signer() -> CryptoSigner:
     """Load the key that ROLLPROOF_KEY names, or else the default key, which is created on first use."""
     path = signing_key_path()
     try:
@@ -69,7 +69,7 @@ def public_pem(key: CryptoSigner) -> bytes:
     return public.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
 
 
-def trust(path: Path) -> str:
+def trust_key(path: Path) -> str:
     """Add the public key in a file to this user's trusted keys, and return the key's id."""
     key_id = read_public_key(path).keyid
     target = _trusted_key_path(key_id)
@@ -80,7 +80,7 @@ def trust(path: Path) -> str:
 
 def is_trusted(key: SSlibKey) -> bool:
     """Return whether the key is this user's own, or a key that they chose to trust."""
-    return find_trusted_key(key.keyid) == key or (signing_key_path().exists() and signer().public_key == key)
+    return find_trusted_key(key.keyid) == key or (signing_key_path().exists() and load_signer().public_key == key)
 
 
 def find_trusted_key(key_id: str) -> SSlibKey | None:

@@ -44,21 +44,21 @@ class Chain:
 def is_started(reader: EvidenceReader | Path) -> bool:
     """Return whether there is a head or at least one record."""
     reader = _as_reader(reader)
-    return HEAD in reader.names("") or bool(reader.names(RECORDS))
+    return HEAD in reader.list_names("") or bool(reader.list_names(RECORDS))
 
 
 def read_chain(reader: EvidenceReader | Path) -> Chain:
     """Read the records and check them against the key that came with them. Blobs are not read."""
     reader = _as_reader(reader)
-    signed_head = read(reader, HEAD)
-    pem = read(reader, KEY)
+    signed_head = read_file(reader, HEAD)
+    pem = read_file(reader, KEY)
     try:
         key = keys.parse_public_key(pem, KEY)
     except RollproofError as error:
         raise DamagedEvidenceError(Damage.CHANGED, KEY, "it is not a public key") from error
     head = chain.verify_head(signed_head, key)
     # A longer sequence number sorts later, so the order also holds past six digits.
-    file_names = sorted(reader.names(RECORDS), key=lambda name: (len(name.partition("-")[0]), name))
+    file_names = sorted(reader.list_names(RECORDS), key=lambda name: (len(name.partition("-")[0]), name))
     entries = _verify_entries(reader, key, file_names)
     return Chain(key, head, chain.check_entries(head, zip(file_names, entries, strict=True)))
 
@@ -66,23 +66,23 @@ def read_chain(reader: EvidenceReader | Path) -> Chain:
 def read_pending(reader: EvidenceReader | Path, key: SSlibKey) -> Record | None:
     """Return the record of an interrupted append, or None. That record's blobs may already be stored."""
     try:
-        return envelope.verify_record(read(_as_reader(reader), PENDING), key)
+        return envelope.verify_record(read_file(_as_reader(reader), PENDING), key)
     except (DamagedEvidenceError, envelope.InvalidEnvelopeError) as error:
         debug(f"There is no usable pending record: {error}")
         return None
 
 
-def read(reader: EvidenceReader, name: str) -> bytes:
+def read_file(reader: EvidenceReader, name: str) -> bytes:
     """Return a file's content. A file that is larger than a record may be counts as damaged."""
-    with reader.opened(name) as (file, size):
+    with reader.open_file(name) as (file, size):
         if size > MAX_RECORD_BYTES:
             raise DamagedEvidenceError(Damage.CHANGED, name, "it is over the size limit for a record")
         return file.read(size)
 
 
-def names(folder: Path) -> list[str]:
+def list_folder(folder: Path) -> list[str]:
     """List the names in a folder. A folder that does not exist has none."""
-    return FolderReader(folder).names("")
+    return FolderReader(folder).list_names("")
 
 
 def _as_reader(reader: EvidenceReader | Path) -> EvidenceReader:
@@ -114,7 +114,7 @@ def _verify_batch(
     entries = []
     try:
         for name in file_names:
-            entries.append(chain.verify_entry(name, read(reader, f"{RECORDS}/{name}"), key))
+            entries.append(chain.verify_entry(name, read_file(reader, f"{RECORDS}/{name}"), key))
     except RollproofError as error:
         return entries, error
     return entries, None

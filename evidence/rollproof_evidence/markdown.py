@@ -14,7 +14,7 @@ _END_MARKER = "<!-- rollproof:end -->"
 _MAX_TABLE_LENGTH = 15_000  # GitHub limits a body to 65,536 characters.
 
 
-def with_section(body: str, summary: ReviewSummary) -> str:
+def update_section(body: str, summary: ReviewSummary) -> str:
     """Return `body` with Rollproof's section replaced or added. The rest of the body is kept."""
     section = f"{_BEGIN_MARKER}\n{render(summary)}{_END_MARKER}"
     before, begin_marker, rest = body.rpartition(_BEGIN_MARKER)

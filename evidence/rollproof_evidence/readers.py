@@ -27,10 +27,10 @@ _MEMBER_NAME = re.compile(r"head\.json|key\.pub|records/([0-9]+-[a-z0-9]+\.json)
 class EvidenceReader(Protocol):
     """Read access to the files of one chain."""
 
-    def names(self, folder: str) -> list[str]:
+    def list_names(self, folder: str) -> list[str]:
         """List the names in a subfolder, or at the top level if `folder` is empty."""
 
-    def opened(self, name: str) -> AbstractContextManager[tuple[IO[bytes], int]]:
+    def open_file(self, name: str) -> AbstractContextManager[tuple[IO[bytes], int]]:
         """Open a file, and yield it with its size. Raise DamagedEvidenceError if it is missing or unusable."""
 
 
@@ -38,11 +38,11 @@ class EvidenceReader(Protocol):
 class FolderReader:
     path: Path
 
-    def names(self, folder: str) -> list[str]:
+    def list_names(self, folder: str) -> list[str]:
         return os.listdir(self.path / folder) if (self.path / folder).is_dir() else []
 
     @contextmanager
-    def opened(self, name: str) -> Iterator[tuple[IO[bytes], int]]:
+    def open_file(self, name: str) -> Iterator[tuple[IO[bytes], int]]:
         """Open a regular file. Anything else is refused, because a link could point outside the evidence."""
         try:
             descriptor = os.open(f"{self.path}/{name}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -72,12 +72,12 @@ class ArchiveReader:
             raise _bad_archive_error(path, "it has two files with the same name")
         self._archive = archive
 
-    def names(self, folder: str) -> list[str]:
+    def list_names(self, folder: str) -> list[str]:
         split_paths = (path.rpartition("/") for path in self._members)
         return [name for parent, _, name in split_paths if parent == folder and name]
 
     @contextmanager
-    def opened(self, name: str) -> Iterator[tuple[IO[bytes], int]]:
+    def open_file(self, name: str) -> Iterator[tuple[IO[bytes], int]]:
         if name not in self._members:
             raise _missing_file_error(name)
         try:

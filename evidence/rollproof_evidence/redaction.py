@@ -63,9 +63,9 @@ class Redactor:
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._secrets: list[bytes] = []
-        self.learn(environment)
+        self.add_from_environment(environment)
 
-    def learn(self, environment: Mapping[str, str]) -> None:
+    def add_from_environment(self, environment: Mapping[str, str]) -> None:
         """Add the value of every variable whose name suggests a secret."""
         for secret in _find_secrets(environment):
             self.add(secret)

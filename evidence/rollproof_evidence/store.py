@@ -53,7 +53,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.redactor = Redactor(os.environ)
-        self._signer = keys.signer()
+        self._signer = keys.load_signer()
         self._scratch = folder / layout.SCRATCH
         for name in (layout.RECORDS, layout.BLOBS, layout.SCRATCH):
             (folder / name).mkdir(parents=True, exist_ok=True)
@@ -142,7 +142,7 @@ class Store:
         if pending := layout.read_pending(self.folder, chain.key):
             for digest in {blob.sha256 for blob in pending.blobs} - chain.blob_digests():
                 (self.folder / layout.BLOBS / digest).unlink(missing_ok=True)
-        for name in layout.names(self._scratch):
+        for name in layout.list_folder(self._scratch):
             (self._scratch / name).unlink()
         if chain.head.count < len(self.entries):
             self._write_head()

@@ -14,6 +14,6 @@ class Verdict(StrEnum):
 _WORST_FIRST = (Verdict.FAIL, Verdict.UNKNOWN, Verdict.WAITING, Verdict.PASS)
 
 
-def worst(verdicts: Iterable[Verdict]) -> Verdict:
+def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
     """Return the worst of the verdicts. With no verdicts nothing is proved, so the result is UNKNOWN."""
     return min(verdicts, key=_WORST_FIRST.index, default=Verdict.UNKNOWN)

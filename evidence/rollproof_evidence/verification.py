@@ -123,7 +123,7 @@ def _check_blobs(reader: EvidenceReader, chain: layout.Chain) -> None:
                 continue
             seen.add(blob.sha256)
             path = f"{layout.BLOBS}/{blob.sha256}"
-            with reader.opened(path) as (file, size):
+            with reader.open_file(path) as (file, size):
                 digest = _hash_file(file) if size == blob.size else None
             if digest != blob.sha256:
                 reason = f"it is not the {blob.name} that {entry.record.file_name} recorded"
@@ -131,7 +131,7 @@ def _check_blobs(reader: EvidenceReader, chain: layout.Chain) -> None:
     pending = layout.read_pending(reader, chain.key)
     if pending and pending.chain == chain.head.chain and pending.sequence == len(chain.entries) + 1:
         seen.update(blob.sha256 for blob in pending.blobs)
-    if strays := set(reader.names(layout.BLOBS)) - seen:
+    if strays := set(reader.list_names(layout.BLOBS)) - seen:
         raise DamagedEvidenceError(Damage.FOREIGN, f"{layout.BLOBS}/{min(strays)}", "no record names it")
 
 

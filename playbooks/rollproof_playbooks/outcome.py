@@ -9,7 +9,7 @@ from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis, Subject
 from rollproof_evidence.text import list_some
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.step_specs import Step as Step
+from rollproof_playbooks.step_specs import Step
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from rollproof_playbooks.rollout import pull_request_body, requirements
 from rollproof_playbooks.rollout.rollout import Action, Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_playbooks.step_specs import SPECS, Step, StepSpec, load_function
-from rollproof_runtime.git import Git, readable
+from rollproof_runtime.git import Git, escape_undecodable
 from rollproof_runtime.process import marks
 
 
@@ -200,14 +200,14 @@ class _Recording:
             step=step,
             verdict=outcome.verdict,
             code=outcome.code,
-            summary=readable(outcome.summary),
+            summary=escape_undecodable(outcome.summary),
             basis=Basis.REHEARSAL if rollout.rehearsal else outcome.basis,
             subject=outcome.subject or default_subject,
             playbook_digest=rollout.file.digest,
             definition_digest=outcome.definition or self.status.requirements.definitions[step],
             started_at=self.started_at,
             finished_at=datetime.now(UTC),
-            commands=tuple(map(readable, self.commands.command_lines)),
+            commands=tuple(map(escape_undecodable, self.commands.command_lines)),
             tools=_tool_versions(),
             blobs=(*self.commands.blobs, stored_requirements),
             details=outcome.details.model_dump(mode="json") if outcome.details else {},
@@ -217,5 +217,5 @@ class _Recording:
 
 @cache
 def _tool_versions() -> dict[str, str]:
-    git = Git("/").line("version").removeprefix("git version ")
+    git = Git("/").read_line("version").removeprefix("git version ")
     return {"rollproof": rollproof_evidence.__version__, "git": git, "python": platform.python_version()}

@@ -102,7 +102,7 @@ class Session:
         self._client = client
         self._timeout = timeout
 
-    def tools(self) -> list[dict[str, Any]]:
+    def list_tools(self) -> list[dict[str, Any]]:
         """List the tools from every page of tools/list, bypassing the SDK's cache."""
         tools = []
         cursor = None
@@ -157,7 +157,7 @@ def connect(endpoint: Endpoint, timeout: float = 60, mode: str = "auto") -> Iter
             transport = streamable_http_client(endpoint.url, http_client=http_client, keep_open_on_network_error=True)
         else:
             program, *arguments = endpoint.command
-            environment = marks.marked(endpoint.environment, marks.new())
+            environment = marks.add_mark(endpoint.environment, marks.new_mark())
             server = StdioServerParameters(command=program, args=arguments, cwd=endpoint.folder, env=environment)
             transport = stdio_client(server, errlog=cast(TextIO, stderr))
         # _call_tool validates results, so that it can tell a broken output schema from a bug of ours.

@@ -31,7 +31,7 @@ class Toolchain(Document):
 
 
 class ConfigFile(Document):
-    version: Annotated[Literal[1], BeforeValidator(documents.whole_number)] = 1
+    version: Annotated[Literal[1], BeforeValidator(documents.parse_whole_number)] = 1
     allowed_roots: Texts | None = None
     profile_dirs: Texts = ()
     agents: AgentSettings = AgentSettings()
@@ -44,7 +44,7 @@ class ConfigFile(Document):
         for index, toolchain_id in enumerate(ids):
             if toolchain_id in ids[:index]:
                 problem = f"another toolchain already has the id {toolchain_id}"
-                raise documents.invalid_at(("toolchains", index, "id"), problem)
+                raise documents.build_error_at(("toolchains", index, "id"), problem)
         return self
 
 
@@ -101,7 +101,7 @@ def _resolve(path: str, config_path: Path | None) -> Path:
 def _default_roots() -> tuple[str, ...]:
     """Return the repository around the working directory, or no root if there is no repository."""
     try:
-        return (Repository.around(os.getcwd()).top,)
+        return (Repository.discover(os.getcwd()).top,)
     except GitError as error:
         debug(f"There is no default allowed root: {error.message}")
         return ()

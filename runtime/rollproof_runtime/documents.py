@@ -69,7 +69,7 @@ def _replace_none_with_empty_text(value: object) -> object:
     return "" if value is None else value
 
 
-def whole_number(value: object) -> object:
+def parse_whole_number(value: object) -> object:
     """Convert digits to an int, for a field that allows only certain numbers and so does not convert text itself."""
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
@@ -144,7 +144,7 @@ def parse(model: type[DocumentT], content: bytes | str, path: Path, code: str, v
         raise RollproofError(code, "\n".join(problems)) from error
 
 
-def invalid_at(location: _Location, message: str) -> PydanticCustomError:
+def build_error_at(location: _Location, message: str) -> PydanticCustomError:
     """Return an error for a model's validator to raise about a location inside that model."""
     return PydanticCustomError("invalid", "{message}", {"message": message, "inside": location})
 

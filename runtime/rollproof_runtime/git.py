@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import UnobservableError
 
+GIT_NOT_FOUND = "GIT_NOT_FOUND"
+
 _INHERITED_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
 _DEFAULT_VARIABLES = {
     "GIT_NO_REPLACE_OBJECTS": "1",
@@ -37,7 +39,7 @@ class GitResult:
     output: bytes
     stderr: str
 
-    def checked(self) -> bytes:
+    def check_output(self) -> bytes:
         """Return stdout, or raise GitError if the command failed."""
         if self.code:
             reason = self.stderr or f"exit code {self.code}"
@@ -61,7 +63,7 @@ class RunningGit:
                 raise GitError(f"git {self.command} timed out after {self.timeout:.0f} s.") from error
             finally:
                 self.process.kill()
-        result = GitResult(self.command, self.process.returncode, output, readable(stderr).strip())
+        result = GitResult(self.command, self.process.returncode, output, escape_undecodable(stderr).strip())
         if result.code:
             debug(f"git {self.command} exited with code {result.code}. {result.stderr}".rstrip())
         return result
@@ -76,11 +78,11 @@ class Git:
     variables: Mapping[str, str] = field(default_factory=dict)
     timeout: float = 1800
 
-    def using(self, **variables: str) -> "Git":
+    def with_variables(self, **variables: str) -> "Git":
         """Return a copy that also sets these environment variables."""
         return replace(self, variables={**self.variables, **variables})
 
-    def configured(self, *settings: tuple[str, str]) -> "Git":
+    def with_settings(self, *settings: tuple[str, str]) -> "Git":
         """Return a copy that also has these config settings."""
         return replace(self, settings=(*self.settings, *settings))
 
@@ -105,50 +107,50 @@ class Git:
                 stderr=subprocess.PIPE,
             )
         except FileNotFoundError as error:
-            raise GitError("git is not on PATH. Install git 2.39 or later.", "GIT_NOT_FOUND") from error
+            raise GitError("git is not on PATH. Install git 2.39 or later.", GIT_NOT_FOUND) from error
         except OSError as error:
             raise GitError(f"git could not start: {error.strerror}.") from error
         return RunningGit(arguments[0], process, self.timeout)
 
-    def attempt(self, *arguments: str, stdin: bytes | None = None) -> GitResult:
+    def try_run(self, *arguments: str, stdin: bytes | None = None) -> GitResult:
         """Run a command, and return its result even if the command fails."""
         return self.start(*arguments, piped=stdin is not None).wait(stdin)
 
     def run(self, *arguments: str, stdin: bytes | None = None) -> bytes:
         """Run a command and return its stdout. Raises GitError if the command fails."""
-        return self.attempt(*arguments, stdin=stdin).checked()
+        return self.try_run(*arguments, stdin=stdin).check_output()
 
-    def line(self, *arguments: str, stdin: bytes | None = None) -> str:
+    def read_line(self, *arguments: str, stdin: bytes | None = None) -> str:
         """Run a command and return its stdout as text, without the final newline."""
         return os.fsdecode(self.run(*arguments, stdin=stdin).removesuffix(b"\n"))
 
-    def fields(self, *arguments: str, stdin: bytes | None = None) -> list[str]:
+    def read_fields(self, *arguments: str, stdin: bytes | None = None) -> list[str]:
         """Run a command and return the NUL-terminated fields of its stdout."""
-        return split(self.run(*arguments, stdin=stdin))
+        return split_nul(self.run(*arguments, stdin=stdin))
 
-    def commit(self, revision: str) -> str | None:
+    def resolve_commit(self, revision: str) -> str | None:
         """Return the full id of the commit that a revision names, or None if it names no commit."""
-        result = self.attempt("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-        return None if result.code == 1 else result.checked().decode().strip()
+        result = self.try_run("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+        return None if result.code == 1 else result.check_output().decode().strip()
 
     def is_ancestor(self, older: str, newer: str) -> bool:
-        result = self.attempt("merge-base", "--is-ancestor", older, newer)
+        result = self.try_run("merge-base", "--is-ancestor", older, newer)
         if result.code == 1:
             return False
-        result.checked()
+        result.check_output()
         return True
 
 
-def split(output: bytes) -> list[str]:
+def split_nul(output: bytes) -> list[str]:
     """Split NUL-terminated fields, and decode them like file names."""
     return os.fsdecode(output).split("\0")[:-1]
 
 
-def terminated(paths: "list[str] | tuple[str, ...]") -> bytes:
+def join_nul(paths: "list[str] | tuple[str, ...]") -> bytes:
     """Encode paths as NUL-terminated fields."""
     return os.fsencode("".join(f"{path}\0" for path in paths))
 
 
-def readable(text: bytes | str) -> str:
+def escape_undecodable(text: bytes | str) -> str:
     r"""Return text that JSON can hold. A byte that is not UTF-8 becomes an escape such as \xff."""
     return os.fsencode(text).decode(errors="backslashreplace")

@@ -12,7 +12,7 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_runtime import documents
 from rollproof_runtime.config import Config
 from rollproof_runtime.documents import Arguments, Document, Text, Texts, Variables
-from rollproof_runtime.providers.programs import PROGRAMS
+from rollproof_runtime.providers.registry import PROGRAMS
 
 _BAD_PROFILE = "BAD_PROFILE"
 _FRONT_MATTER = re.compile(
@@ -54,7 +54,7 @@ class FrontMatter(Document):
     @model_validator(mode="after")
     def _require_command(self) -> Self:
         if not (self.command or PROGRAMS[self.provider].command):
-            raise documents.invalid_at(("command",), f"provider {self.provider} needs a command")
+            raise documents.build_error_at(("command",), f"provider {self.provider} needs a command")
         return self
 
 
@@ -72,7 +72,7 @@ class ProfileCatalogue:
     """A message for each profile or folder that could not be used."""
 
 
-def catalogue(config: Config, workspace: str | None) -> ProfileCatalogue:
+def load_catalogue(config: Config, workspace: str | None) -> ProfileCatalogue:
     """Load every profile.
 
     The first profile with a name wins. The order is the configured folders, the user's folder, the workspace's folder

@@ -152,7 +152,7 @@ def serve(inputs):
         def sample():
             began = time.perf_counter()
             with client.connect(endpoint) as session:
-                session.tools()
+                session.list_tools()
                 return time.perf_counter() - began
 
         return sample

@@ -94,9 +94,9 @@ def scale_agents(inputs):
         with serving(folder, inputs.folder) as session, Workspace(session, inputs.small.path) as workspace:
             state = AgentStore(str(folder / "home/data/runtime"))
             past = state.agent(workspace.run("true")[0]["agentId"])
-            with state.exclusively():
+            with state.transaction():
                 for number in range(count):
-                    state.add(replace(past, id=f"past{number}"), None, "")
+                    state.add_agent(replace(past, id=f"past{number}"), None, "")
             took = min(elapsed(lambda: (workspace.run("true"), workspace.call("agent_list"))) for _ in range(5))
             turns[count] = took
         return cost("env", f"ROLLPROOF_HOME={folder}/home", ROLLPROOF, "agents.list")

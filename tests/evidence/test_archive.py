@@ -19,7 +19,7 @@ def archive(tmp_path):
     for step in ("port", "check"):
         store.append(claim(step, blobs=(store.put("log", step.encode() * 100),)))
     with open_evidence(store.folder) as evidence:
-        export.write(evidence, tmp_path / "evidence.zip")
+        export.write_archive(evidence, tmp_path / "evidence.zip")
     return tmp_path / "evidence.zip"
 
 
@@ -33,7 +33,7 @@ def verification_code(archive):
 def test_an_archive_verifies_as_its_folder_does_and_is_the_same_each_time(archive, tmp_path):
     assert verify(archive) == verify(tmp_path / "evidence")
     with open_evidence(archive) as evidence:
-        export.write(evidence, tmp_path / "again.zip")
+        export.write_archive(evidence, tmp_path / "again.zip")
     assert (tmp_path / "again.zip").read_bytes() == archive.read_bytes()
 
 

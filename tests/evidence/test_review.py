@@ -68,8 +68,8 @@ def summary(found, digest):
 
 def test_the_body_keeps_one_section():
     found = judge(status_of(claim(summary="<!-- rollproof:end -->")))
-    once = markdown.with_section("My own words.", summary(found, "1" * 64))
-    twice = markdown.with_section(once + "\nMore of them.", summary(found, "2" * 64))
+    once = markdown.update_section("My own words.", summary(found, "1" * 64))
+    twice = markdown.update_section(once + "\nMore of them.", summary(found, "2" * 64))
     assert twice == once.replace("1" * 64, "2" * 64) + "\nMore of them."
 
 

@@ -252,14 +252,14 @@ def test_an_interrupted_append_leaves_a_chain_that_verifies_and_can_be_extended(
     [("head.json", "application/vnd.rollproof.head+json"), ("records/000001-port.json", STATEMENT_TYPE)],
 )
 def test_a_signed_file_with_other_content_is_foreign(evidence, name, payload_type, payload):
-    (evidence / name).write_bytes(envelope.sign(payload, payload_type, keys.signer()))
+    (evidence / name).write_bytes(envelope.sign(payload, payload_type, keys.load_signer()))
     result = verify(evidence)
     assert result.code == "EVIDENCE_FOREIGN"
     assert result.path == name
 
 
 def test_a_newer_record_that_does_not_fit_the_model_is_refused_by_name(evidence):
-    signed = envelope.sign({"predicate": {"version": 2}}, STATEMENT_TYPE, keys.signer())
+    signed = envelope.sign({"predicate": {"version": 2}}, STATEMENT_TYPE, keys.load_signer())
     (evidence / "records/000001-port.json").write_bytes(signed)
     with pytest.raises(RollproofError, match="format version 2"):
         verify(evidence)
@@ -267,6 +267,6 @@ def test_a_newer_record_that_does_not_fit_the_model_is_refused_by_name(evidence)
 
 def test_a_newer_format_is_refused_by_name(evidence):
     head = layout.read_chain(evidence).head.model_copy(update={"version": 2})
-    (evidence / "head.json").write_bytes(envelope.sign_head(head, keys.signer()))
+    (evidence / "head.json").write_bytes(envelope.sign_head(head, keys.load_signer()))
     with pytest.raises(RollproofError, match="format version 2"):
         verify(evidence)

@@ -251,7 +251,7 @@ def test_a_call_with_no_effect_is_allowed():
 
 
 def test_a_gated_act_is_left_to_the_gate():
-    assert judge(Gated("merge", "/repo", doubt="")) is None
+    assert judge(Gated("merge", "/repo", uncertainty="")) is None
 
 
 @pytest.mark.parametrize(
@@ -262,7 +262,7 @@ def test_a_gated_act_is_left_to_the_gate():
     ],
 )
 def test_a_closed_gate_denies_and_says_what_is_needed(step, rule, requirement):
-    objection = policy.deny_at_gate(Gated(step, "/repo", selector="7", doubt=""), "No review is recorded.")
+    objection = policy.deny_at_gate(Gated(step, "/repo", selector="7", uncertainty=""), "No review is recorded.")
 
     assert objection.rule == rule
     assert not objection.asks_user

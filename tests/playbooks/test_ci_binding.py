@@ -318,8 +318,8 @@ def test_which_workflows_are_sure_to_run(on, runs):
     ],
 )
 def test_a_remotes_url_names_its_repository(url, host, repo):
-    assert address.parse(url) == (host, repo)
-    assert address.is_public(host) == ("github" in url)
+    assert address.parse_remote_url(url) == (host, repo)
+    assert address.is_public_host(host) == ("github" in url)
 
 
 _PULL = PullRequest(1, "", "head", False, "", None)

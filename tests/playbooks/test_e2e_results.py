@@ -30,7 +30,7 @@ class CannedSession:
     def __init__(self, **results):
         self._results = RESULTS | results
 
-    def tools(self):
+    def list_tools(self):
         return []
 
     def call(self, tool, arguments):
@@ -93,7 +93,7 @@ def test_a_malformed_result_fails_its_call_and_the_field_is_named(tmp_path, name
     ],
 )
 def test_a_malformed_result_fails_its_witness_and_the_field_is_named(tmp_path, witness, results, problem):
-    (item,) = contract.run(CannedSession(**results), tmp_path, "shell", [witness])
+    (item,) = contract.run_suite(CannedSession(**results), tmp_path, "shell", [witness])
 
     assert item.verdict == "FAIL"
     assert item.code == "CONTRACT_BROKEN"
@@ -113,7 +113,7 @@ def test_a_bug_in_a_witness_is_not_the_servers_failure(tmp_path, monkeypatch, er
     monkeypatch.setattr(contract_witnesses, "_is_consistent_state", raising(error_type("our bug")))
 
     with pytest.raises(error_type, match="our bug"):
-        contract.run(CannedSession(), tmp_path, "shell", ["preflight"])
+        contract.run_suite(CannedSession(), tmp_path, "shell", ["preflight"])
 
 
 @pytest.mark.parametrize("error_type", [TypeError, KeyError])

@@ -8,7 +8,7 @@ from rollproof_evidence import redaction
 from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks.forges.ci_verdict import RequiredChecks
 from rollproof_playbooks.forges.github import merging, results, reviews, rules, standalone, token, triggers
-from rollproof_playbooks.forges.github.api import Api
+from rollproof_playbooks.forges.github.api import GitHubApi
 from rollproof_playbooks.forges.github.replies import PullRequestReply
 from rollproof_playbooks.forges.interface import Timeouts
 from rollproof_playbooks.progress import Progress
@@ -26,7 +26,7 @@ def api(github, project):
     github.hub.workflow_files.append(WORKFLOW)
     github.hub.pulls_create("A change", "change", "main", False)
     github.hub.review("maintainer", "APPROVED", project.checkout.head)
-    return Api(github.api_url, "acme/widget", token.required(github.api_url), 0, print)
+    return GitHubApi(github.api_url, "acme/widget", token.require_token(github.api_url), 0, print)
 
 
 def read_pull(api):
@@ -72,7 +72,7 @@ def ask_queue(api):
         (read_node_id, "pulls_get", {"number": 1}, "node_id"),
         (read_reviews, "pulls_list_reviews", {"reviews": []}, "the whole reply"),
         (read_reviews, "repos_get_collaborator_permission_level", {}, "permission"),
-        (merging.is_allowed, "repos_get", {"permissions": ["push"]}, "permissions"),
+        (merging.may_merge, "repos_get", {"permissions": ["push"]}, "permissions"),
         (merge, "pulls_merge_async", {"status": "pending"}, "details.uuid"),
         (merge, "pulls_get_merge_async_result", {"status": "failed"}, "details.message"),
         (ask_queue, "graphql", {"data": {"node": None}}, "data.node.isInMergeQueue"),
@@ -119,7 +119,7 @@ def test_optional_fields_may_be_absent_or_null(github, api):
     github.raw_replies = {operation: json.dumps(reply).encode() for operation, reply in replies.items()}
 
     outcome = judge_ci(api)
-    may_merge = merging.is_allowed(api)
+    may_merge = merging.may_merge(api)
 
     assert outcome.code == "CI_PASSED"
     assert may_merge is True
@@ -190,6 +190,6 @@ def test_a_token_from_gh_is_redacted_from_then_on(tmp_path, monkeypatch):
     (tmp_path / "gh").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
 
-    token.find("http://127.0.0.1/api/v3")
+    token.find_token("http://127.0.0.1/api/v3")
 
     assert redaction.redact_text("It is known-only-to-gh.") == "It is [redacted]."

@@ -34,7 +34,7 @@ def test_our_runtime_passes_the_contract_suite(tmp_path):
 def test_each_witness_fails_against_a_server_with_its_fault(tmp_path, name):
     unaffected = "annotations" if name == "three-arguments" else "three-arguments"
     with connect_to_faulty_server(tmp_path, name) as session:
-        items = contract.run(session, tmp_path, "shell", [name, unaffected], timeout=3)
+        items = contract.run_suite(session, tmp_path, "shell", [name, unaffected], timeout=3)
     assert [item.verdict for item in items] == ["FAIL", "PASS"]
     assert "lacks a field" not in items[0].summary
     assert "In the result of" not in items[0].summary

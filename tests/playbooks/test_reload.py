@@ -30,7 +30,7 @@ class Served:
 
     def now(self):
         with client.connect(client.Endpoint(url=self.url)) as session:
-            return session.version, [tool["name"] for tool in session.tools()]
+            return session.version, [tool["name"] for tool in session.list_tools()]
 
 
 @pytest.fixture

@@ -55,7 +55,7 @@ def test_a_forking_servers_master_is_part_of_its_instance():
         socket.create_server(("127.0.0.1", 0)) as listener,
         subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[listener.fileno()]) as worker,
     ):
-        assert set(processes.listening_on(listener.getsockname()[1])) == {os.getpid(), worker.pid}
+        assert set(processes.find_listeners(listener.getsockname()[1])) == {os.getpid(), worker.pid}
 
 
 def test_a_reload_that_cannot_work_is_refused_before_the_merge(deployment, project):

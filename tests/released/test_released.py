@@ -172,7 +172,7 @@ def test_a_replay_manifest_plan_and_results_open(tmp_path, monkeypatch):
     folder = unpack("replay", tmp_path / "replay")
     monkeypatch.setenv("ROLLPROOF_HOME", str(folder / "home"))
 
-    pin = Manifest.load(folder / "manifest.json").fix("sum")
+    pin = Manifest.load(folder / "manifest.json").get_fix("sum")
     answer = rollproof("replay.report", "--plan", folder / "plan.json", "--results", folder / "results")
 
     assert [held_out.path for held_out in pin.tests] == ["tests/test_calc.py"]

@@ -14,9 +14,9 @@ from rollproof_playbooks.replay.trials import ledger, plan, readings, windows
 from rollproof_playbooks.replay.trials.ledger import Spend, TokenPrice
 from rollproof_playbooks.replay.trials.plan import PlanShard, ReplayPlan, TrialBudget
 from rollproof_playbooks.replay.trials.windows import UsageWindow, WindowGuard, WindowReading
-from rollproof_runtime.providers import programs
-from rollproof_runtime.providers.calls import Calls
+from rollproof_runtime.providers import registry
 from rollproof_runtime.providers.interface import TurnRequest, Usage
+from rollproof_runtime.providers.model_calls import ModelCalls
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 GUARD = WindowGuard(limits={"fiveHour": 80, "sevenDay": 50}, poll_seconds=30, max_age_seconds=300)
@@ -88,26 +88,26 @@ def test_a_call_counts_once_however_often_and_in_whatever_order_it_is_mentioned(
         for reported_output in (1, output_tokens, output_tokens)
     ]
     random.shuffle(mentions)
-    calls = Calls()
+    calls = ModelCalls()
     for mention in mentions:
-        calls.note(*mention)
+        calls.record(*mention)
     total = Usage(*map(sum, zip(*token_counts, strict=True)))
-    assert calls.under(total) == total
+    assert calls.reconcile(total) == total
     # A total that is less than the calls conflicts with them.
     assert (
-        calls.under(total.plus(-1, 0, 0))
-        == calls.under(None)
+        calls.reconcile(total.plus(-1, 0, 0))
+        == calls.reconcile(None)
         == Usage(total.input_tokens, total.output_tokens, 0, False)
     )
 
 
 def test_a_codex_subagent_with_no_transcript_is_a_gap():
-    adapter = programs.adapter_for(TurnRequest("codex", ("codex",), "", ""))
+    adapter = registry.create_adapter(TurnRequest("codex", ("codex",), "", ""))
     for event in (
         {"type": "item.completed", "item": {"tool": "spawn_agent", "receiver_thread_ids": ["child"]}},
         {"type": "turn.completed", "usage": {"input_tokens": 100, "output_tokens": 10, "cached_input_tokens": 0}},
     ):
-        adapter.stdout(json.dumps(event).encode() + b"\n")
+        adapter.feed_stdout(json.dumps(event).encode() + b"\n")
     assert adapter.report(0).usage == Usage(100, 10, 0, complete=False)
 
 

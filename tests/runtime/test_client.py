@@ -31,7 +31,7 @@ def with_output_schema(schema):
 
 def call_echo(endpoint, timeout=30):
     with client.connect(endpoint, timeout) as session:
-        session.tools()
+        session.list_tools()
         return session.call("echo", {"word": "private argument"})
 
 

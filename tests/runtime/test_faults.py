@@ -151,7 +151,7 @@ def test_a_locked_database_delays_no_limit(tmp_path, repo):
     with serving(tmp_path / "s", tmp_path) as session, Workspace(session, repo.path) as workspace:
         workspace.start(f"{sleeper} & while :; do echo chatter; sleep 0.02; done", writePaths=["src"])
         sleeper.running()
-        with AgentStore(str(tmp_path / "s/home/data/runtime")).exclusively():
+        with AgentStore(str(tmp_path / "s/home/data/runtime")).transaction():
             time.sleep(0.3)
             repo.write("README.md", "changed")
             eventually(lambda: not sleeper.alive())

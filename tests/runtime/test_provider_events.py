@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from rollproof_runtime.providers import programs
-from rollproof_runtime.providers.calls import Calls
+from rollproof_runtime.providers import registry
 from rollproof_runtime.providers.interface import TurnRequest, Usage
+from rollproof_runtime.providers.model_calls import ModelCalls
 
 TEXT_PARTS = [{"type": "text", "text": "Done."}]
 CODEX_USAGE = {"input_tokens": 10, "output_tokens": 2, "cached_input_tokens": 0}
@@ -83,7 +83,7 @@ WRONG_VALUES = (None, "text", 7, 1.5, [], [None], {}, {"key": None})
 
 
 def create_adapter(provider, **fields):
-    return programs.adapter_for(TurnRequest(provider, (provider,), "", "", **fields))
+    return registry.create_adapter(TurnRequest(provider, (provider,), "", "", **fields))
 
 
 def to_lines(events):
@@ -108,13 +108,13 @@ def read_transcript(folder, provider, name, entries):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(to_lines(entries))
     adapter = create_adapter(provider, session="s", transcripts=str(folder))
-    adapter.catch_up()
+    adapter.read_transcripts()
     return adapter.report(None)
 
 
-@pytest.mark.parametrize("provider", programs.PROGRAMS)
+@pytest.mark.parametrize("provider", registry.PROGRAMS)
 def test_every_registered_provider_has_an_adapter(provider):
-    invocation = create_adapter(provider).invocation()
+    invocation = create_adapter(provider).build_invocation()
 
     assert invocation.argv
 
@@ -123,7 +123,7 @@ def test_every_registered_provider_has_an_adapter(provider):
 def test_lines_that_are_not_events_are_skipped(provider):
     adapter = create_adapter(provider)
 
-    adapter.stdout(b"junk\n\xff\n5\n[]\n" + b"[" * 100_000 + b"\n" + to_lines(TURNS[provider]))
+    adapter.feed_stdout(b"junk\n\xff\n5\n[]\n" + b"[" * 100_000 + b"\n" + to_lines(TURNS[provider]))
     report = adapter.report(0)
 
     assert report.failure is None
@@ -137,7 +137,7 @@ def test_a_malformed_field_does_not_stop_later_events_from_being_read(provider):
     for events in corrupt(TURNS[provider]):
         adapter = create_adapter(provider)
 
-        adapter.stdout(to_lines([*events, *TURNS[provider]]))
+        adapter.feed_stdout(to_lines([*events, *TURNS[provider]]))
         report = adapter.report(0)
 
         assert report.session == "s", events
@@ -172,7 +172,7 @@ def test_a_bug_in_an_adapter_propagates(monkeypatch, provider, bug):
     monkeypatch.setattr(adapter, "record_usage", fail)
 
     with pytest.raises(bug, match="ours"):
-        adapter.stdout(to_lines(TURNS[provider]))
+        adapter.feed_stdout(to_lines(TURNS[provider]))
 
 
 @pytest.mark.parametrize("provider", TRANSCRIPTS)
@@ -181,7 +181,7 @@ def test_a_bug_in_reading_a_transcript_propagates(monkeypatch, tmp_path, provide
         raise TypeError("ours")
 
     name, entries = TRANSCRIPTS[provider]
-    monkeypatch.setattr(Calls, "note", fail)
+    monkeypatch.setattr(ModelCalls, "record", fail)
 
     with pytest.raises(TypeError, match="ours"):
         read_transcript(tmp_path, provider, name, entries)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rollproof_playbooks.e2e.scripted import model
 from rollproof_playbooks.e2e.scripted.script import INPUT_TOKENS, OUTPUT_TOKENS, Reject, Say, Use
 from rollproof_runtime import client
-from rollproof_runtime.providers import programs
+from rollproof_runtime.providers import registry
 from rollproof_runtime.providers.interface import TurnRequest
 from tests.support.processes import ROLLPROOF, Sleeper
 from tests.support.programs import WORKERS, search_path, shell, wired, write_profile
@@ -286,12 +286,12 @@ def test_with_no_config_each_installed_program_has_a_profile(repo):
 
 @given(size=st.integers(1, 200_000), junk=st.sampled_from([b"", b"[]\n", b"\xff\n", b'{"type": "result"}\n']))
 def test_events_are_read_however_the_output_is_cut_and_no_result_is_no_success(size, junk):
-    adapter = programs.adapter_for(TurnRequest("codex", ("codex",), "", ""))
+    adapter = registry.create_adapter(TurnRequest("codex", ("codex",), "", ""))
     event_line = json.dumps(
         {"type": "item.completed", "item": {"type": "agent_message", "text": "é" * 2000}}, ensure_ascii=False
     )
     output = junk + event_line.encode() + b"\n"
     for start in range(0, len(output), size):
-        adapter.stdout(output[start : start + size])
+        adapter.feed_stdout(output[start : start + size])
     assert adapter.report(0).response == "é" * 2000
     assert adapter.report(0).failure == "program"

@@ -19,7 +19,7 @@ SUPERVISOR = "rollproof_runtime.agents.supervisor"
 # Where the supervisor crashes: a function, and the calls of it that fail.
 SUPERVISOR_FAULTS = {
     "scope monitor": ("rollproof_runtime.agents.scope_monitor.ScopeMonitor.check", "True"),
-    "output thread": ("rollproof_runtime.process.boundary.Tail.write", "True"),
+    "output thread": ("rollproof_runtime.process.boundary.OutputTail.write", "True"),
     "progress thread": (
         "rollproof_runtime.agents.attribution.display_paths",
         "threading.current_thread() is not threading.main_thread()",
@@ -209,7 +209,7 @@ def test_a_damaged_store_is_named_and_moving_it_away_fixes_it(tmp_path, repo, da
     damaged = subprocess.run(list_agents, env=environment, capture_output=True, text=True, check=False)
     with serving(tmp_path / "s", tmp_path) as workspace.session:
         reply = workspace.attempt("agent_list")
-        tools = workspace.session.tools()
+        tools = workspace.session.list_tools()
     for path in store.parent.glob("state.db*"):
         path.rename(tmp_path / path.name)
     fixed = subprocess.run(list_agents, env=environment, capture_output=True, text=True, check=False)

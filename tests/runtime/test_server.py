@@ -16,14 +16,14 @@ DESTRUCTIVE = {"agent_start", "agent_continue", "agent_cancel", "workspace_verif
 
 
 def test_nine_tools_with_true_annotations(server):
-    hints = {tool["name"]: tool["annotations"] for tool in server.tools()}
+    hints = {tool["name"]: tool["annotations"] for tool in server.list_tools()}
     assert hints.keys() == READ_ONLY | DESTRUCTIVE | {"open_workspace"}
     assert {name for name in hints if hints[name]["readOnlyHint"]} == READ_ONLY
     assert {name for name in hints if hints[name]["destructiveHint"]} == DESTRUCTIVE
 
 
 def test_every_tool_refuses_an_unknown_argument_within_its_output_schema(server):
-    for tool in server.tools():
+    for tool in server.list_tools():
         reply = server.call(tool["name"], {"surprise": 1})
         assert reply.error_code == "INVALID_ARGUMENTS"
         assert "surprise: unknown argument" in reply.text
@@ -32,7 +32,7 @@ def test_every_tool_refuses_an_unknown_argument_within_its_output_schema(server)
 
 def test_with_agents_off_only_open_workspace_is_there(tmp_path):
     with serving(tmp_path / "s", tmp_path, agents={"enabled": False}) as session:
-        assert [tool["name"] for tool in session.tools()] == ["open_workspace"]
+        assert [tool["name"] for tool in session.list_tools()] == ["open_workspace"]
         assert "Unknown tool" in session.call("agent_list", {"workspaceId": "x"}).text
 
 

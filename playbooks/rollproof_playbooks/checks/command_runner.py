@@ -13,10 +13,12 @@ from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.record import Blob
 from rollproof_evidence.store import Store
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks import codes
 from rollproof_playbooks.outcome import Item
-from rollproof_playbooks.playbook.model import Command, format_command
+from rollproof_playbooks.playbook.field_types import format_command
+from rollproof_playbooks.playbook.model import Command
 from rollproof_playbooks.progress import Progress
-from rollproof_runtime.process.boundary import Boundary, Ending, Exit, Tail
+from rollproof_runtime.process.boundary import Boundary, CommandExit, Ending, OutputTail
 
 _EXCERPT_BYTES = 2000
 # The exit codes with which a shell reports that it could not start a program.
@@ -70,7 +72,7 @@ class CommandRunner:
         command_line = format_command(command.run)
         self.command_lines.append(command_line)
         self.progress.activity(name, "")
-        with self.store.writer(f"{name}.log") as log, Boundary(stop=self._stop_fd, merge=True) as boundary:
+        with self.store.writer(f"{name}.log") as log, Boundary(cancel_fd=self._stop_fd, merge_stderr=True) as boundary:
 
             def on_output(data: bytes) -> None:
                 redacted = log.write(data)
@@ -102,11 +104,11 @@ class CommandRunner:
         """Return the end of a log."""
         return read_tail(self.store.path(blob), _EXCERPT_BYTES)
 
-    def _judge_exit(self, result: Exit, timeout: float, log: Blob) -> _ExitJudgment:
+    def _judge_exit(self, result: CommandExit, timeout: float, log: Blob) -> _ExitJudgment:
         if result.ending is Ending.LAUNCH_FAILED:
             return _ExitJudgment(Verdict.UNKNOWN, "PROGRAM_NOT_FOUND", f"Could not start {result.failure}.")
         if result.ending is Ending.TIMEOUT:
-            return _ExitJudgment(Verdict.FAIL, "TIMEOUT", f"Timed out after {timeout:g} s, and was killed.")
+            return _ExitJudgment(Verdict.FAIL, codes.TIMEOUT, f"Timed out after {timeout:g} s, and was killed.")
         if result.code is None or not result.all_gone:
             summary = "The command was interrupted, or some of its processes could not be stopped."
             return _ExitJudgment(Verdict.UNKNOWN, "INTERRUPTED", summary)
@@ -115,16 +117,16 @@ class CommandRunner:
             summary = f"A program {_CANNOT_RUN[result.code]}: {last_line[-200:]}"
             return _ExitJudgment(Verdict.UNKNOWN, "PROGRAM_NOT_FOUND", summary)
         if result.code > 0:
-            return _ExitJudgment(Verdict.FAIL, "CHECK_FAILED", f"Exited with code {result.code}.")
+            return _ExitJudgment(Verdict.FAIL, codes.CHECK_FAILED, f"Exited with code {result.code}.")
         if result.code < 0:
-            return _ExitJudgment(Verdict.FAIL, "CHECK_FAILED", f"Killed by signal {-result.code}.")
+            return _ExitJudgment(Verdict.FAIL, codes.CHECK_FAILED, f"Killed by signal {-result.code}.")
         return _ExitJudgment(Verdict.PASS, "PASSED", "Exited with code 0.")
 
 
 def capture_output(argv: tuple[str, ...], folder: Path, variables: dict[str, str]) -> str:
     """Run a short command, and return its stdout. The output may be a secret, so it is never logged or stored."""
-    stdout = Tail(1 << 16)
-    stderr = Tail(500)
+    stdout = OutputTail(1 << 16)
+    stderr = OutputTail(500)
     with Boundary() as boundary:
         # The arguments may spell out the output, as in `echo TOKEN`. They are logged once the output can be masked.
         debug(f"Starting {argv[0]} to read its output (in {folder})")
@@ -139,7 +141,7 @@ def capture_output(argv: tuple[str, ...], folder: Path, variables: dict[str, str
     return output
 
 
-def _describe_exit(result: Exit) -> str:
+def _describe_exit(result: CommandExit) -> str:
     """Say how a command ended, for the debug log."""
     if result.code is None:
         description = f"ended without an exit code ({result.failure or result.ending})"

@@ -17,7 +17,7 @@ _CHECKOUT_VARIABLES = re.compile(
 _ALWAYS_KEPT = {"HOME", "TMPDIR"}
 
 
-def without_tokens() -> dict[str, str]:
+def environment_without_tokens() -> dict[str, str]:
     """Return this process's environment without forge and Rollproof tokens, or copies of them under other names."""
     tokens = {value for name, value in os.environ.items() if _TOKEN_VARIABLES.fullmatch(name) and len(value) >= 8}
     return {
@@ -27,12 +27,12 @@ def without_tokens() -> dict[str, str]:
     }
 
 
-def for_commands(checkouts: Iterable[str], secret_names: Iterable[str] = ()) -> dict[str, str]:
+def build_command_environment(checkouts: Iterable[str], secret_names: Iterable[str] = ()) -> dict[str, str]:
     """Return the environment for commands, without tokens, the named secrets, or any path into `checkouts`."""
     roots = tuple(os.path.join(os.path.realpath(checkout), "") for checkout in checkouts)
     secrets = set(secret_names)
     environment = {}
-    for name, value in without_tokens().items():
+    for name, value in environment_without_tokens().items():
         if _CHECKOUT_VARIABLES.fullmatch(name) or name in secrets:
             continue
         parts = [part for part in value.split(os.pathsep) if name in _ALWAYS_KEPT or not _is_under(part, roots)]

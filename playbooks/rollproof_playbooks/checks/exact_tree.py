@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.text import list_some
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks import codes
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.git.checkout import Checkout, SetupOutput
 from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.playbook.model import Setup
-from rollproof_runtime.git import readable
+from rollproof_runtime.git import escape_undecodable
 from rollproof_runtime.workspace import baseline
 from rollproof_runtime.workspace.baseline import Baseline
 from rollproof_runtime.workspace.observation import ChangeKind
@@ -31,7 +32,7 @@ class TreeRun:
     """A failed setup, or a tree that no longer matches the commit."""
 
 
-def run(
+def run_on_commit(
     checkout: Checkout, commit: str, setup: Sequence[Setup], commands: CommandRunner, work: Callable[[], list[Item]]
 ) -> TreeRun:
     """Check out `commit`, run the setup commands that cannot be reused, and call `work` on the result."""
@@ -50,7 +51,7 @@ def run(
             setup_items.append(item)
             if item.verdict is not Verdict.PASS:
                 checkout.update_state(made=())
-                return TreeRun(tuple(setup_items), (), item.model_copy(update={"code": "SETUP_FAILED"}))
+                return TreeRun(tuple(setup_items), (), item.model_copy(update={"code": codes.SETUP_FAILED}))
             output = SetupOutput(key=keys[index], paths=tuple(sorted(checkout.stray_paths())))
             checkout.update_state(made=(*checkout.setup_outputs, output))
         items = work()
@@ -121,10 +122,10 @@ def _find_tree_problem(checkout: Checkout, commit: str, before: Baseline) -> Ite
     edited = [
         path
         for path, change in scan.changed.items()
-        if change is ChangeKind.FILE and (before.index_entries(path) or not scanner.has_other_content(path))
+        if change is ChangeKind.FILE and (before.index_entries(path) or not scanner.differs_on_disk(path))
     ]
     if edited or scanner.head != commit:
-        changed = list_some(map(readable, sorted(edited))) or "HEAD"
+        changed = list_some(map(escape_undecodable, sorted(edited))) or "HEAD"
         summary = (
             f"A command changed {changed}, so the results prove nothing about the head. "
             f"The edits are in {checkout.set_aside}."
@@ -132,6 +133,6 @@ def _find_tree_problem(checkout: Checkout, commit: str, before: Baseline) -> Ite
         return Item(name="tree", verdict=Verdict.FAIL, code="TREE_CHANGED", summary=summary)
     unknown = [path for path in scan.unknown if path.startswith(".git/index") or before.index_entries(path)]
     if unknown:
-        summary = f"Could not tell whether {readable(min(unknown))} changed. {scan.unknown[min(unknown)]}"
+        summary = f"Could not tell whether {escape_undecodable(min(unknown))} changed. {scan.unknown[min(unknown)]}"
         return Item(name="tree", verdict=Verdict.UNKNOWN, code="TREE_UNKNOWN", summary=summary)
     return None

@@ -9,6 +9,7 @@ from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.record import Subject
 from rollproof_evidence.text import list_some
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks import codes
 from rollproof_playbooks.checks import exact_tree, test_reports
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.checks.test_reports import CaseResult, TestReport
@@ -16,7 +17,7 @@ from rollproof_playbooks.details import CheckDetails
 from rollproof_playbooks.git.checkout import Checkout
 from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.playbook.model import DIFF_CHECK, Check, Playbook
-from rollproof_runtime.workspace.files import Tree
+from rollproof_runtime.workspace.files import FileTree
 
 MAX_PARALLEL_CHECKS = 16
 
@@ -27,14 +28,14 @@ def run_all(playbook: Playbook, checkout: Checkout, subject: Subject, commands: 
     def run_checks() -> list[Item]:
         return [_run_diff_check(checkout, subject, commands), *_run_in_order(playbook.checks, checkout.path, commands)]
 
-    result = exact_tree.run(checkout, str(subject.commit), playbook.setup, commands, run_checks)
+    result = exact_tree.run_on_commit(checkout, str(subject.commit), playbook.setup, commands, run_checks)
     checks = (result.problem, *result.items) if result.problem else result.items
     return CheckDetails(setup=result.setup, checks=checks)
 
 
 def clear_report(folder: Path, report: str | None) -> None:
     """Delete an old test report, so that any report found afterwards comes from this run."""
-    if report and Tree(str(folder)).stamp(_normalize_path(report)):
+    if report and FileTree(str(folder)).stamp(_normalize_path(report)):
         (folder / report).unlink()
 
 
@@ -43,7 +44,7 @@ def read_report(folder: Path, report: str, name: str, commands: CommandRunner) -
     if (folder / report).is_symlink() or not (folder / report).is_file():
         raise ValueError(f"The command wrote no report at {report}.")
     try:
-        content = Tree(str(folder)).read(_normalize_path(report), test_reports.SIZE_LIMIT)
+        content = FileTree(str(folder)).read(_normalize_path(report), test_reports.MAX_REPORT_BYTES)
         if content is None:
             raise ValueError("it is over the limit of 256 MiB")
         commands.store_blob(f"{name}.report", content)
@@ -52,7 +53,7 @@ def read_report(folder: Path, report: str, name: str, commands: CommandRunner) -
         raise ValueError(f"{report} cannot be used: {error}.") from error
 
 
-def with_report(
+def apply_report(
     item: Item, folder: Path, report: str | None, commands: CommandRunner
 ) -> tuple[Item, TestReport | None]:
     """Update a command's result from its test report, and return both.
@@ -71,7 +72,7 @@ def with_report(
     counts = parsed.counts()
     update: dict[str, object] = {"tests": counts}
     if failures := parsed.failures():
-        update |= {"verdict": Verdict.FAIL, "code": "CHECK_FAILED", "summary": f"Failed: {list_some(failures)}."}
+        update |= {"verdict": Verdict.FAIL, "code": codes.CHECK_FAILED, "summary": f"Failed: {list_some(failures)}."}
     elif item.verdict is Verdict.PASS and not counts.get(CaseResult.PASSED):
         update |= {"verdict": Verdict.UNKNOWN, "code": "NO_TESTS", "summary": f"{report} shows no test that ran."}
     elif item.verdict is Verdict.PASS:
@@ -93,7 +94,7 @@ def _run_in_order(checks: Mapping[str, Check], folder: Path, commands: CommandRu
             return Item(name=name, verdict=Verdict.UNKNOWN, code="NOT_RUN", summary=f"Not run: it needs {unmet[0]}.")
         clear_report(folder, check.report)
         item, _log = commands.run(name, check, folder)
-        item, _report = with_report(item, folder, check.report, commands)
+        item, _report = apply_report(item, folder, check.report, commands)
         return item
 
     order = graphlib.TopologicalSorter({name: check.needs for name, check in checks.items()})
@@ -113,16 +114,16 @@ def _run_in_order(checks: Mapping[str, Check], folder: Path, commands: CommandRu
 def _run_diff_check(checkout: Checkout, subject: Subject, commands: CommandRunner) -> Item:
     """Look for whitespace errors and conflict markers in the change, with `git diff --check`."""
     arguments = ("diff", "--check", "--no-ext-diff", "--no-textconv", str(subject.base), str(subject.commit))
-    result = checkout.git.attempt(*arguments)
+    result = checkout.git.try_run(*arguments)
     if not result.output:
-        result.checked()  # A nonzero exit with no findings means that git itself failed.
+        result.check_output()  # A nonzero exit with no findings means that git itself failed.
     commands.command_lines.append(f"git {' '.join(arguments)}")
     log = commands.store_blob(f"{DIFF_CHECK}.log", result.output)
     first_problem, _, _ = result.output.partition(b"\n")
     item = Item(
         name=DIFF_CHECK,
         verdict=Verdict.FAIL if result.code else Verdict.PASS,
-        code="CHECK_FAILED" if result.code else "PASSED",
+        code=codes.CHECK_FAILED if result.code else "PASSED",
         summary=first_problem.decode(errors="replace") or "No whitespace error or conflict marker.",
         exit_code=result.code,
         log=log.sha256,

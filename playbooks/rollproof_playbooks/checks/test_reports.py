@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 from pydantic import BaseModel, StrictInt, ValidationError
 from pydantic.alias_generators import to_camel
 
-SIZE_LIMIT = 256 << 20
+MAX_REPORT_BYTES = 256 << 20
 _FAILURE_TAGS = ["failure", "error"]
 _NOT_A_REPORT = "not a JUnit or Vitest report"
 

@@ -12,7 +12,7 @@ from rollproof_evidence.record import Record
 from rollproof_evidence.text import plain_text
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.screen import Screen
-from rollproof_playbooks.forges.ci_verdict import PENDING
+from rollproof_playbooks.forges.ci_verdict import CI_PENDING
 from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.progress import Progress
 from rollproof_playbooks.rollout import history
@@ -138,7 +138,7 @@ def _format_items(items: Sequence[Item]) -> list[tuple[str, str]]:
 
 
 def _state_label(item: Item) -> str:
-    return "pending" if item.code == PENDING else item.verdict
+    return "pending" if item.code == CI_PENDING else item.verdict
 
 
 @contextmanager

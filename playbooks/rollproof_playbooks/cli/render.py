@@ -125,7 +125,7 @@ def _describe_left_out(status: RolloutStatus, step: Step) -> str:
 
 
 def _describe_fix(failure: Record) -> str:
-    if failure.step == Step.CHECK and failure.code == "CHECK_FAILED":
+    if failure.step == Step.CHECK and failure.code == codes.CHECK_FAILED:
         details = CheckDetails.read(failure)
         failed = [f"`{check.name}`" for check in details.checks if check.verdict is Verdict.FAIL] if details else []
         if failed:
@@ -166,8 +166,8 @@ def _next_command(status: RolloutStatus, file: PlaybookFile) -> str | None:
     task = _next_task(status)
     if task is None:
         return None
-    if file.named:
-        return f"rollproof {task} --playbook {shlex.quote(file.named)}"
+    if file.given_path:
+        return f"rollproof {task} --playbook {shlex.quote(file.given_path)}"
     return f"rollproof {task}"
 
 

@@ -9,7 +9,7 @@ from rollproof_playbooks.replay.report import summary as summaries
 from rollproof_playbooks.replay.report.rows import SCRIPTED_LABEL, TrialRow, with_labels
 from rollproof_playbooks.replay.report.summary import ARM_COLUMNS, PAIR_COLUMNS, ReplayReport
 from rollproof_playbooks.replay.trials.plan import Arm, ReplayPlan
-from rollproof_runtime.providers.programs import PROGRAMS
+from rollproof_runtime.providers.registry import PROGRAMS
 
 _MAX_LISTED = 20
 
@@ -50,7 +50,7 @@ def _describe_limit(arm: Arm, window_limits: dict[str, float]) -> str:
     if arm.source:
         limits = ", ".join(f"{name} {percent:g}%" for name, percent in window_limits.items())
         return f"windows from `{arm.source_command or arm.source}` ({limits})"
-    return "the token budget" if PROGRAMS[arm.provider].counts_as_it_goes else "the time budget"
+    return "the token budget" if PROGRAMS[arm.provider].reports_live_usage else "the time budget"
 
 
 def _show_not_runnable(screen: Screen, reasons: dict[str, str]) -> None:

@@ -53,5 +53,5 @@ def _write(path: Path, answer: Answer, render_markdown: Callable[[], str], rende
         text = render_markdown()
     else:
         text = render_html()
-    with durable.replacing(path) as file:
+    with durable.open_replacement(path) as file:
         file.write(text.encode())

@@ -40,7 +40,7 @@ def run_all(screen: Screen, file: PlaybookFile, *, rehearsal: bool) -> Answer:
         ]
         render.show_steps(screen, status, waiting_or_left_out)
     source = file.playbook.change.source
-    if current_branch := user_repo.other_branch(file.repository, source):
+    if current_branch := user_repo.find_other_branch(file.repository, source):
         screen.say(f"This run used {source} (from change.source). You are on {current_branch}.")
     render.show_result(screen, status, verdict, rollout.paths)
     render.show_next(screen, status, file, stopped_by)

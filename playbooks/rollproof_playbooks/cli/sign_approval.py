@@ -30,7 +30,7 @@ def sign(screen: Screen, evidence: LoadedEvidence, output: Path, verification_an
     if review.verdict is not Verdict.PASS:
         render.show_review_summary(screen, evidence.summary())
         return {"verdict": review.verdict, "code": codes.REVIEW_NOT_PASSED}
-    key_id = keys.signer().public_key.keyid
+    key_id = keys.load_signer().public_key.keyid
     if key_id == verification.signer:
         message = "Your own key signed this evidence. Run `rollproof approve` in its repository."
         raise RollproofError("BAD_CALL", message)
@@ -43,7 +43,7 @@ def sign(screen: Screen, evidence: LoadedEvidence, output: Path, verification_an
         evidence_digest=str(verification.digest),
         approved_at=datetime.now(UTC),
     )
-    with durable.replacing(output) as file:
-        file.write(approval.signed())
+    with durable.open_replacement(output) as file:
+        file.write(approval.sign())
     screen.row(Verdict.PASS, "approve", f"Signed with key {key_id[:16]}. Send {output} to the release engineer.")
     return {"verdict": Verdict.PASS, "code": "APPROVAL_SIGNED", "keyId": key_id, **approval.model_dump(mode="json")}

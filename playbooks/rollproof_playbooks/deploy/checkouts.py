@@ -22,7 +22,7 @@ def build(target: Target, commit: str, commands: CommandRunner) -> Path:
     folder = target.service.folder / "checkouts" / f"{commit[:12]}-{os.urandom(2).hex()}"
     checkout = Checkout(folder, target.clone.path, linked=False)
     setup = (*target.setup, *runtime.build) if runtime.start or runtime.build else ()
-    problem = exact_tree.run(checkout, commit, setup, commands, list).problem
+    problem = exact_tree.run_on_commit(checkout, commit, setup, commands, list).problem
     if problem is None:
         return folder
     checkout.remove()

@@ -14,7 +14,7 @@ from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks import codes
 from rollproof_playbooks.deploy import processes
 from rollproof_playbooks.deploy.service import Service
-from rollproof_playbooks.playbook.model import format_command
+from rollproof_playbooks.playbook.field_types import format_command
 from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.polling import poll
 from rollproof_runtime.process.boundary import Boundary
@@ -99,7 +99,7 @@ def _start_temporary(
 ) -> int:
     """Start a process that is killed, with all its descendants, when `exit_stack` closes."""
     log = exit_stack.enter_context(log_path.open("ab", buffering=0))
-    boundary = exit_stack.enter_context(Boundary(merge=True))
+    boundary = exit_stack.enter_context(Boundary(merge_stderr=True))
     pid = boundary.launch(argv, str(folder), variables)
     if pid is None:
         raise OSError(boundary.wait(log.write).failure)

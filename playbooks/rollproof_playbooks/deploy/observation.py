@@ -96,7 +96,7 @@ def find_problem(git: Git, revision: str, before: ServerObservation, now: Server
 
 def find_commits(git: Git, observation: ServerObservation) -> list[str]:
     """Return the commits that a server names. A date or a digest also looks like a commit id, so each is looked up."""
-    return [commit for commit in map(git.commit, observation.possible_commits[:10]) if commit]
+    return [commit for commit in map(git.resolve_commit, observation.possible_commits[:10]) if commit]
 
 
 def find_served_commit(git: Git, observation: ServerObservation) -> str | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from rollproof_evidence.diagnostics import debug, suppress_and_log
-from rollproof_playbooks.playbook.model import format_command
+from rollproof_playbooks.playbook.field_types import format_command
 from rollproof_runtime.process import marks
 
 
@@ -19,7 +19,7 @@ def start_detached(
     """Start a process that outlives this one."""
     debug(f"Starting `{format_command(argv)}` in {folder}")
     with log_path.open("ab") as log:
-        marked = marks.marked(variables, marks.new())
+        marked = marks.add_mark(variables, marks.new_mark())
         return subprocess.Popen(
             argv, cwd=folder, env=marked, start_new_session=True, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )

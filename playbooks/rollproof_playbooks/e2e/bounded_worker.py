@@ -165,7 +165,7 @@ class _DiskChecks:
         )
         expect(self._read_refs() == self._refs_at_start, "HEAD or a branch moved.")
 
-        names = [tool["name"] for tool in self._workspace.session.tools()]
+        names = [tool["name"] for tool in self._workspace.session.list_tools()]
         names += [*result.fields, *candidate.fields, str(result.get_value("agentState"))]
         accepting = [name for name in names if any(word in name.lower() for word in _ACCEPTANCE_WORDS)]
         expect(

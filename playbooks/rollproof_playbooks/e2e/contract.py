@@ -19,7 +19,8 @@ from rollproof_playbooks.e2e import scratch_workspace
 from rollproof_playbooks.e2e.contract_witnesses import WITNESSES
 from rollproof_playbooks.e2e.expectations import judge_expectation
 from rollproof_playbooks.outcome import Item, combine_items
-from rollproof_playbooks.playbook.model import Witness, format_command
+from rollproof_playbooks.playbook.field_types import format_command
+from rollproof_playbooks.playbook.model import Witness
 from rollproof_runtime import client
 from rollproof_runtime.client import Endpoint, Session
 
@@ -34,7 +35,7 @@ class ContractSuiteRun(NamedTuple):
     report: test_reports.TestReport | None
 
 
-def run(
+def run_suite(
     session: Session, parent: Path, profile: str, only: Sequence[str] = (), timeout: float = DEFAULT_TIMEOUT_SECONDS
 ) -> list[Item]:
     """Run every witness, or those named in `only`, in scratch repositories under `parent`."""
@@ -59,7 +60,7 @@ def run_as_witness(name: str, witness: Witness, folder: Path, commands: CommandR
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as data_folder:
             variables = commands.environment | witness.env | {home.HOME_VARIABLE: data_folder}
             with client.connect(Endpoint(command=witness.run, folder=str(folder), environment=variables)) as session:
-                items = run(session, folder, witness.profile)
+                items = run_suite(session, folder, witness.profile)
     except UnobservableError as error:
         item = Item(name=name, verdict=error.verdict or Verdict.UNKNOWN, code=error.code, summary=error.message)
         return ContractSuiteRun(item, commands.store_blob(f"{name}.log", error.message.encode()), None)

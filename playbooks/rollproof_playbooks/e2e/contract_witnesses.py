@@ -127,7 +127,7 @@ def _three_arguments(workspace: ScratchWorkspace) -> None:
 
 def _annotations(workspace: ScratchWorkspace) -> None:
     """Tools that run programs are advertised as destructive, and tools that only observe as read-only."""
-    hints_by_tool = {tool["name"]: tool.get("annotations", {}) for tool in workspace.session.tools()}
+    hints_by_tool = {tool["name"]: tool.get("annotations", {}) for tool in workspace.session.list_tools()}
 
     def find_hints(name: str) -> dict[str, object]:
         expect(name in hints_by_tool, f"The server does not advertise {name}.")

@@ -65,7 +65,9 @@ def run_with_host(flow: Flow, settings: E2eSettings, endpoint: Endpoint, command
 
 def _isolate_environment(commands: CommandRunner, variables: dict[str, str]) -> CommandRunner:
     """Return a runner with a minimal environment plus `variables`, so that the user's keys and settings are unused."""
-    minimal = {name: commands.environment[name] for name in environment.minimal() if name in commands.environment}
+    minimal = {
+        name: commands.environment[name] for name in environment.minimal_environment() if name in commands.environment
+    }
     return replace(commands, environment=minimal | variables)
 
 

@@ -32,11 +32,11 @@ class ScratchWorkspace:
 
     @property
     def git(self) -> Git:
-        return isolated_git(self.root).configured(("user.name", "Rollproof"), ("user.email", "rollproof@localhost"))
+        return isolated_git(self.root).with_settings(("user.name", "Rollproof"), ("user.email", "rollproof@localhost"))
 
     @property
     def head(self) -> str:
-        return self.git.line("rev-parse", "HEAD")
+        return self.git.read_line("rev-parse", "HEAD")
 
     def write(self, path: str, text: str) -> None:
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)

@@ -19,7 +19,7 @@ from rollproof_runtime.process import marks
 @contextmanager
 def open_relay(endpoint: Endpoint, recorder: TrafficRecorder) -> Iterator[Endpoint]:
     """Yield an endpoint whose command connects to the relay, which records the traffic."""
-    mark = marks.new()
+    mark = marks.new_mark()
 
     class RelayHandler(socketserver.StreamRequestHandler):
         def handle(self) -> None:
@@ -27,7 +27,7 @@ def open_relay(endpoint: Endpoint, recorder: TrafficRecorder) -> Iterator[Endpoi
             with subprocess.Popen(
                 endpoint.command,
                 cwd=endpoint.folder,
-                env=marks.marked(endpoint.environment, mark),
+                env=marks.add_mark(endpoint.environment, mark),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -57,7 +57,7 @@ def open_relay(endpoint: Endpoint, recorder: TrafficRecorder) -> Iterator[Endpoi
                 yield Endpoint(command=(sys.executable, "-I", "-S", pipe.__file__, socket_path))
             finally:
                 relay.shutdown()
-                marks.sweep(mark)
+                marks.kill_marked(mark)
 
 
 def _read_id(line: bytes) -> str:

@@ -14,18 +14,19 @@ from dataclasses import dataclass
 from rollproof_evidence.record import Basis
 from rollproof_evidence.text import count_of
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks import codes
 from rollproof_playbooks.details import CiDetails
 from rollproof_playbooks.forges.interface import CiResult, CiSnapshot, Conclusion, PullRequest, RequiredCheck
 from rollproof_playbooks.outcome import Item, Outcome, combine_items
 
-PENDING = "CI_PENDING"
+CI_PENDING = "CI_PENDING"
 _AWAITS_APPROVAL = "CI_AWAITS_APPROVAL"
 _REQUIRED_CHECK_MISSING = "REQUIRED_CHECK_MISSING"
 _VERDICTS = {
     Conclusion.FAILURE: (Verdict.FAIL, "CI_FAILED"),
     Conclusion.AWAITING_APPROVAL: (Verdict.UNKNOWN, _AWAITS_APPROVAL),
     Conclusion.UNKNOWN: (Verdict.UNKNOWN, "CI_UNKNOWN"),
-    Conclusion.PENDING: (Verdict.UNKNOWN, PENDING),
+    Conclusion.PENDING: (Verdict.UNKNOWN, CI_PENDING),
     Conclusion.SUCCESS: (Verdict.PASS, "PASSED"),
 }
 """The verdict and code for each conclusion, in the order in which results are listed."""
@@ -71,7 +72,7 @@ def may_still_change(outcome: Outcome) -> bool:
         return False
     if not outcome.details.results and not outcome.details.skipped:
         return True  # CI may not have started yet.
-    return any(item.code in (PENDING, _REQUIRED_CHECK_MISSING) for item in outcome.details.results)
+    return any(item.code in (CI_PENDING, _REQUIRED_CHECK_MISSING) for item in outcome.details.results)
 
 
 def _judge_results(results: list[CiResult]) -> Iterator[Item]:
@@ -107,7 +108,7 @@ def _find_conflict(pull: PullRequest) -> Iterator[Item]:
         return
     if pull.mergeable is None:
         summary = "The forge has not yet worked out whether the head conflicts with its target."
-        yield Item(name="mergeable", verdict=Verdict.UNKNOWN, code=PENDING, summary=summary)
+        yield Item(name="mergeable", verdict=Verdict.UNKNOWN, code=CI_PENDING, summary=summary)
     else:
         summary = "The head conflicts with its target, so pull request workflows do not run. Port the change again."
-        yield Item(name="mergeable", verdict=Verdict.FAIL, code="PR_CONFLICTED", summary=summary)
+        yield Item(name="mergeable", verdict=Verdict.FAIL, code=codes.PR_CONFLICTED, summary=summary)

@@ -72,7 +72,7 @@ class LocalForge:
         return cls(path, playbook, clone)
 
     def branch_head(self) -> str | None:
-        return self._git.commit(self._branch_ref)
+        return self._git.resolve_commit(self._branch_ref)
 
     def push(self, commit: str, lease: str | None) -> None:
         self._push(commit, self._branch_ref, lease, codes.BRANCH_MOVED)
@@ -90,7 +90,7 @@ class LocalForge:
     def open_draft(self, title: str) -> None:
         self._pulls_folder.mkdir(parents=True, exist_ok=True)
         with durable.locked(self._pulls_folder):
-            number = 1 + sum(name.endswith(".json") for name in layout.names(self._pulls_folder))
+            number = 1 + sum(name.endswith(".json") for name in layout.list_folder(self._pulls_folder))
             pull_request = _StoredPullRequest(
                 number=number, branch=self._playbook.branch, title=title, pushed=str(self.branch_head())
             )
@@ -150,7 +150,7 @@ class LocalForge:
             raise StepFailedError("PUSH_REFUSED", f"{self._path} refused the push to {ref}: {result.stderr}")
 
     def _is_in_target(self, commit: str) -> bool:
-        return self._git.commit(commit) is not None and self._git.is_ancestor(commit, self._target_ref)
+        return self._git.resolve_commit(commit) is not None and self._git.is_ancestor(commit, self._target_ref)
 
     def _find_merged_commit(self, head: str) -> str | None:
         """Return the first commit on the target's first-parent line that contains the head, whoever merged it."""
@@ -160,7 +160,7 @@ class LocalForge:
         if not self._is_in_target(head):
             return None
         merged = head
-        newest_first = self._git.line("rev-list", "--first-parent", "--parents", f"{head}..{self._target_ref}")
+        newest_first = self._git.read_line("rev-list", "--first-parent", "--parents", f"{head}..{self._target_ref}")
         for line in newest_first.splitlines():
             commit, *parents = line.split()
             if parents[:1] == [head]:  # The merge was a fast-forward.
@@ -186,7 +186,9 @@ def find_upstream(file: PlaybookFile) -> Path:
         raise no_forge_error()
     upstream = _as_path(user_repo.remote_url(file.repository, file.playbook.upstream.remote))
     path = _as_path(user_repo.remote_url(file.repository, settings.path, "forge.path")) if settings.path else upstream
-    is_bare = Git(path).using(GIT_DIR=str(path)).attempt("rev-parse", "--is-bare-repository").output == b"true\n"
+    is_bare = (
+        Git(path).with_variables(GIT_DIR=str(path)).try_run("rev-parse", "--is-bare-repository").output == b"true\n"
+    )
     if path != upstream or not is_bare:
         raise RollproofError(
             "BAD_FORGE",

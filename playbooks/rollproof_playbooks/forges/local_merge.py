@@ -31,37 +31,37 @@ def create_merge(clone: Clone, request: MergeRequest, method: str | None, scratc
         return _rebase(Checkout(scratch, clone.path), request)
     git = as_committer_of(clone.git, request.head)
     parents = ("-p", request.onto, "-p", request.head)
-    return git.line("commit-tree", *parents, "-m", f"Merge {request.branch}", _merge_trees(git, request))
+    return git.read_line("commit-tree", *parents, "-m", f"Merge {request.branch}", _merge_trees(git, request))
 
 
 def _merge_trees(git: Git, request: MergeRequest) -> str:
-    result = git.attempt("merge-tree", "--write-tree", "--no-messages", request.onto, request.head)
+    result = git.try_run("merge-tree", "--write-tree", "--no-messages", request.onto, request.head)
     if result.code == 1:
         raise _conflict_error()
-    return result.checked().decode().strip()
+    return result.check_output().decode().strip()
 
 
 def _squash(git: Git, request: MergeRequest) -> str:
     """Create one commit, by the head's author. A single commit keeps its message, and several have theirs listed."""
     commits = f"{request.onto}..{request.head}"
-    if git.line("rev-list", "--count", commits) == "1":
+    if git.read_line("rev-list", "--count", commits) == "1":
         message = git.run("log", "--format=%B", commits)
     else:
         message = f"{request.title}\n\n".encode() + git.run("log", "--reverse", "--format=* %B", commits)
-    name, email = git.line("log", "-1", "--format=%an%x00%ae", request.head).split("\0")
-    git = as_committer_of(git, request.head).using(GIT_AUTHOR_NAME=name or "unknown", GIT_AUTHOR_EMAIL=email)
-    return git.line("commit-tree", "-p", request.onto, _merge_trees(git, request), stdin=message.rstrip() + b"\n")
+    name, email = git.read_line("log", "-1", "--format=%an%x00%ae", request.head).split("\0")
+    git = as_committer_of(git, request.head).with_variables(GIT_AUTHOR_NAME=name or "unknown", GIT_AUTHOR_EMAIL=email)
+    return git.read_line("commit-tree", "-p", request.onto, _merge_trees(git, request), stdin=message.rstrip() + b"\n")
 
 
 def _rebase(worktree: Checkout, request: MergeRequest) -> str:
     try:
         worktree.check_out(request.head)
-        git = as_committer_of(worktree.git, request.head).configured(("rerere.enabled", "false"))
-        result = git.attempt("rebase", "--quiet", request.onto)
+        git = as_committer_of(worktree.git, request.head).with_settings(("rerere.enabled", "false"))
+        result = git.try_run("rebase", "--quiet", request.onto)
         if result.code and git.run("ls-files", "--unmerged"):
             raise _conflict_error()
-        result.checked()
-        return git.line("rev-parse", "HEAD")
+        result.check_output()
+        return git.read_line("rev-parse", "HEAD")
     finally:
         worktree.remove()
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks import codes
 from rollproof_playbooks.details import CiDetails
 from rollproof_playbooks.forges import ci_verdict
 from rollproof_playbooks.forges.ci_verdict import RequiredChecks
@@ -14,7 +15,6 @@ from rollproof_playbooks.outcome import Outcome
 from rollproof_playbooks.progress import Progress
 from rollproof_runtime.polling import poll
 
-_CI_TIMEOUT = "CI_TIMEOUT"
 _MIN_PAUSE_SECONDS = 0.05
 _MAX_PAUSE_SECONDS = 10
 _MAX_LAG_SECONDS = 120
@@ -22,7 +22,7 @@ _MIN_SETTLE_FRACTION = 0.25
 """The part of the settling time that is waited however old the results are, because a new run may be about to start."""
 
 
-def polls(timeouts: Timeouts, seconds: float) -> Iterator[float]:
+def poll_forge(timeouts: Timeouts, seconds: float) -> Iterator[float]:
     """Yield at once, and then at growing intervals until `seconds` have passed."""
     return poll(seconds, partial(_poll_interval, timeouts.settle))
 
@@ -31,7 +31,7 @@ def wait_for_pull_request(
     forge: Forge, condition: Callable[[PullRequest], object], lag: float = _MAX_LAG_SECONDS
 ) -> PullRequest | None:
     """Return the pull request once it meets the condition, or as it is after `lag` seconds or the forge's timeout."""
-    for _ in polls(forge.timeouts, min(forge.timeouts.timeout, lag)):
+    for _ in poll_forge(forge.timeouts, min(forge.timeouts.timeout, lag)):
         pull = forge.pull_request()
         if pull and condition(pull):
             break
@@ -77,13 +77,13 @@ def wait_for_ci(
             return _mark_timed_out(outcome, timeouts.timeout) if is_pending else outcome
         if outcome.verdict is not Verdict.FAIL and now > give_up_at:
             summary = "The CI results were still changing at the timeout."
-            return replace(outcome, verdict=Verdict.UNKNOWN, code=_CI_TIMEOUT, summary=summary)
+            return replace(outcome, verdict=Verdict.UNKNOWN, code=codes.CI_TIMEOUT, summary=summary)
         previous = outcome
         time.sleep(min(_poll_interval(timeouts.settle, now - started), wait_until - now))
 
 
 def _mark_timed_out(outcome: Outcome, timeout: float) -> Outcome:
-    code = _CI_TIMEOUT if outcome.code == ci_verdict.PENDING else outcome.code
+    code = codes.CI_TIMEOUT if outcome.code == ci_verdict.CI_PENDING else outcome.code
     prefix = f"After {timeout:g} s: " if timeout else ""
     return replace(outcome, code=code, summary=prefix + outcome.summary)
 

@@ -12,7 +12,7 @@ from rollproof_evidence.text import list_some
 from rollproof_playbooks.git.clone import isolated_git
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.state_file import StateFile
-from rollproof_runtime.git import readable, terminated
+from rollproof_runtime.git import escape_undecodable, join_nul
 from rollproof_runtime.workspace import index
 from rollproof_runtime.workspace.files import folders_above
 from rollproof_runtime.workspace.index import Index
@@ -53,7 +53,7 @@ class Checkout:
     ) -> None:
         self.path = path
         # If a command removes .git, git must fail. It must not find a user's repository in a parent folder.
-        self.git = isolated_git(path).using(GIT_CEILING_DIRECTORIES=str(path.parent))
+        self.git = isolated_git(path).with_variables(GIT_CEILING_DIRECTORIES=str(path.parent))
         self.set_aside = path.with_name(f"{path.name}.set-aside")
         self._repository = repository
         self._linked = linked
@@ -74,11 +74,11 @@ class Checkout:
             return None
         if self._state.in_use:
             self._restore()
-        head = self.git.commit("HEAD")
+        head = self.git.resolve_commit("HEAD")
         if head != self._state.placed:
             return f"a commit that is not part of the port ({(head or 'none')[:12]})"
         paths = sorted(self._changed_paths())
-        return f"uncommitted changes to {list_some(map(readable, paths))}" if paths else None
+        return f"uncommitted changes to {list_some(map(escape_undecodable, paths))}" if paths else None
 
     def check_out(self, commit: str, *, known_clean: bool = False) -> None:
         """Check out a commit, or raise WORKTREE_DIRTY if that would overwrite a person's changes.
@@ -109,7 +109,7 @@ class Checkout:
 
     def stray_paths(self) -> set[str]:
         """Return the untracked and ignored paths that no setup created. A wholly untracked folder is one path."""
-        return self._without_setup_outputs(self.git.fields("ls-files", "-z", "--others", "--directory"))
+        return self._without_setup_outputs(self.git.read_fields("ls-files", "-z", "--others", "--directory"))
 
     def remove_stray_paths(self) -> None:
         for path in self.stray_paths():
@@ -151,14 +151,14 @@ class Checkout:
             git.run(
                 "clone", "--quiet", "--no-checkout", "--template=", "--config=core.autocrlf=false", ".", str(self.path)
             )
-            if not self.git.commit(commit):  # A clone of a shallow repository gets only its branches.
+            if not self.git.resolve_commit(commit):  # A clone of a shallow repository gets only its branches.
                 self.git.run("fetch", "--quiet", "--update-shallow", "origin", commit)
 
     def _empty_submodules(self) -> None:
         """Empty each submodule's folder. A setup filled it for another commit, and git would leave that content."""
         if (self.path / ".gitmodules").exists():
             self.update_state(made=())
-            for entry in self.git.fields("ls-files", "--stage", "-z"):
+            for entry in self.git.read_fields("ls-files", "--stage", "-z"):
                 if not entry.startswith(f"{_SUBMODULE_MODE} "):
                     continue
                 _, _, path = entry.partition("\t")
@@ -169,12 +169,12 @@ class Checkout:
 
     def _changed_paths(self) -> set[str]:
         """Return tracked paths that are edited or hidden from git status, and untracked paths that no setup created."""
-        status = Repository.around(str(self.path)).status()
+        status = Repository.discover(str(self.path)).status()
         return {*status.modified, *status.staged, *self._hidden_paths(), *self._without_setup_outputs(status.untracked)}
 
     def _hidden_paths(self) -> list[str]:
         """Return the paths that are marked assume-unchanged or skip-worktree."""
-        return Index(self.git.run(*index.LIST)).unchecked()
+        return Index(self.git.run(*index.LS_FILES_ARGUMENTS)).list_unchecked_paths()
 
     def _without_setup_outputs(self, paths: Iterable[str]) -> set[str]:
         """Leave out the paths that a setup created, the paths inside them, and the folders that contain them."""
@@ -188,7 +188,7 @@ class Checkout:
 
     def _remove_index_lock(self) -> None:
         """Remove the index lock that a killed git command may have left."""
-        Path(self.git.line("rev-parse", "--absolute-git-dir"), "index.lock").unlink(missing_ok=True)
+        Path(self.git.read_line("rev-parse", "--absolute-git-dir"), "index.lock").unlink(missing_ok=True)
 
     def _restore(self, *, routine: bool = False) -> None:
         """Reset the checkout to the commit that Rollproof checked out.
@@ -199,14 +199,14 @@ class Checkout:
         self._remove_index_lock()
         placed = self._state.placed or "HEAD"
         paths = self._changed_paths()
-        head = self.git.commit("HEAD")
+        head = self.git.resolve_commit("HEAD")
         if head and head != placed:
             self.git.run("update-ref", f"refs/rollproof/set-aside/{head}", head)
         if paths or head != placed:
-            only_leftovers = routine and head == placed and paths.isdisjoint(self.git.fields("ls-files", "-z"))
+            only_leftovers = routine and head == placed and paths.isdisjoint(self.git.read_fields("ls-files", "-z"))
             self._move_aside(paths, only_leftovers=only_leftovers)
             for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
-                self.git.run("update-index", flag, "-z", "--stdin", stdin=terminated(self._hidden_paths()))
+                self.git.run("update-index", flag, "-z", "--stdin", stdin=join_nul(self._hidden_paths()))
             self.git.run("checkout", "--quiet", "--force", "--detach", placed)
         self.update_state(in_use=False)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.record import Subject
+from rollproof_playbooks import codes
 from rollproof_playbooks.git import user_repo
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_runtime.git import Git, GitResult
@@ -18,15 +19,15 @@ _SETTINGS = {"core.autocrlf": "false", "core.attributesFile": os.devnull, "rerer
 
 def isolated_git(folder: Path) -> Git:
     """Return a git runner that ignores the user's settings, so that the same inputs give the same commits."""
-    return Git(folder, (("core.attributesFile", os.devnull),)).using(
+    return Git(folder, (("core.attributesFile", os.devnull),)).with_variables(
         GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1", GIT_ATTR_NOSYSTEM="1"
     )
 
 
 def as_committer_of(git: Git, commit: str) -> Git:
     """Return `git`, set to commit under the name and email of `commit`'s committer."""
-    name, email = git.line("log", "-1", "--format=%cn%x00%ce", commit).split("\0")
-    return git.configured(("user.name", name or "unknown"), ("user.email", email))
+    name, email = git.read_line("log", "-1", "--format=%cn%x00%ce", commit).split("\0")
+    return git.with_settings(("user.name", name or "unknown"), ("user.email", email))
 
 
 class Clone:
@@ -38,11 +39,11 @@ class Clone:
         self._repository = repository
 
     @property
-    def online(self) -> Git:
+    def remote_git(self) -> Git:
         """A git runner for talking to remotes, with the user's credentials and transport settings."""
         return user_repo.with_credentials(Git(self.path, (("safe.bareRepository", "all"),)), self._repository)
 
-    def ensure(self) -> None:
+    def create_if_missing(self) -> None:
         """Create the clone if it does not exist. For a partial clone, start empty and fetch what is needed later."""
         if self.path.exists():
             return
@@ -67,25 +68,27 @@ class Clone:
     def fetch_ref(self, url: str, ref: str) -> str:
         """Fetch a full ref name, and return its current commit."""
         target = "refs/rollproof/fetched"
-        result = self.online.attempt(*_FETCH, "--", url, f"+{ref}:{target}")
+        result = self.remote_git.try_run(*_FETCH, "--", url, f"+{ref}:{target}")
         if result.code:
-            if self.online.attempt("ls-remote", "--exit-code", "--", url, ref).code == 2:
+            if self.remote_git.try_run("ls-remote", "--exit-code", "--", url, ref).code == 2:
                 raise RollproofError(
                     "UNKNOWN_REF", f"upstream.branch: {url} has no branch {ref.removeprefix('refs/heads/')}."
                 )
             stderr = result.stderr.partition("\n\n")[0]
             raise UnobservableError("UPSTREAM_UNREACHABLE", f"Could not fetch {url}: {stderr}")
-        return self.git.line("rev-parse", target)
+        return self.git.read_line("rev-parse", target)
 
     def fetch_source(self, source: user_repo.SourceRange) -> None:
         """Fetch the change's commits from the user's repository, unless the clone already has them."""
-        missing = [commit for commit in (source.tip, source.after) if commit and not self.git.commit(commit)]
+        missing = [commit for commit in (source.tip, source.after) if commit and not self.git.resolve_commit(commit)]
         if missing:
             # Version 2 of the protocol can fetch any commit, whether or not a branch ends at it.
             git = Git(self.path, (("protocol.version", "2"), ("safe.bareRepository", "all")))
             git.run(*_FETCH, "--", self._repository.git_dir, *missing)
 
-    def push(self, url: str, commit: str, ref: str, lease: str | None, moved_code: str = "BRANCH_MOVED") -> GitResult:
+    def push(
+        self, url: str, commit: str, ref: str, lease: str | None, moved_code: str = codes.BRANCH_MOVED
+    ) -> GitResult:
         """Push `commit` to `ref`, but only if the remote ref is at `lease`. If `lease` is None, it must not exist."""
         flags = (
             "--porcelain",
@@ -93,7 +96,7 @@ class Clone:
             "--no-recurse-submodules",
             f"--force-with-lease={ref}:{lease or ''}",
         )
-        result = self.online.attempt("push", *flags, "--", url, f"{commit}:{ref}")
+        result = self.remote_git.try_run("push", *flags, "--", url, f"{commit}:{ref}")
         if b"(stale info)" in result.output:
             raise StepFailedError(moved_code, f"{ref} moved on the forge before the push. Nothing was overwritten.")
         return result
@@ -103,4 +106,4 @@ class Clone:
         self.git.run("update-ref", f"refs/rollproof/heads/{commit}", commit)
 
     def subject(self, commit: str, base: str | None) -> Subject:
-        return Subject(commit=commit, tree=self.git.line("rev-parse", f"{commit}^{{tree}}"), base=base)
+        return Subject(commit=commit, tree=self.git.read_line("rev-parse", f"{commit}^{{tree}}"), base=base)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.git.user_repo import SourceRange
 from rollproof_playbooks.playbook.model import ChangeSettings
-from rollproof_runtime.git import Git, terminated
+from rollproof_runtime.git import Git, join_nul
 
 # The reasons for dropping a commit.
 ALREADY_UPSTREAM = "already upstream"
@@ -36,10 +36,10 @@ class _SourceCommit:
     """Whether upstream already has a commit with the same patch."""
 
 
-def select(git: Git, base: str, source: SourceRange, change: ChangeSettings) -> CommitSelection:
+def select_commits(git: Git, base: str, source: SourceRange, change: ChangeSettings) -> CommitSelection:
     """Decide for each commit of the source whether to pick it whole, pick part of it, or drop it."""
-    if git.attempt("merge-base", base, source.tip).code and not source.after:
-        shallow = git.line("rev-parse", "--is-shallow-repository") == "true"
+    if git.try_run("merge-base", base, source.tip).code and not source.after:
+        shallow = git.read_line("rev-parse", "--is-shallow-repository") == "true"
         advice = "Your repository is shallow: run `git fetch --unshallow`." if shallow else "Name its commits as A..B."
         raise RollproofError("NO_COMMON_HISTORY", f"{change.source} shares no history with upstream. {advice}")
     commits = _list_source_commits(git, base, source)
@@ -78,7 +78,7 @@ def _list_source_commits(git: Git, base: str, source: SourceRange) -> list[_Sour
     options = ("--reverse", "--topo-order", "--parents", "--right-only", "--cherry-mark")
     limit = [f"^{source.after}"] if source.after else []
     commits = []
-    for line in git.line("rev-list", *options, f"{base}...{source.tip}", *limit).splitlines():
+    for line in git.read_line("rev-list", *options, f"{base}...{source.tip}", *limit).splitlines():
         # Each line starts with a mark. "=" means that upstream already has the commit's patch.
         commit, *parents = line[1:].split()
         commits.append(_SourceCommit(commit, parents, is_upstream=line.startswith("=")))
@@ -96,7 +96,7 @@ def _list_changes(git: Git, commits: list[str], *pathspecs: str) -> defaultdict[
     if not commits:
         return changes
     command = ("diff-tree", "--stdin", "-r", "-z", "--root", "--no-renames", "--", *pathspecs)
-    fields = iter(git.fields(*command, stdin="".join(f"{commit}\n" for commit in commits).encode()))
+    fields = iter(git.read_fields(*command, stdin="".join(f"{commit}\n" for commit in commits).encode()))
     # git prints a commit's id, and then two fields for each of its changes: ":MODE MODE ID ID STATUS" and the path.
     for field in fields:
         if not field.startswith(":"):
@@ -110,9 +110,9 @@ def _list_changes(git: Git, commits: list[str], *pathspecs: str) -> defaultdict[
 def _copy_commit_with_entries(git: Git, commit: str, parents: list[str], entries: list[str]) -> str:
     """Write a copy of `commit` that changes only these index entries, and return the copy's id."""
     with tempfile.TemporaryDirectory() as scratch:
-        staging = git.using(GIT_INDEX_FILE=os.path.join(scratch, "index"))
+        staging = git.with_variables(GIT_INDEX_FILE=os.path.join(scratch, "index"))
         staging.run("read-tree", *(parents or ["--empty"]))
-        staging.run("update-index", "-z", "--index-info", stdin=terminated(entries))
-        tree = staging.line("write-tree")
+        staging.run("update-index", "-z", "--index-info", stdin=join_nul(entries))
+        tree = staging.read_line("write-tree")
     _tree_line, _, rest = git.run("cat-file", "commit", commit).partition(b"\n")
-    return git.line("hash-object", "-w", "-t", "commit", "--stdin", stdin=f"tree {tree}\n".encode() + rest)
+    return git.read_line("hash-object", "-w", "-t", "commit", "--stdin", stdin=f"tree {tree}\n".encode() + rest)

@@ -2,7 +2,7 @@
 
 import getpass
 
-from rollproof_runtime.git import Git, readable
+from rollproof_runtime.git import Git, escape_undecodable
 
 
 def current_user(folder: str) -> str:
@@ -13,4 +13,4 @@ def current_user(folder: str) -> str:
 
 
 def _read_setting(folder: str, key: str) -> str:
-    return readable(Git(folder).attempt("config", key).output).strip()
+    return escape_undecodable(Git(folder).try_run("config", key).output).strip()

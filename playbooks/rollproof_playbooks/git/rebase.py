@@ -9,8 +9,8 @@ from pathlib import Path
 from rollproof_playbooks.git.checkout import Checkout, remove_path
 from rollproof_playbooks.git.clone import as_committer_of
 from rollproof_playbooks.state_file import StateFile
-from rollproof_runtime.git import GitError, GitResult, terminated
-from rollproof_runtime.workspace.files import Tree
+from rollproof_runtime.git import GitError, GitResult, join_nul
+from rollproof_runtime.workspace.files import FileTree
 
 _CONFLICT_MARKER = re.compile(rb"^(?:<{7}|>{7}|\|{7})(?: .*)?\r?$", re.MULTILINE)
 _MAX_TEXT_BYTES = 256 << 20
@@ -38,23 +38,23 @@ class Rebase:
         self._resolutions_path = worktree.path.with_name(_RESOLUTIONS_FILE)
         # Commits get the tip's committer and their own author date, so that the same inputs give the same head.
         git = as_committer_of(worktree.git, tip)
-        self._git = git.configured(("rerere.autoUpdate", "true")).using(GIT_EDITOR="true")
+        self._git = git.with_settings(("rerere.autoUpdate", "true")).with_variables(GIT_EDITOR="true")
         self.reused: list[str] = []
 
     def is_stopped(self) -> bool:
-        return os.path.isdir(self._git.line("rev-parse", "--path-format=absolute", "--git-path", "rebase-merge"))
+        return os.path.isdir(self._git.read_line("rev-parse", "--path-format=absolute", "--git-path", "rebase-merge"))
 
     def stopped_at(self) -> str:
         """Return the commit that could not be applied."""
-        return self._git.line("rev-parse", "REBASE_HEAD")
+        return self._git.read_line("rev-parse", "REBASE_HEAD")
 
     def start(self, picks: list[str]) -> dict[str, str]:
         """Replay `picks` onto the commit that is checked out. Return the conflicts if the rebase stops."""
         todo = self._worktree.path.with_name("todo")
         todo.write_text("".join(f"pick {commit}\n" for commit in picks))
-        git = self._git.using(GIT_SEQUENCE_EDITOR=f"cp {shlex.quote(str(todo))}")
+        git = self._git.with_variables(GIT_SEQUENCE_EDITOR=f"cp {shlex.quote(str(todo))}")
         return self._continue_with_saved_resolutions(
-            git.attempt("rebase", "--interactive", "--empty=drop", "--committer-date-is-author-date", "HEAD")
+            git.try_run("rebase", "--interactive", "--empty=drop", "--committer-date-is-author-date", "HEAD")
         )
 
     def resume(self, conflicts: dict[str, str]) -> dict[str, str]:
@@ -74,22 +74,22 @@ class Rebase:
     def conflicts(self) -> dict[str, str]:
         """Map each unmerged path to a key for its exact conflict: the path and the index entries of its stages."""
         keys: dict[str, str] = {}
-        for line in self._git.fields("ls-files", "--unmerged", "-z"):
+        for line in self._git.read_fields("ls-files", "--unmerged", "-z"):
             entry, _, path = line.partition("\t")
             keys[path] = f"{keys.get(path, path)}\t{entry}"
         return keys
 
     def unstaged(self) -> list[str]:
         """Return the paths that have unstaged edits."""
-        self._git.attempt("update-index", "-q", "--refresh")
-        return self._git.fields("diff-files", "--name-only", "-z")
+        self._git.try_run("update-index", "-q", "--refresh")
+        return self._git.read_fields("diff-files", "--name-only", "-z")
 
-    def with_markers(self, paths: list[str], sides: list[str]) -> list[str]:
+    def find_conflict_markers(self, paths: list[str], sides: list[str]) -> list[str]:
         """Return the paths that contain a conflict marker.
 
         A marker that one of the `sides` commits already has in that file, as a test fixture might, does not count.
         """
-        tree = Tree(str(self._worktree.path))
+        tree = FileTree(str(self._worktree.path))
         marked = []
         for path in paths:
             content = tree.read(path, _MAX_TEXT_BYTES) if tree.stamp(path) else None
@@ -97,7 +97,7 @@ class Rebase:
             if not markers:
                 continue
             for side in sides:
-                side_content = self._git.attempt("cat-file", "blob", f"{side}:{path}").output
+                side_content = self._git.try_run("cat-file", "blob", f"{side}:{path}").output
                 markers -= set(_CONFLICT_MARKER.findall(side_content))
             if markers:
                 marked.append(path)
@@ -138,19 +138,19 @@ class Rebase:
             self._git.run("update-index", "--force-remove", "--", path)
             Path(self._worktree.path, path).unlink(missing_ok=True)
             if entry:
-                self._git.run("update-index", "-z", "--index-info", stdin=terminated([f"{entry}\t{path}"]))
+                self._git.run("update-index", "-z", "--index-info", stdin=join_nul([f"{entry}\t{path}"]))
                 self._git.run("checkout-index", "--force", "--index", "--", path)
 
     def _index_entries(self) -> dict[str, str]:
-        lines = (line.split("\t", 1) for line in self._git.fields("ls-files", "-z", "-s"))
+        lines = (line.split("\t", 1) for line in self._git.read_fields("ls-files", "-z", "-s"))
         return {path: entry for entry, path in lines}
 
     def _commit_and_continue(self) -> GitResult:
         """Commit the resolution and continue. `rebase --continue` alone would drop message lines that start with #."""
-        if self._git.attempt("diff-index", "--cached", "--quiet", "HEAD").code:
-            date = self._git.line("log", "-1", "--format=%ad", "--date=raw", "REBASE_HEAD")
+        if self._git.try_run("diff-index", "--cached", "--quiet", "HEAD").code:
+            date = self._git.read_line("log", "-1", "--format=%ad", "--date=raw", "REBASE_HEAD")
             commit = ("commit", "--quiet", "--allow-empty-message", "--cleanup=verbatim", "--reuse-message=REBASE_HEAD")
-            self._git.using(GIT_COMMITTER_DATE=f"@{date}").run(*commit)
+            self._git.with_variables(GIT_COMMITTER_DATE=f"@{date}").run(*commit)
         else:
             self._git.run("rerere")
-        return self._git.attempt("rebase", "--continue")
+        return self._git.try_run("rebase", "--continue")

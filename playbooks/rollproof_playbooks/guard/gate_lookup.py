@@ -49,7 +49,7 @@ class _OpenPullRequest:
         github = _github_address(self.file)
         if github:
             return github.repo.lower()
-        _, repo = address.parse(re.sub(r"/pull/\d+$", "", self.url))
+        _, repo = address.parse_remote_url(re.sub(r"/pull/\d+$", "", self.url))
         return repo.lower() if repo else None
 
     def require_playbook(self) -> PlaybookFile:
@@ -65,8 +65,8 @@ def find_refusal(act: Gated) -> str | None:
     with chdir(act.folder if os.path.isdir(act.folder) else os.sep):
         selection = pr_selection.select_pull_request(act)
         candidates = [pull for pull in _find_open_pull_requests(selection, act) if _may_be_meant(pull, selection, act)]
-    if act.doubt and (candidates or act.step == Step.READY):
-        return act.doubt
+    if act.uncertainty and (candidates or act.step == Step.READY):
+        return act.uncertainty
     if not candidates and act.step == Step.READY:
         return "No rollout here has opened it. Give the number that `rollproof status` shows, or run `rollproof run`."
     for pull in candidates:
@@ -77,7 +77,7 @@ def find_refusal(act: Gated) -> str | None:
 
 def _find_open_pull_requests(selection: PullRequestSelection, act: Gated) -> Iterator[_OpenPullRequest]:
     rollouts = home.data_dir() / "rollouts"
-    for paths in (RolloutPaths(rollouts / name) for name in layout.names(rollouts)):
+    for paths in (RolloutPaths(rollouts / name) for name in layout.list_folder(rollouts)):
         try:
             records = _read_records(paths)
             pushes = history.passes_of(records, Step.PR)
@@ -87,7 +87,11 @@ def _find_open_pull_requests(selection: PullRequestSelection, act: Gated) -> Ite
                 raise
             debug(f"Ignoring another repository's rollout, {paths.top}: {error.message}")
             continue
-        if details and not history.passes_of(records, Step.MERGE) and selection.may_be(details.number, details.branch):
+        if (
+            details
+            and not history.passes_of(records, Step.MERGE)
+            and selection.may_match(details.number, details.branch)
+        ):
             file = playbook_location.find_playbook(paths)
             yield _OpenPullRequest(pushes[-1].rollout, details.number, details.url, paths, file)
 
@@ -104,36 +108,36 @@ def _may_concern(file: PlaybookFile | None, selection: PullRequestSelection, act
     if _is_in_current_repository(file, selection):
         return True
     github = _github_address(file)
-    return github is not None and (bool(act.node) or github.repo.lower() in selection.repos)
+    return github is not None and (bool(act.node_id) or github.repo.lower() in selection.repos)
 
 
-def _github_address(file: PlaybookFile | None) -> address.Address | None:
+def _github_address(file: PlaybookFile | None) -> address.GitHubAddress | None:
     if file and file.playbook.forge and file.playbook.forge.kind == "github":
-        return address.resolve(file)
+        return address.resolve_address(file)
     return None
 
 
 def _is_in_current_repository(file: PlaybookFile | None, selection: PullRequestSelection) -> bool:
-    return bool(file and selection.here and file.repository.common_dir == selection.here.common_dir)
+    return bool(file and selection.local_repo and file.repository.common_dir == selection.local_repo.common_dir)
 
 
 def _may_be_meant(pull: _OpenPullRequest, selection: PullRequestSelection, act: Gated) -> bool:
-    if act.doubt and not selection.is_explicit and (act.repo or act.node or selection.here is None):
+    if act.uncertainty and not selection.names_repo and (act.repo or act.node_id or selection.local_repo is None):
         return True
-    if act.node:
-        return bool(pull.repo) and _fetch_node_id(pull) == act.node
+    if act.node_id:
+        return bool(pull.repo) and _fetch_node_id(pull) == act.node_id
     if pull.repo in selection.repos:
         return True
     if pull.file is None:  # Without a playbook, only the URL says which repository the pull request is in.
         return not selection.repos
-    return _is_in_current_repository(pull.file, selection) and not (selection.is_explicit and pull.repo)
+    return _is_in_current_repository(pull.file, selection) and not (selection.names_repo and pull.repo)
 
 
 def _fetch_node_id(opened: _OpenPullRequest) -> str:
-    from rollproof_playbooks.forges.github.api import Api  # ghapi is slow to import.
+    from rollproof_playbooks.forges.github.api import GitHubApi  # ghapi is slow to import.
 
-    github = address.resolve(opened.require_playbook())
-    api = Api(github.api_url, github.repo, token.find(github.api_url), 0, Progress().notify)
+    github = address.resolve_address(opened.require_playbook())
+    api = GitHubApi(github.api_url, github.repo, token.find_token(github.api_url), 0, Progress().notify)
     return api.get_node_id(opened.number)
 
 
@@ -141,9 +145,11 @@ def _find_ambiguity(pull: _OpenPullRequest, selection: PullRequestSelection, act
     """Return a refusal if gh may act on a pull request with the same number in another repository."""
     file = pull.require_playbook()
     github = _github_address(file)
-    if github is None or act.node:
+    if github is None or act.node_id:
         return None
-    upstream_host, _ = address.parse(user_repo.configured_url(file.repository, file.playbook.upstream.remote))
+    upstream_host, _ = address.parse_remote_url(
+        user_repo.configured_url(file.repository, file.playbook.upstream.remote)
+    )
     hosts = (urlsplit(pull.url).hostname, urlsplit(github.api_url).hostname, upstream_host)
     is_other_repo = bool(selection.repos) and selection.repos[0] != pull.repo
     is_other_host = selection.host is not None and selection.host not in hosts

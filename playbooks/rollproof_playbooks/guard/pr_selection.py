@@ -9,7 +9,7 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.forges.github import address
 from rollproof_playbooks.playbook.file import find_repository
 from rollproof_runtime.guard.acts import COMPUTED, Gated
-from rollproof_runtime.workspace.repository import Repository, value_of
+from rollproof_runtime.workspace.repository import Repository, get_setting
 
 _PREFERRED_REMOTES = ("upstream", "github", "origin")
 
@@ -23,12 +23,12 @@ class PullRequestSelection:
     repos: tuple[str, ...]
     """The candidate repositories, as owner/name. gh uses the first, unless it is not logged in to that host."""
     host: str | None
-    is_explicit: bool
+    names_repo: bool
     """Whether the command names the repository."""
-    here: Repository | None
+    local_repo: Repository | None
     """The local repository that the command runs in."""
 
-    def may_be(self, number: int, branch: str) -> bool:
+    def may_match(self, number: int, branch: str) -> bool:
         """Return whether the command may refer to the pull request with this number and branch."""
         if self.number is not None:
             return number == self.number
@@ -54,7 +54,7 @@ def select_pull_request(act: Gated) -> PullRequestSelection:
         selector = url["number"]
         host, repo = _parse_repo(url["repo_url"])
     branches: tuple[str, ...] = ()
-    if not selector and not act.node and local_repo:
+    if not selector and not act.node_id and local_repo:
         branches = _list_current_branch_names(local_repo)
         selector = _find_pull_ref_number(branches)
     number = int(selector.removeprefix("#")) if re.fullmatch(r"#?[0-9]+", selector) else None
@@ -65,8 +65,8 @@ def select_pull_request(act: Gated) -> PullRequestSelection:
         branches=branches,
         repos=(repo,) if repo else _list_remote_repos(local_repo),
         host=host,
-        is_explicit=bool(repo),
-        here=local_repo,
+        names_repo=bool(repo),
+        local_repo=local_repo,
     )
 
 
@@ -74,7 +74,7 @@ def _parse_repo(text: str) -> tuple[str | None, str | None]:
     """Return the host and the lower-case owner/name from [HOST/]OWNER/NAME or a URL."""
     if COMPUTED in text:
         return None, None
-    host, repo = address.parse(text if "://" in text or "@" in text else f"https://{text}")
+    host, repo = address.parse_remote_url(text if "://" in text or "@" in text else f"https://{text}")
     if repo:
         return host, repo.lower()
     return None, text.lower() or None
@@ -82,8 +82,8 @@ def _parse_repo(text: str) -> tuple[str | None, str | None]:
 
 def _list_current_branch_names(local_repo: Repository) -> tuple[str, ...]:
     """Return the name of the current branch, and the name of the branch that it tracks."""
-    branch = local_repo.git.line("branch", "--show-current") or "HEAD"
-    tracked = value_of(local_repo.settings(), f"branch.{branch}.merge") or branch
+    branch = local_repo.git.read_line("branch", "--show-current") or "HEAD"
+    tracked = get_setting(local_repo.settings(), f"branch.{branch}.merge") or branch
     return branch, tracked.removeprefix("refs/heads/")
 
 
@@ -101,10 +101,10 @@ def _list_remote_repos(local_repo: Repository | None) -> tuple[str, ...]:
         return ()
     settings = local_repo.settings()
     remotes = []
-    for name in local_repo.git.line("remote").split():
-        default_repo = value_of(settings, f"remote.{name}.gh-resolved")  # `gh repo set-default` sets this.
-        configured_url = value_of(settings, f"remote.{name}.url") or ""
-        rewritten_url = local_repo.git.line("remote", "get-url", "--", name)
+    for name in local_repo.git.read_line("remote").split():
+        default_repo = get_setting(settings, f"remote.{name}.gh-resolved")  # `gh repo set-default` sets this.
+        configured_url = get_setting(settings, f"remote.{name}.url") or ""
+        rewritten_url = local_repo.git.read_line("remote", "get-url", "--", name)
         repo = default_repo
         if not repo or repo == "base":
             repo = _find_repo_in_url(configured_url) or _find_repo_in_url(rewritten_url)
@@ -115,5 +115,5 @@ def _list_remote_repos(local_repo: Repository | None) -> tuple[str, ...]:
 
 
 def _find_repo_in_url(url: str) -> str | None:
-    _, repo = address.parse(url)
+    _, repo = address.parse_remote_url(url)
     return repo

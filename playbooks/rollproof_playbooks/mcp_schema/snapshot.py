@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_playbooks import codes
 from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.client import Session
 
@@ -52,7 +53,7 @@ class Snapshot(StateFile):
 
     @classmethod
     def from_session(cls, session: Session) -> Self:
-        tools = tuple(sorted(session.tools(), key=lambda tool: tool["name"]))
+        tools = tuple(sorted(session.list_tools(), key=lambda tool: tool["name"]))
         return cls(server_name=session.name, server_version=session.version, protocol=session.protocol, tools=tools)
 
     @classmethod
@@ -65,7 +66,7 @@ class Snapshot(StateFile):
         try:
             return cls.parse(content, name)
         except RollproofError as error:
-            if error.code != "BAD_STATE":
+            if error.code != codes.BAD_STATE:
                 raise
             raise RollproofError("BAD_SURFACE", f"{name}: expected a file that `schema --save` wrote.") from error
 

@@ -80,7 +80,7 @@ def create() -> PlaybookFile:
     init = ("init", "--quiet", "--template=", "--initial-branch=main")
     isolated_git(folder).run(*init, "--bare", str(folder / "upstream.git"))
     isolated_git(folder).run(*init, str(project))
-    git = isolated_git(project).configured(("user.name", "Rollproof demo"), ("user.email", "demo@localhost"))
+    git = isolated_git(project).with_settings(("user.name", "Rollproof demo"), ("user.email", "demo@localhost"))
     git.run("remote", "add", "upstream", str(folder / "upstream.git"))
 
     initial_files = {

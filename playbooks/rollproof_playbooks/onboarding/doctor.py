@@ -17,27 +17,29 @@ from rollproof_evidence.diagnostics import debug, suppress_and_log
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.text import count_of
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks import codes
 from rollproof_playbooks.checks import environment
 from rollproof_playbooks.deploy import instances
 from rollproof_playbooks.deploy.service import Service
 from rollproof_playbooks.forges import local, registry
 from rollproof_playbooks.git import user_repo
 from rollproof_playbooks.onboarding import host_settings
-from rollproof_playbooks.outcome import Item, Step
+from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.playbook import file
+from rollproof_playbooks.playbook.field_types import format_command
 from rollproof_playbooks.playbook.file import PlaybookFile
-from rollproof_playbooks.playbook.model import format_command
 from rollproof_playbooks.replay.grader import sandbox
 from rollproof_playbooks.rollout import requirements
+from rollproof_playbooks.step_specs import Step
 from rollproof_runtime import config as configuration
 from rollproof_runtime import profiles
 from rollproof_runtime.agents import readiness
-from rollproof_runtime.git import Git
+from rollproof_runtime.git import GIT_NOT_FOUND, Git
 from rollproof_runtime.process import boundary
 from rollproof_runtime.process.environment import find_program
-from rollproof_runtime.workspace.watch import Watch
+from rollproof_runtime.workspace.watch import FileWatcher
 
-OPTIONAL = "sandbox"
+OPTIONAL_CHECK = "sandbox"
 """The name of the check that does not affect the verdict. Only replay needs the sandbox."""
 _MIN_GIT_VERSION = (2, 39)
 # A command that starts with one of these keywords or builtins names no program to look for.
@@ -59,7 +61,7 @@ _SHELL_WORDS = {
 }
 
 
-def examine(playbook: str | None, config: Path | None, warn: Callable[[str], None]) -> list[Item]:
+def run_checks(playbook: str | None, config: Path | None, warn: Callable[[str], None]) -> list[Item]:
     """Check the machine, the playbook, the runtime's configuration and the hosts' settings."""
     items = [
         _run_check("git", _check_git),
@@ -67,7 +69,7 @@ def examine(playbook: str | None, config: Path | None, warn: Callable[[str], Non
         _run_check("key", _check_key),
         _run_check("processes", _check_processes),
         _run_check("file events", _check_file_events),
-        _run_check(OPTIONAL, _check_sandbox),
+        _run_check(OPTIONAL_CHECK, _check_sandbox),
         *_run_playbook_checks(playbook, warn),
         _run_check("runtime", partial(_check_runtime, config)),
     ]
@@ -90,13 +92,13 @@ def _run_check(name: str, check: Callable[[], str]) -> Item:
 
 def _error_item(name: str, error: RollproofError) -> Item:
     verdict = error.verdict or Verdict.FAIL
-    if error.code == "GIT_NOT_FOUND":  # A step cannot be observed without git, but for doctor this is a finding.
+    if error.code == GIT_NOT_FOUND:  # A step cannot be observed without git, but for doctor this is a finding.
         verdict = Verdict.FAIL
     return Item(name=name, verdict=verdict, code=error.code, summary=error.message)
 
 
 def _check_git() -> str:
-    version = Git("/").line("version")
+    version = Git("/").read_line("version")
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _MIN_GIT_VERSION:
         raise RollproofError("GIT_TOO_OLD", f"Found {version}. Rollproof needs 2.39 or later.")
     return version
@@ -110,7 +112,7 @@ def _check_folders() -> str:
 
 
 def _check_key() -> str:
-    key_id = keys.signer().public_key.keyid
+    key_id = keys.load_signer().public_key.keyid
     path = keys.signing_key_path()
     if stat.S_IMODE(path.stat().st_mode) & 0o077:
         raise RollproofError("KEY_EXPOSED", f"Others can read {path}. Run `chmod 600` on it.")
@@ -128,7 +130,7 @@ def _check_processes() -> str:
 
 
 def _check_file_events() -> str:
-    if Watch().descriptor is None:
+    if FileWatcher().descriptor is None:
         return "File events are not available, so workspaces are scanned."
     return "inotify is available."
 
@@ -143,7 +145,7 @@ def _run_playbook_checks(given_path: str | None, warn: Callable[[str], None]) ->
     try:
         loaded = file.load(given_path)
     except RollproofError as error:
-        if given_path or error.code not in ("NO_REPOSITORY", "NO_PLAYBOOK", "GIT_NOT_FOUND"):
+        if given_path or error.code not in (codes.NO_REPOSITORY, codes.NO_PLAYBOOK, GIT_NOT_FOUND):
             yield _error_item("playbook", error)
         else:
             debug(f"There is no playbook to check: {error}")
@@ -164,11 +166,11 @@ def _run_playbook_checks(given_path: str | None, warn: Callable[[str], None]) ->
 
 def _check_github(loaded: PlaybookFile) -> str:
     from rollproof_playbooks.forges.github import address, merging, token
-    from rollproof_playbooks.forges.github.api import Api  # ghapi is slow to import.
+    from rollproof_playbooks.forges.github.api import GitHubApi  # ghapi is slow to import.
 
-    repo_address = address.resolve(loaded)
-    credential = token.required(repo_address.api_url)
-    may_merge = merging.is_allowed(Api(repo_address.api_url, repo_address.repo, credential, 0, print))
+    repo_address = address.resolve_address(loaded)
+    credential = token.require_token(repo_address.api_url)
+    may_merge = merging.may_merge(GitHubApi(repo_address.api_url, repo_address.repo, credential, 0, print))
     summary = f"The token from {credential.source} can read {repo_address.repo}."
     return summary if may_merge else f"{summary} A maintainer has to merge."
 
@@ -183,7 +185,9 @@ def _check_reload(loaded: PlaybookFile) -> str:
     if instance := instances.find_running(service):
         return f"Process {instance.pid} was started from {instance.revision[:12]}."
     if service.port_is_held():
-        raise RollproofError("OLD_PROCESS_HOLDS_PORT", f"A process that Rollproof does not manage holds {service.url}.")
+        raise RollproofError(
+            codes.OLD_PROCESS_HOLDS_PORT, f"A process that Rollproof does not manage holds {service.url}."
+        )
     return f"Nothing serves {service.url} yet."
 
 
@@ -191,7 +195,7 @@ def _check_upstream(loaded: PlaybookFile) -> str:
     upstream = loaded.playbook.upstream
     url = user_repo.remote_url(loaded.repository, upstream.remote)
     git = user_repo.with_credentials(Git("/", timeout=60), loaded.repository)
-    result = git.attempt("ls-remote", "--exit-code", "--", url, f"refs/heads/{upstream.branch}")
+    result = git.try_run("ls-remote", "--exit-code", "--", url, f"refs/heads/{upstream.branch}")
     if result.code == 2:
         raise RollproofError("UNKNOWN_REF", f"{upstream.remote} has no branch {upstream.branch}.")
     if result.code:
@@ -202,7 +206,7 @@ def _check_upstream(loaded: PlaybookFile) -> str:
 def _check_programs(loaded: PlaybookFile) -> str:
     """Check that the first word of each command is on PATH. A word with a path is skipped: the setup may create it."""
     playbook = loaded.playbook
-    variables = environment.for_commands([loaded.repository.top])
+    variables = environment.build_command_environment([loaded.repository.top])
     programs = {}
     for command in (*playbook.setup, *playbook.checks.values(), *playbook.witnesses.values()):
         first_word = re.match(r"\s*([\w.+-]+)(\s|$)", format_command(command.run))
@@ -216,7 +220,7 @@ def _check_programs(loaded: PlaybookFile) -> str:
 
 def _check_runtime(path: Path | None) -> str:
     config = configuration.load(path)
-    catalogue = profiles.catalogue(config, None)
+    catalogue = profiles.load_catalogue(config, None)
     problems = list(catalogue.problems)
     for name, profile in catalogue.profiles.items():
         try:

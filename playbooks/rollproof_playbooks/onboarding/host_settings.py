@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.text import count_of
-from rollproof_playbooks.checks.environment import without_tokens
+from rollproof_playbooks.checks.environment import environment_without_tokens
 from rollproof_runtime.process import environment
 
 _ERROR_CODE = "HOST_SETTINGS"
@@ -136,11 +136,11 @@ def check_connection(connection: HostConnection, project: Path) -> str:
                 _ERROR_CODE, f"{path} comes with the project and its command is not `rollproof`, so it was not run."
             )
         declared = {name: value for name, value in declared.items() if name.startswith("ROLLPROOF_")}
-    inherited = environment.minimal() if connection.host == "codex" else without_tokens()
+    inherited = environment.minimal_environment() if connection.host == "codex" else environment_without_tokens()
     variables = inherited | declared
     try:
         with client.connect(client.Endpoint(command=argv, folder=str(project), environment=variables)) as session:
-            count = len(session.tools())
+            count = len(session.list_tools())
     except UnobservableError as error:
         raise RollproofError(_ERROR_CODE, f"{path}: {error.message}") from error
     return f"{path} starts Rollproof {session.version}, with {count_of(count, 'tool')}."

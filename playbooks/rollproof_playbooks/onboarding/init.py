@@ -67,7 +67,7 @@ class _PlaybookDraft:
         self.setup.append(command)
 
 
-def write(given_path: str | None) -> WrittenPlaybook:
+def write_playbook(given_path: str | None) -> WrittenPlaybook:
     """Write a playbook for the current repository. An existing file is never overwritten."""
     repository = file.find_repository()
     path = file.locate(repository, given_path)
@@ -77,7 +77,7 @@ def write(given_path: str | None) -> WrittenPlaybook:
     if not path.parent.is_dir():
         raise RollproofError("BAD_CALL", f"--playbook: there is no folder {path.parent}.")
     git = repository.git
-    draft = _PlaybookDraft(Path(repository.top), set(git.fields("ls-files", "-z", "--", ":(glob)*")))
+    draft = _PlaybookDraft(Path(repository.top), set(git.read_fields("ls-files", "-z", "--", ":(glob)*")))
     upstream = _detect_upstream(git)
     if ".gitmodules" in draft.tracked:
         _add_submodule_setup(draft, user_repo.remote_url(repository, upstream["remote"]))
@@ -85,7 +85,7 @@ def write(given_path: str | None) -> WrittenPlaybook:
         _add_node_commands(draft)
     if draft.tracked & {"pyproject.toml", "setup.py", "requirements.txt"}:
         _add_python_commands(draft)
-    source = git.line("branch", "--show-current") or repository.head() or "HEAD"
+    source = git.read_line("branch", "--show-current") or repository.head() or "HEAD"
     playbook = {
         "version": 1,
         "name": source,
@@ -109,7 +109,7 @@ def write(given_path: str | None) -> WrittenPlaybook:
 
 
 def _detect_upstream(git: Git) -> dict[str, str]:
-    remote = _choose_remote(git.line("remote").split())
+    remote = _choose_remote(git.read_line("remote").split())
     return {"remote": remote, "branch": _detect_default_branch(git, remote)}
 
 
@@ -123,23 +123,23 @@ def _choose_remote(remotes: list[str]) -> str:
 
 def _detect_default_branch(git: Git, remote: str) -> str:
     prefix = "refs/heads/" if remote == "." else f"refs/remotes/{remote}/"
-    default = git.attempt("symbolic-ref", "--quiet", f"{prefix}HEAD").output.decode().strip().removeprefix(prefix)
+    default = git.try_run("symbolic-ref", "--quiet", f"{prefix}HEAD").output.decode().strip().removeprefix(prefix)
     if default:
         return default
     for name in ("main", "master", "trunk", "develop"):
-        if git.commit(prefix + name):
+        if git.resolve_commit(prefix + name):
             return name
     return "main"
 
 
 def _detect_forge(repository: Repository, upstream: str) -> dict[str, str]:
     """Return the `forge` settings if upstream is on github.com. If origin is a fork, the branch is pushed there."""
-    host, repo = address.parse(user_repo.configured_url(repository, upstream))
-    if not (repo and address.is_public(host)):
+    host, repo = address.parse_remote_url(user_repo.configured_url(repository, upstream))
+    if not (repo and address.is_public_host(host)):
         return {}
-    fork_host, fork = address.parse(user_repo.configured_url(repository, "origin", push=True))
+    fork_host, fork = address.parse_remote_url(user_repo.configured_url(repository, "origin", push=True))
     forge = {"kind": "github", "repo": repo}
-    if address.is_public(fork_host) and fork not in (None, repo):
+    if address.is_public_host(fork_host) and fork not in (None, repo):
         forge["pushRemote"] = "origin"
     return forge
 

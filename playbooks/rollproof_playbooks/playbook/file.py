@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
+from rollproof_playbooks import codes
 from rollproof_playbooks.playbook.model import Playbook
 from rollproof_runtime import documents
-from rollproof_runtime.git import GitError
+from rollproof_runtime.git import GIT_NOT_FOUND, GitError
 from rollproof_runtime.workspace.repository import Repository
 
 DEFAULT_NAME = "rollout.yaml"
@@ -23,7 +24,7 @@ class PlaybookFile:
     digest: str
     """The SHA-256 of the file's bytes."""
     repository: Repository
-    named: str | None
+    given_path: str | None
     """The value of --playbook, if the user gave one. Suggested commands repeat it."""
 
 
@@ -31,14 +32,14 @@ def find_repository(folder: Path | None = None) -> Repository:
     """Return the repository that contains `folder`, or the current folder."""
     start = str(folder or os.getcwd())
     try:
-        return Repository.around(start)
+        return Repository.discover(start)
     except GitError as error:
-        if error.code == "GIT_NOT_FOUND":
+        if error.code == GIT_NOT_FOUND:
             raise
         message = (
             f"{start} is not in a git repository with a work tree. Run this command in your project. ({error.message})"
         )
-        raise RollproofError("NO_REPOSITORY", message) from error
+        raise RollproofError(codes.NO_REPOSITORY, message) from error
 
 
 def locate(repository: Repository, given_path: str | None) -> Path:
@@ -53,7 +54,7 @@ def load(given_path: str | None, folder: Path | None = None) -> PlaybookFile:
     repository = find_repository(folder)
     path = locate(repository, given_path)
     if not given_path and not path.exists():
-        raise RollproofError("NO_PLAYBOOK", f"{path}: no such file. Run `rollproof init`, or pass --playbook FILE.")
+        raise RollproofError(codes.NO_PLAYBOOK, f"{path}: no such file. Run `rollproof init`, or pass --playbook FILE.")
     content = documents.read(path, _ERROR_CODE)
     playbook = documents.parse(Playbook, content, path, _ERROR_CODE, version=1)
     return PlaybookFile(playbook, hashlib.sha256(content).hexdigest(), repository, given_path)

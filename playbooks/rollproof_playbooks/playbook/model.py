@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from rollproof_playbooks.playbook.addresses import http_url, private_url, repo_name
+from rollproof_playbooks.playbook.addresses import validate_api_url, validate_http_url, validate_repo_name
 from rollproof_playbooks.playbook.field_types import (
     NOT_ALLOWED_IN_A_REF,
     Argv,
@@ -17,9 +17,9 @@ from rollproof_playbooks.playbook.field_types import (
     RelativePaths,
     StepName,
     expand_command,
+    format_command,
     wrap_in_list,
 )
-from rollproof_playbooks.playbook.field_types import format_command as format_command
 from rollproof_runtime.documents import (
     Arguments,
     Document,
@@ -29,8 +29,8 @@ from rollproof_runtime.documents import (
     Text,
     Texts,
     Variables,
-    invalid_at,
-    whole_number,
+    build_error_at,
+    parse_whole_number,
 )
 
 DIFF_CHECK = "git-diff-check"
@@ -80,18 +80,18 @@ class Witness(Command):
     @model_validator(mode="after")
     def _require_expected_failure(self) -> Self:
         if not (self.fails_with or self.failing_test):
-            raise invalid_at((), "say how the base must fail, with failsWith or failingTest")
+            raise build_error_at((), "say how the base must fail, with failsWith or failingTest")
         if self.failing_test and not (self.report or self.suite):
-            raise invalid_at(("failingTest",), "a test is found by name in a report; add report")
+            raise build_error_at(("failingTest",), "a test is found by name in a report; add report")
         return self
 
 
 class ForgeSettings(Document):
     kind: Literal["local", "github"]
     path: Text | None = None
-    repo: Annotated[Text, AfterValidator(repo_name)] | None = None
+    repo: Annotated[Text, AfterValidator(validate_repo_name)] | None = None
     push_remote: Text | None = None
-    api_url: Annotated[Text, AfterValidator(private_url)] | None = None
+    api_url: Annotated[Text, AfterValidator(validate_api_url)] | None = None
     branch: RefName | None = None
     required_checks: Texts = ()
     allow_skipped: Texts = ()
@@ -113,13 +113,13 @@ class TokenSource(Document):
     @model_validator(mode="after")
     def _require_one_source(self) -> Self:
         if bool(self.env) == bool(self.command):
-            raise invalid_at((), "expected either env or command")
+            raise build_error_at((), "expected either env or command")
         return self
 
 
 class RuntimeSettings(Document):
     start: Argv | None = None
-    url: Annotated[Text, AfterValidator(http_url)] | None = None
+    url: Annotated[Text, AfterValidator(validate_http_url)] | None = None
     build: Setups = ()
     env: Variables = {}
     token: TokenSource | None = None
@@ -133,20 +133,20 @@ class RuntimeSettings(Document):
     @model_validator(mode="after")
     def _require_one_kind(self) -> Self:
         if bool(self.url) == bool(self.command):
-            raise invalid_at((), "expected either url, or command for a server on stdio")
+            raise build_error_at((), "expected either url, or command for a server on stdio")
         if self.url and bool(self.start) == bool(self.reload):
-            raise invalid_at((), "expected either start, for a process that Rollproof manages, or reload")
+            raise build_error_at((), "expected either start, for a process that Rollproof manages, or reload")
         for key in ("start", "token", "instance"):
             if self.command and getattr(self, key):
-                raise invalid_at((key,), "this key is only for a server with a url")
+                raise build_error_at((key,), "this key is only for a server with a url")
         if self.start and not urlsplit(str(self.url)).port:
-            raise invalid_at(("url",), "expected a URL with a port, such as http://127.0.0.1:8765/mcp")
+            raise build_error_at(("url",), "expected a URL with a port, such as http://127.0.0.1:8765/mcp")
         if self.start and self.instance:
-            raise invalid_at(
+            raise build_error_at(
                 ("instance",), "this key is not used with start, because Rollproof knows the process that it starts"
             )
         if self.rollback and bool(self.start) != (format_command(self.rollback.run) == "previous"):
-            raise invalid_at(("rollback",), "expected `previous` with start, and a command without it")
+            raise build_error_at(("rollback",), "expected `previous` with start, and a command without it")
         return self
 
     @property
@@ -193,7 +193,7 @@ class E2eSettings(Document):
     @model_validator(mode="after")
     def _require_one_flow(self) -> Self:
         if bool(self.calls) == bool(self.profile) or bool(self.profile) != bool(self.verify):
-            raise invalid_at((), "expected either calls, or profile with verify")
+            raise build_error_at((), "expected either calls, or profile with verify")
         return self
 
 
@@ -207,7 +207,7 @@ class Criterion(Document):
 
 
 class Playbook(Document):
-    version: Annotated[Literal[1], BeforeValidator(whole_number)]
+    version: Annotated[Literal[1], BeforeValidator(parse_whole_number)]
     name: Annotated[Text, Field(max_length=100)]
     upstream: Upstream
     change: ChangeSettings
@@ -243,25 +243,27 @@ class Playbook(Document):
     @model_validator(mode="after")
     def _check_references(self) -> Self:
         if DIFF_CHECK in self.checks:
-            raise invalid_at(("checks", DIFF_CHECK), "this name belongs to the built-in check")
+            raise build_error_at(("checks", DIFF_CHECK), "this name belongs to the built-in check")
         if self.branch == self.upstream.branch:
-            raise invalid_at(("forge", "branch"), "the pull request's branch cannot be upstream's own")
+            raise build_error_at(("forge", "branch"), "the pull request's branch cannot be upstream's own")
         writers: dict[str, str] = {}
         for name, check in self.checks.items():
             writer = writers.setdefault(posixpath.normpath(check.report), name) if check.report else name
             if writer != name:
-                raise invalid_at(("checks", name, "report"), f"{writer} writes this report too; each needs its own")
+                raise build_error_at(("checks", name, "report"), f"{writer} writes this report too; each needs its own")
             _refuse_unknown(("checks", name, "needs"), check.needs, list(self.checks), "check")
         for index, criterion in enumerate(self.criteria):
             if criterion.real_host and (self.e2e is None or self.e2e.host == "sdk"):
-                raise invalid_at(("criteria", index, "realHost"), "the SDK's client is not a real host; set e2e.host")
+                raise build_error_at(
+                    ("criteria", index, "realHost"), "the SDK's client is not a real host; set e2e.host"
+                )
             _refuse_unknown(("criteria", index, "checks"), criterion.checks, [*self.checks, DIFF_CHECK], "check")
             _refuse_unknown(("criteria", index, "witnesses"), criterion.witnesses, list(self.witnesses), "witness")
         try:
             graphlib.TopologicalSorter({name: check.needs for name, check in self.checks.items()}).prepare()
         except graphlib.CycleError as error:
             _, cycle = error.args
-            raise invalid_at(
+            raise build_error_at(
                 ("checks", cycle[0], "needs"), f"these checks need each other: {', '.join(cycle)}"
             ) from error
         return self
@@ -270,4 +272,4 @@ class Playbook(Document):
 def _refuse_unknown(location: tuple[str | int, ...], names: tuple[str, ...], known: list[str], what: str) -> None:
     for name in names:
         if name not in known:
-            raise invalid_at(location, f"no {what} is named {name}; there are: {', '.join(known) or 'none'}")
+            raise build_error_at(location, f"no {what} is named {name}; there are: {', '.join(known) or 'none'}")

@@ -89,7 +89,7 @@ def load(model: type[M], path: Path, code: str) -> M:
 
 def save(model: BaseModel, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with durable.replacing(path) as file:
+    with durable.open_replacement(path) as file:
         file.write(json.dumps(model.model_dump(mode="json", exclude_none=True), indent=2).encode() + b"\n")
 
 

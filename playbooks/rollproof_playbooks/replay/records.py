@@ -14,7 +14,7 @@ from rollproof_evidence.record import Basis, Claim, Record, Subject
 from rollproof_evidence.store import Store
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.replay.files import json_digest
-from rollproof_runtime.git import readable
+from rollproof_runtime.git import escape_undecodable
 
 
 def now() -> datetime:
@@ -50,14 +50,14 @@ def append(
         step=pending.step,
         verdict=pending.verdict,
         code=pending.code,
-        summary=readable(pending.summary),
+        summary=escape_undecodable(pending.summary),
         basis=basis,
         subject=pending.subject,
         playbook_digest=plan_digest or pin_digest,
         definition_digest=pin_digest,
         started_at=pending.started_at,
         finished_at=now(),
-        commands=tuple(map(readable, pending.commands)),
+        commands=tuple(map(escape_undecodable, pending.commands)),
         tools={"rollproof": rollproof_evidence.__version__},
         blobs=tuple(store.put(name, content) for name, content in pending.blobs.items()),
         details=pending.details.model_dump(mode="json"),

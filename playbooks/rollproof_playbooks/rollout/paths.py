@@ -56,4 +56,4 @@ class RolloutPaths:
         return RolloutPaths(self.top, self.top / "rehearsals" / str(number))
 
     def _count_rehearsals(self) -> int:
-        return max((int(name) for name in layout.names(self.top / "rehearsals") if name.isdecimal()), default=0)
+        return max((int(name) for name in layout.list_folder(self.top / "rehearsals") if name.isdecimal()), default=0)

@@ -35,9 +35,9 @@ def _load_if_matching(paths: RolloutPaths, playbook: str | None, checkout: Path 
     with suppress_and_log(RollproofError, OSError):
         file = playbook_file.load(playbook, checkout)
         if RolloutPaths.for_playbook(file) == paths:
-            return replace(file, named=_absolute_path(file))  # The caller may be in another folder.
+            return replace(file, given_path=_absolute_path(file))  # The caller may be in another folder.
     return None
 
 
 def _absolute_path(file: PlaybookFile) -> str:
-    return os.path.abspath(playbook_file.locate(file.repository, file.named))
+    return os.path.abspath(playbook_file.locate(file.repository, file.given_path))

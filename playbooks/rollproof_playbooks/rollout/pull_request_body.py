@@ -23,6 +23,6 @@ def _update(rollout: Rollout) -> None:
     if pull_request is None:
         return
     summary = review_summary.summarize(status, rollout.store.key_id, rollout.store.digest)
-    body = markdown.with_section(pull_request.body, summary)
+    body = markdown.update_section(pull_request.body, summary)
     if body != pull_request.body:
         rollout.forge.set_body(body)

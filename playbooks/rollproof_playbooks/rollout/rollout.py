@@ -62,7 +62,7 @@ class Rollout:
         """The evidence store. Its redactor knows the secrets that the playbook declares."""
         store = Store(self.paths.evidence)
         for variables in self.playbook.declared_variables():
-            store.redactor.learn(variables)
+            store.redactor.add_from_environment(variables)
         if self.playbook.token_variable:
             store.redactor.add(os.environ.get(self.playbook.token_variable, ""))
         return store
@@ -83,10 +83,10 @@ class Rollout:
     def environment(self) -> dict[str, str]:
         """The variables that the playbook's commands inherit."""
         repository = self.file.repository
-        listing = repository.git.fields("worktree", "list", "--porcelain", "-z")
+        listing = repository.git.read_fields("worktree", "list", "--porcelain", "-z")
         checkouts = [line.removeprefix("worktree ") for line in listing if line.startswith("worktree ")]
         secret_names = [self.playbook.token_variable] if self.playbook.token_variable else []
-        return environment.for_commands([repository.top, *checkouts], secret_names)
+        return environment.build_command_environment([repository.top, *checkouts], secret_names)
 
     @cached_property
     def forge(self) -> Forge:
@@ -150,7 +150,7 @@ class Rollout:
         from rollproof_playbooks.mcp_schema.snapshot import Snapshot  # The MCP SDK is slow to import.
 
         base = str(status.subject(Step.PORT).base)
-        content = self.store.redactor.clean(self.clone.git.attempt("show", f"{base}:{path}").output)
+        content = self.store.redactor.clean(self.clone.git.try_run("show", f"{base}:{path}").output)
         return Snapshot.from_json(content, f"schema.against: {path} at {base[:12]}")
 
 

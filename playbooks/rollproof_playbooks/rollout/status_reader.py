@@ -51,4 +51,4 @@ def from_evidence(evidence: "OpenedEvidence") -> RolloutStatus:
     if blob is None:
         return compute_status(requirements.infer_from_records(records), records)
     name = f"{layout.BLOBS}/{blob.sha256}"
-    return compute_status(Requirements.parse(layout.read(evidence.reader, name), name), records)
+    return compute_status(Requirements.parse(layout.read_file(evidence.reader, name), name), records)

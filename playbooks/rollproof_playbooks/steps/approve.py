@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rollproof_evidence.approval import Approval
+from rollproof_evidence.approval import Approval, VerifiedApproval
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import Basis
 from rollproof_evidence.store import Store
@@ -56,18 +56,19 @@ def ask_person(
 
 
 def import_signed(
-    signed: tuple[Approval, str, bytes], rollout: Rollout, status: RolloutStatus, commands: CommandRunner
+    verified: VerifiedApproval, rollout: Rollout, status: RolloutStatus, commands: CommandRunner
 ) -> Outcome:
     """Record a second person's signed approval.
 
     An approval that does not match is a bad file. It is not recorded, so it cannot overrule an approval that does.
     """
-    approval, key_id, envelope = signed
+    approval = verified.approval
+    key_id = verified.key_id
     if mismatch := _find_mismatch(approval, key_id, rollout.store, status):
         raise RollproofError("BAD_APPROVAL", f"This approval {mismatch}. Export the evidence, and ask for a new one.")
     if damage := review_outcome.find_damage(rollout.store):
         return damage
-    commands.store_blob("approval.json", envelope)
+    commands.store_blob("approval.json", verified.signed)
     details = ApproveDetails(
         approver=approval.approver, evidence_digest=approval.evidence_digest, self_approval=False, approver_key=key_id
     )

@@ -13,7 +13,7 @@ from rollproof_playbooks.rollout.requirements import CriterionRequirement
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_playbooks.step_specs import Step
-from rollproof_runtime.git import readable
+from rollproof_runtime.git import escape_undecodable
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def ask_person(
     confirm(f"{criterion.text}\nTo attest that {claim} for {head}", head)
 
     attester = identity.current_user(rollout.file.repository.top)
-    note = None if attestation.note is None else readable(attestation.note)
+    note = None if attestation.note is None else escape_undecodable(attestation.note)
     summary = f"{attester} attests that {claim}: {note}" if note else f"{attester} attests that {claim}."
     details = AttestDetails(criterion=criterion.text, attester=attester, note=note)
     if attestation.holds:

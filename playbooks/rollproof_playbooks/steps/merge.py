@@ -66,7 +66,9 @@ def _is_merged(forge: Forge, clone: Clone, pushed: str) -> bool:
     if pull_request is None or pull_request.merged is None:
         return False
     upstream = forge.fetch_target()
-    if clone.git.commit(pull_request.merged) is None or not clone.git.is_ancestor(pull_request.merged, upstream):
+    if clone.git.resolve_commit(pull_request.merged) is None or not clone.git.is_ancestor(
+        pull_request.merged, upstream
+    ):
         return False
     # A branch that somebody has reset to upstream's own history also looks merged, but it lacks the change.
     return clone.git.is_ancestor(pushed, pull_request.head)
@@ -99,7 +101,7 @@ def _request_merge(rollout: Rollout, checked: Subject) -> Outcome | None:
 
 
 def _wait_for_merge(forge: Forge, progress: Progress) -> PullRequest | None:
-    for _ in waiting.polls(forge.timeouts, forge.timeouts.timeout):
+    for _ in waiting.poll_forge(forge.timeouts, forge.timeouts.timeout):
         pull_request = forge.pull_request()
         if (pull_request and pull_request.merged) or not forge.is_queued():
             return waiting.wait_for_pull_request(forge, lambda current: current.merged, forge.timeouts.settle)
@@ -110,7 +112,7 @@ def _wait_for_merge(forge: Forge, progress: Progress) -> PullRequest | None:
 def _keep_merged_commit(clone: Clone, commit: str, checked: Subject) -> Subject:
     clone.keep_commit(commit)
     was_fast_forward = commit == checked.commit
-    return clone.subject(commit, checked.base if was_fast_forward else clone.git.commit(f"{commit}^"))
+    return clone.subject(commit, checked.base if was_fast_forward else clone.git.resolve_commit(f"{commit}^"))
 
 
 def _has_source_moved(rollout: Rollout, checked: Subject) -> bool:

@@ -22,7 +22,7 @@ from rollproof_playbooks.playbook.model import ChangeSettings
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_playbooks.step_specs import Step
-from rollproof_runtime.git import Git, readable
+from rollproof_runtime.git import Git, escape_undecodable
 
 _EMPTIED = "empty or skipped after a conflict was resolved"
 
@@ -31,7 +31,7 @@ def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Out
     playbook = rollout.playbook
     source = user_repo.resolve_source(rollout.file.repository, playbook.change.source)
     url = user_repo.remote_url(rollout.file.repository, playbook.upstream.remote)
-    rollout.clone.ensure()
+    rollout.clone.create_if_missing()
     commands.command_lines.append(f"git fetch {url} {playbook.upstream.branch}")
     base = rollout.clone.fetch_branch(url, playbook.upstream.branch)
     rollout.clone.fetch_source(source)
@@ -80,7 +80,7 @@ class _Porter:
             raise StepFailedError("WORKTREE_DIRTY", f"{self.worktree.path} has {user_changes}. {advice}")
         port_state.abandon(self.worktree)
 
-        selection = commit_selection.select(self.clone.git, base, source, self.change)
+        selection = commit_selection.select_commits(self.clone.git, base, source, self.change)
         state = PortState(
             base=base,
             source=str(source),
@@ -112,10 +112,10 @@ class _Porter:
             )
         if unstaged := rebase.unstaged():
             return self._conflict(state, f"Edits to {_list_paths(unstaged)} are not staged.")
-        changed = self.worktree.git.fields("diff-index", "--cached", "--name-only", "-z", state.base)
-        if with_markers := rebase.with_markers(changed, [state.base, state.tip]):
+        changed = self.worktree.git.read_fields("diff-index", "--cached", "--name-only", "-z", state.base)
+        if with_markers := rebase.find_conflict_markers(changed, [state.base, state.tip]):
             return self._conflict(state, f"Conflict markers are left in {_list_paths(with_markers)}.")
-        if not rebase.is_stopped() and self.worktree.git.commit("HEAD") == state.base:
+        if not rebase.is_stopped() and self.worktree.git.resolve_commit("HEAD") == state.base:
             raise RollproofError("NO_CONFLICT", "The rebase was aborted. Run `rollproof port --discard`.")
         resolved = state.model_copy(update={"resolved_by_hand": (*state.resolved_by_hand, *state.conflicts)})
         return self._after_rebase(resolved, rebase, rebase.resume(state.conflicts))
@@ -123,7 +123,7 @@ class _Porter:
     def _after_rebase(self, state: PortState, rebase: Rebase, conflicts: dict[str, str]) -> Outcome:
         state = state.model_copy(update={"conflicts": conflicts, "reused": (*state.reused, *rebase.reused)})
         if not conflicts:
-            head = self.worktree.git.line("rev-parse", "HEAD")
+            head = self.worktree.git.read_line("rev-parse", "HEAD")
             self.worktree.update_state(placed=head)
             return self._finish(state, head)
         state = state.model_copy(update={"untouched": rebase.fingerprint()})
@@ -149,7 +149,7 @@ class _Porter:
         base = state.base
         head = str(state.head)
         subject = self.clone.subject(head, base)
-        ported = _read_commits(git, git.line("rev-list", "--reverse", f"{base}..{head}").split())
+        ported = _read_commits(git, git.read_line("rev-list", "--reverse", f"{base}..{head}").split())
         commits = tuple(PortedCommit(commit=commit.id, subject=commit.subject) for commit in ported)
         details = self._details(state).model_copy(
             update={"commits": commits, "dropped": _find_dropped(git, state, ported)}
@@ -170,7 +170,7 @@ class _Porter:
 
         patch = git.run("diff-tree", "--patch", "--binary", "--find-renames", base, head)
         self.commands.store_blob("port.patch", patch)
-        has_lfs = b"filter=lfs" in git.attempt("cat-file", "blob", f"{head}:.gitattributes").output
+        has_lfs = b"filter=lfs" in git.try_run("cat-file", "blob", f"{head}:.gitattributes").output
         details = details.model_copy(update={"head": head, "tree": subject.tree, "lfs_pointers": has_lfs})
         return Outcome(Verdict.PASS, "PORTED", _describe(details), details, subject)
 
@@ -178,11 +178,11 @@ class _Porter:
         return PortDetails(
             base=state.base,
             source=state.source,
-            worktree=readable(str(self.worktree.path)),
-            conflicts=tuple(map(readable, sorted(state.conflicts))),
-            excluded=tuple(map(readable, state.excluded)),
-            resolved_by_hand=tuple(map(readable, dict.fromkeys(state.resolved_by_hand))),
-            reused_resolutions=tuple(map(readable, dict.fromkeys(state.reused))),
+            worktree=escape_undecodable(str(self.worktree.path)),
+            conflicts=tuple(map(escape_undecodable, sorted(state.conflicts))),
+            excluded=tuple(map(escape_undecodable, state.excluded)),
+            resolved_by_hand=tuple(map(escape_undecodable, dict.fromkeys(state.resolved_by_hand))),
+            reused_resolutions=tuple(map(escape_undecodable, dict.fromkeys(state.reused))),
         )
 
     def _save(self, state: PortState) -> None:
@@ -201,13 +201,15 @@ def _read_commits(git: Git, ids: list[str]) -> list[_Commit]:
     if not ids:
         return []
     log = ("log", "-z", "--no-walk=unsorted", "--stdin", "--format=%H%n%at %ae%n%s")
-    entries = [readable(entry).split("\n", 2) for entry in git.fields(*log, stdin="\n".join(ids).encode())]
+    entries = [
+        escape_undecodable(entry).split("\n", 2) for entry in git.read_fields(*log, stdin="\n".join(ids).encode())
+    ]
     return [_Commit(commit_id, subject, f"{author} {subject}") for commit_id, author, subject in entries]
 
 
 def _is_already_on_base(git: Git, state: PortState) -> bool:
     """Tell whether the user's own commits can be the port, which keeps their signatures."""
-    own_commits = git.line("rev-list", "--reverse", f"{state.base}..{state.tip}").split()
+    own_commits = git.read_line("rev-list", "--reverse", f"{state.base}..{state.tip}").split()
     return own_commits == list(state.picks.values()) and git.is_ancestor(state.base, state.tip)
 
 
@@ -241,4 +243,4 @@ def _describe(details: PortDetails) -> str:
 
 
 def _list_paths(paths: Iterable[str]) -> str:
-    return list_some(map(readable, sorted(paths)))
+    return list_some(map(escape_undecodable, sorted(paths)))

@@ -11,7 +11,7 @@ from rollproof_playbooks.rollout import history
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_playbooks.step_specs import Step
-from rollproof_runtime.git import Git, readable
+from rollproof_runtime.git import Git, escape_undecodable
 
 _MAX_TITLE_LENGTH = 250
 
@@ -63,6 +63,6 @@ def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Out
 
 def _choose_title(git: Git, subject: Subject, rollout_name: str) -> str:
     """Return the subject line of a single commit, or the rollout's name if there are several commits."""
-    subject_lines = git.line("log", "--format=%s", f"{subject.base}..{subject.commit}").splitlines()
+    subject_lines = git.read_line("log", "--format=%s", f"{subject.base}..{subject.commit}").splitlines()
     title = subject_lines[0] if len(subject_lines) == 1 else rollout_name
-    return readable(title)[:_MAX_TITLE_LENGTH]
+    return escape_undecodable(title)[:_MAX_TITLE_LENGTH]

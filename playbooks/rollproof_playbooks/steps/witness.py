@@ -22,7 +22,7 @@ from rollproof_playbooks.playbook.model import Setup, Witness
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_playbooks.step_specs import Step
-from rollproof_runtime.git import Git, terminated
+from rollproof_runtime.git import Git, join_nul
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _WitnessRunner:
         def work() -> list[Item]:
             return [judge(self.witness, self._run_command(name, checkout.path))]
 
-        tree_run = exact_tree.run(checkout, commit, self.setup, self.commands, work)
+        tree_run = exact_tree.run_on_commit(checkout, commit, self.setup, self.commands, work)
         problem = tree_run.problem
         if problem is None:
             (item,) = tree_run.items
@@ -65,7 +65,7 @@ class _WitnessRunner:
         else:
             playbook_checks.clear_report(folder, self.witness.report)
             item, log = self.commands.run(name, self.witness, folder)
-            item, report = playbook_checks.with_report(item, folder, self.witness.report, self.commands)
+            item, report = playbook_checks.apply_report(item, folder, self.witness.report, self.commands)
         return _WitnessRun(item, self.commands.store.path(log), report)
 
 
@@ -95,19 +95,19 @@ def _combine_runs(name: str, on_base: Item, on_head: Item) -> Item:
 def _commit_base_with_files(git: Git, head: Subject, name: str, files: Iterable[str]) -> str:
     """Commit the base plus the witness's files from the head, so that this tree can also be verified exactly."""
     with tempfile.TemporaryDirectory() as scratch:
-        staging = git.using(GIT_INDEX_FILE=os.path.join(scratch, "index"))
+        staging = git.with_variables(GIT_INDEX_FILE=os.path.join(scratch, "index"))
         staging.run("read-tree", str(head.commit))
         entries = []
         for path in files:
-            matching = staging.fields("ls-files", "--stage", "-z", "--", f":(){path}")
+            matching = staging.read_fields("ls-files", "--stage", "-z", "--", f":(){path}")
             if not matching:
                 raise RollproofError("BAD_PLAYBOOK", f"witnesses.{name}.files: the head has no {path}.")
             entries += matching
         staging.run("read-tree", str(head.base))
-        staging.run("update-index", "--replace", "-z", "--index-info", stdin=terminated(entries))
-        tree = staging.line("write-tree")
+        staging.run("update-index", "--replace", "-z", "--index-info", stdin=join_nul(entries))
+        tree = staging.read_line("write-tree")
     commit = f"tree {tree}\nparent {head.base}\nauthor - <-> 0 +0000\ncommitter - <-> 0 +0000\n\nWitness\n"
-    return git.line("hash-object", "-w", "-t", "commit", "--stdin", stdin=commit.encode())
+    return git.read_line("hash-object", "-w", "-t", "commit", "--stdin", stdin=commit.encode())
 
 
 def _judge_base(witness: Witness, run: _WitnessRun) -> Item:

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.text import list_some
-from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Candidate, TurnProgress
+from rollproof_runtime.agents.records import MAX_LISTED_PATHS, Agent, Candidate, TurnProgress
 from rollproof_runtime.agents.store import AgentStore, VerifierWrites
-from rollproof_runtime.git import GitError, readable
+from rollproof_runtime.git import GitError, escape_undecodable
 from rollproof_runtime.workspace import patch, scope
 from rollproof_runtime.workspace.observation import ChangeKind, Observation
 from rollproof_runtime.workspace.scanner import WorkspaceScanner
@@ -28,7 +28,7 @@ def patch_path(store: AgentStore, agent: Agent) -> str:
 
 def display_paths(paths: Iterable[str], workspace: str) -> tuple[str, ...]:
     """Return the first paths in sorted order, as a host sees them: relative to the workspace, and valid in JSON."""
-    return tuple(readable(_relative_path(workspace, path)) for path in sorted(paths)[:LISTED_PATHS])
+    return tuple(escape_undecodable(_relative_path(workspace, path)) for path in sorted(paths)[:MAX_LISTED_PATHS])
 
 
 def verifier_changes(store: AgentStore, agent: Agent, previous: Candidate | None) -> dict[str, str]:
@@ -104,7 +104,7 @@ def apply_candidate(progress: TurnProgress, candidate: Candidate) -> TurnProgres
         scope=candidate.scope,
         changed=display_paths(candidate.changed, candidate.workspace),
         changed_count=len(candidate.changed),
-        detail=readable(" ".join(detail for detail in (progress.detail, candidate.detail) if detail)),
+        detail=escape_undecodable(" ".join(detail for detail in (progress.detail, candidate.detail) if detail)),
     )
 
 
@@ -146,10 +146,10 @@ def _describe_findings(
     if judgment.too_many:
         remarks.append(f"More paths changed than maxFiles, which is {bounds.max_files}.")
     for path, reason in sorted(unknown.items())[:3]:
-        remarks.append(f"{readable(_relative_path(workspace, path))}: {reason}")
-    for side in scanner.sides.values():
-        remarks.extend(side.remarks())
-    return readable(" ".join(remarks))
+        remarks.append(f"{escape_undecodable(_relative_path(workspace, path))}: {reason}")
+    for side in scanner.git_changes.values():
+        remarks.extend(side.describe_leftovers())
+    return escape_undecodable(" ".join(remarks))
 
 
 def _same_identity(first: str, second: str) -> bool:

@@ -10,7 +10,7 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents import lifecycle, occupancy, workspaces
 from rollproof_runtime.agents.records import Agent, Workspace
 from rollproof_runtime.agents.store import AgentStore
-from rollproof_runtime.git import readable
+from rollproof_runtime.git import escape_undecodable
 from rollproof_runtime.workspace import baseline
 from rollproof_runtime.workspace.baseline import Baseline
 from rollproof_runtime.workspace.protection import Protection
@@ -60,7 +60,7 @@ def _is_old_worktree(store: AgentStore, workspace: Workspace, cutoff: float) -> 
 
 def _delete_agents(store: AgentStore, workspace: Workspace, cutoff: float) -> int:
     """Delete a workspace's old agents and return their number. A worktree's record goes with its last agent."""
-    with store.exclusively():
+    with store.transaction():
         agents, total = store.agents(workspace.id)
         old_ids = [agent.id for agent in agents if _ended_before(agent, cutoff)]
         for agent_id in old_ids:
@@ -98,7 +98,7 @@ def _describe_unsaved_work(workspace: Workspace) -> str | None:
     if repository.git.run("rev-list", "-1", *commits, "--not", "--glob=refs/*", str(workspace.base)):
         return "it has commits that are on no branch"
     if path := _find_ignored_work(snapshot, Protection(workspace.protected, snapshot.workspace)):
-        return f"it contains {readable(path)}"
+        return f"it contains {escape_undecodable(path)}"
     return None
 
 
@@ -123,7 +123,7 @@ def _visited_commits(repository: Repository) -> set[str]:
 
     A commit that was amended or reset away was given up on purpose, so it is left out.
     """
-    reflog = repository.git.line("log", "--walk-reflogs", "--format=%H %gs", "HEAD").splitlines()
+    reflog = repository.git.read_line("log", "--walk-reflogs", "--format=%H %gs", "HEAD").splitlines()
     commits = {"HEAD"}
     for newer_entry, older_entry in pairwise(reflog):
         _, _, action = newer_entry.partition(" ")

@@ -42,7 +42,7 @@ def hold_checkout(store: AgentStore, checkout: str, timeout: float) -> Iterator[
                 break
         else:
             raise RollproofError(_WORKSPACE_BUSY, "A verifier is still running in this checkout.")
-        with store.exclusively():
+        with store.transaction():
             _refuse_during_a_turn(store, checkout)
         yield
 

@@ -16,7 +16,7 @@ from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
 from rollproof_runtime.process import environment
 from rollproof_runtime.profiles import Profile
-from rollproof_runtime.providers.programs import NETWORK_VARIABLES, PROGRAMS
+from rollproof_runtime.providers.registry import NETWORK_VARIABLES, PROGRAMS
 
 _PROVIDER_HEALTH_SECONDS = 600
 """How long a turn's success or rejection counts as evidence about the provider."""
@@ -64,7 +64,7 @@ class Readiness:
 
 
 def find_profile(config: Config, root: str, name: str) -> Profile:
-    catalogue = profiles.catalogue(config, root)
+    catalogue = profiles.load_catalogue(config, root)
     if name not in catalogue.profiles:
         available = ", ".join(catalogue.profiles) or "none"
         sentences = [f"No profile is named {name!r}.", f"Available profiles: {available}.", *catalogue.problems[:3]]
@@ -80,7 +80,7 @@ def find_worker(profile: Profile, root: str) -> Worker:
     if settings.provider != "command":
         passed_names += [name for name in os.environ if name.startswith(NETWORK_VARIABLES)]
     passed_names += settings.pass_env
-    variables = environment.minimal(passed_names) | settings.env
+    variables = environment.minimal_environment(passed_names) | settings.env
 
     program_name, *arguments = settings.command or program.command
     arguments += [argument for argument in program.command[1:] if argument not in arguments]
@@ -94,7 +94,7 @@ def find_worker(profile: Profile, root: str) -> Worker:
     return Worker(profile, (program_path, *arguments), variables, identity)
 
 
-def refuse_if_no_room(config: Config, store: AgentStore, workspace: Workspace) -> None:
+def refuse_if_busy_or_full(config: Config, store: AgentStore, workspace: Workspace) -> None:
     """Raise an error if the workspace's checkout is busy, or if `maxConcurrent` turns are already running."""
     occupancy.refuse_if_busy(store, workspace.checkout)
     running = len(store.active_agents())
@@ -124,7 +124,7 @@ def assess_readiness(
         readiness.runtime_ready = False
         readiness.blockers.append(error)
     try:
-        refuse_if_no_room(config, store, workspace)
+        refuse_if_busy_or_full(config, store, workspace)
     except RollproofError as error:
         readiness.capacity_available = False
         readiness.blockers.append(error)

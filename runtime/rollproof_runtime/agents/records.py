@@ -8,11 +8,11 @@ import hashlib
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from rollproof_runtime.providers.interface import Failure, TurnRequest, Usage
-from rollproof_runtime.workspace.files import stamp_of
+from rollproof_runtime.providers.interface import FailureKind, TurnRequest, Usage
+from rollproof_runtime.workspace.files import read_stamp
 from rollproof_runtime.workspace.scope import Bounds, ScopeState
 
-LISTED_PATHS = 200
+MAX_LISTED_PATHS = 200
 """The most paths that a result shows of any one list."""
 
 
@@ -24,7 +24,7 @@ class TurnStatus(StrEnum):
     STOPPED = "stopped"
 
 
-class Reason(StrEnum):
+class TerminalReason(StrEnum):
     COMPLETED = "completed"
     CANCELLED = "cancelled"
     TIMEOUT = "timeout"
@@ -36,9 +36,9 @@ class Reason(StrEnum):
     @property
     def status(self) -> TurnStatus:
         """Return the status of an agent whose turn ended for this reason."""
-        if self is Reason.COMPLETED:
+        if self is TerminalReason.COMPLETED:
             return TurnStatus.IDLE
-        if self is Reason.CANCELLED:
+        if self is TerminalReason.CANCELLED:
             return TurnStatus.STOPPED
         return TurnStatus.ERROR
 
@@ -99,7 +99,7 @@ class TurnProgress:
     response: str = ""
     response_bytes: int = 0
     usage: Usage | None = None
-    failure: Failure | None = None
+    failure: FailureKind | None = None
     detail: str = ""
     last_activity: float | None = None
     last_mutation: float | None = None
@@ -143,7 +143,7 @@ class Agent:
     created_at: float
     started_at: float
     """The start of the latest turn."""
-    reason: Reason | None = None
+    reason: TerminalReason | None = None
     """Why the latest turn ended. None while it runs."""
     ended_at: float | None = None
     progress: TurnProgress = TurnProgress()
@@ -157,7 +157,7 @@ class Agent:
         """Return the mark that every process of the latest turn carries in its environment."""
         return f"{self.id}.{self.turn}"
 
-    def with_turn_ended(self, reason: Reason, ended_at: float, progress: TurnProgress) -> "Agent":
+    def with_turn_ended(self, reason: TerminalReason, ended_at: float, progress: TurnProgress) -> "Agent":
         return replace(self, status=reason.status, reason=reason, ended_at=ended_at, progress=progress)
 
 
@@ -170,7 +170,7 @@ class ProviderIdentity:
 
     def current_key(self) -> str:
         """Return a digest that covers the files as they are now, because a turn may refresh its own login."""
-        return hashlib.sha256(repr((self.settings_digest, *map(stamp_of, self.files))).encode()).hexdigest()
+        return hashlib.sha256(repr((self.settings_digest, *map(read_stamp, self.files))).encode()).hexdigest()
 
 
 @dataclass(frozen=True)

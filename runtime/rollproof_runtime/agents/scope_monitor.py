@@ -13,7 +13,7 @@ from rollproof_runtime.workspace.files import get_size
 from rollproof_runtime.workspace.observation import ChangeKind
 from rollproof_runtime.workspace.scanner import WorkspaceScanner
 from rollproof_runtime.workspace.scope import Bounds, Judgment, ScopeState
-from rollproof_runtime.workspace.watch import Watch
+from rollproof_runtime.workspace.watch import FileWatcher
 
 _SHORT_SETTLE_SECONDS = 0.01
 _LONG_SETTLE_SECONDS = 0.5
@@ -30,7 +30,12 @@ class ScopeMonitor:
     """The worker's changes so far, and whether they stay within the contract. Times are from `time.monotonic`."""
 
     def __init__(
-        self, scanner: WorkspaceScanner, watch: Watch, bounds: Bounds, foreign: dict[str, str], scan_seconds: float
+        self,
+        scanner: WorkspaceScanner,
+        watch: FileWatcher,
+        bounds: Bounds,
+        foreign: dict[str, str],
+        scan_seconds: float,
     ) -> None:
         self.changed: dict[str, ChangeKind] = {}
         self.scope = ScopeState.UNKNOWN
@@ -78,7 +83,7 @@ class ScopeMonitor:
             self._last_scan_at = time.monotonic()
             self._scan_seconds = self._last_scan_at - now
         else:
-            self._scanner.look(paths)
+            self._scanner.scan_paths(paths)
             if events.in_git:
                 self._watch_git_folders()
                 self._scanner.read_git()
@@ -89,8 +94,8 @@ class ScopeMonitor:
 
     def _confirm(self, violation: Judgment, now: float) -> Judgment | None:
         """Read the offending paths once more, and return the violation that still holds."""
-        self._scanner.look(list(self.changed) if violation.too_many else violation.unexpected)
-        if not all(map(self._scanner.has_other_content, violation.unexpected)):
+        self._scanner.scan_paths(list(self.changed) if violation.too_many else violation.unexpected)
+        if not all(map(self._scanner.differs_on_disk, violation.unexpected)):
             self._scanner.read_git()
         return self._judge(now)
 

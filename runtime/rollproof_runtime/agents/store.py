@@ -15,12 +15,12 @@ from rollproof_runtime.agents.records import (
     Candidate,
     Contract,
     ProviderHealth,
-    Reason,
+    TerminalReason,
     TurnProgress,
     TurnStatus,
     Workspace,
 )
-from rollproof_runtime.providers.interface import Failure, Usage
+from rollproof_runtime.providers.interface import FailureKind, Usage
 from rollproof_runtime.workspace.scope import ScopeState
 
 SUPERVISOR_LOG = "supervisor.log"
@@ -77,7 +77,7 @@ class AgentStore:
         return os.path.join(self.folder, "agents", agent_id)
 
     @contextmanager
-    def exclusively(self) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
         """Run the block as one transaction, which keeps every other writer out from its start."""
         self._execute("BEGIN IMMEDIATE")
         with self._connection:
@@ -95,11 +95,11 @@ class AgentStore:
     def delete_workspace(self, workspace_id: str) -> None:
         self._execute("DELETE FROM workspaces WHERE id = ?", workspace_id)
 
-    def add(self, agent: Agent, attempt_key: str | None, request_digest: str) -> None:
+    def add_agent(self, agent: Agent, attempt_key: str | None, request_digest: str) -> None:
         row = (agent.id, agent.workspace_id, attempt_key, request_digest, agent.turn, agent.active, _to_json(agent))
         self._execute("INSERT INTO agents VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
 
-    def attempt(self, workspace_id: str, attempt_key: str) -> tuple[Agent, str] | None:
+    def find_attempt(self, workspace_id: str, attempt_key: str) -> tuple[Agent, str] | None:
         """Return the agent that this attempt key started, and the digest of its request."""
         query = "SELECT body, request FROM agents WHERE workspace_id = ? AND attempt_key = ?"
         return self._select_one(_parse_attempt, query, workspace_id, attempt_key)
@@ -115,7 +115,7 @@ class AgentStore:
 
     def end_turn(self, agent: Agent, candidate: Candidate) -> None:
         """Save an ended turn together with its Candidate, unless another process has ended the turn first."""
-        with self.exclusively():
+        with self.transaction():
             if self.update_turn(agent):
                 self._execute("REPLACE INTO candidates VALUES (?, ?)", agent.id, _to_json(candidate))
 
@@ -252,7 +252,7 @@ def _parse_agent(body: str) -> Agent:
     fields["status"] = TurnStatus(fields["status"])
     fields["progress"] = _parse_progress(fields["progress"])
     if fields["reason"] is not None:
-        fields["reason"] = Reason(fields["reason"])
+        fields["reason"] = TerminalReason(fields["reason"])
     return Agent(**fields)
 
 
@@ -261,7 +261,7 @@ def _parse_progress(fields: dict[str, Any]) -> TurnProgress:
     if fields["usage"] is not None:
         fields["usage"] = Usage(**fields["usage"])
     if fields["failure"] is not None:
-        fields["failure"] = Failure(fields["failure"])
+        fields["failure"] = FailureKind(fields["failure"])
     return TurnProgress(**fields)
 
 

@@ -19,28 +19,35 @@ from dataclasses import replace
 from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents import attribution, control_fifo
-from rollproof_runtime.agents.records import Candidate, ProviderHealth, Reason, TurnProgress, TurnSpec, TurnStatus
+from rollproof_runtime.agents.records import (
+    Candidate,
+    ProviderHealth,
+    TerminalReason,
+    TurnProgress,
+    TurnSpec,
+    TurnStatus,
+)
 from rollproof_runtime.agents.scope_monitor import ScopeMonitor
 from rollproof_runtime.agents.store import AgentStore, DamagedStoreError
 from rollproof_runtime.process import reaper
-from rollproof_runtime.process.boundary import Boundary, Ending, Exit
-from rollproof_runtime.providers import programs
-from rollproof_runtime.providers.interface import Failure
+from rollproof_runtime.process.boundary import Boundary, CommandExit, Ending
+from rollproof_runtime.providers import registry
+from rollproof_runtime.providers.interface import FailureKind
 from rollproof_runtime.workspace import baseline, storage
 from rollproof_runtime.workspace.scanner import WorkspaceScanner
 from rollproof_runtime.workspace.scope import Judgment, ScopeState
-from rollproof_runtime.workspace.watch import Watch
+from rollproof_runtime.workspace.watch import FileWatcher
 
 _REPORT_SECONDS = 0.1
 _REPORTS_PER_CATCH_UP = 5
 _MAX_EVENT_BATCH_SECONDS = 0.005
 _REASON_BY_ENDING = {
-    Ending.EXITED: Reason.COMPLETED,
-    Ending.TIMEOUT: Reason.TIMEOUT,
-    Ending.STOPPED: Reason.CANCELLED,
-    Ending.KILLED: Reason.SUPERVISOR_LOST,
-    Ending.LAUNCH_FAILED: Reason.LAUNCH_FAILED,
-    Ending.REAPER_LOST: Reason.SUPERVISOR_LOST,
+    Ending.EXITED: TerminalReason.COMPLETED,
+    Ending.TIMEOUT: TerminalReason.TIMEOUT,
+    Ending.STOPPED: TerminalReason.CANCELLED,
+    Ending.KILLED: TerminalReason.SUPERVISOR_LOST,
+    Ending.LAUNCH_FAILED: TerminalReason.LAUNCH_FAILED,
+    Ending.REAPER_LOST: TerminalReason.SUPERVISOR_LOST,
 }
 
 
@@ -53,8 +60,8 @@ class _Supervisor:
         self._agent = spec.agent
         self._store = AgentStore(spec.state_dir)
         self._scratch = os.path.join(self._store.agent_folder(spec.agent.id), "scratch")
-        self._provider = programs.adapter_for(spec.request)
-        self._watch = Watch(enabled=spec.use_events)
+        self._provider = registry.create_adapter(spec.request)
+        self._watch = FileWatcher(enabled=spec.use_events)
         self._scanner: WorkspaceScanner | None = None
         self._monitor: ScopeMonitor | None = None
         self._unobserved_reason = ""
@@ -63,7 +70,7 @@ class _Supervisor:
         self._thread_errors: list[Exception] = []
         self._last_output: float | None = None
         self._last_mutation = spec.agent.progress.last_mutation
-        self._exit = Exit(Ending.REAPER_LOST, code=None, failure="", all_gone=False, duration_ms=0)
+        self._exit = CommandExit(Ending.REAPER_LOST, code=None, failure="", all_gone=False, duration_ms=0)
 
     def run(self) -> None:
         if self._spec.cancel_fd is not None:
@@ -75,7 +82,7 @@ class _Supervisor:
         expected_head = self._agent.contract.expected_head
         if self._scanner and self._agent.turn == 1 and expected_head not in (None, self._scanner.head):
             failure = "HEAD moved from expectedHead at the start of the turn, so no worker was started."
-            self._exit = Exit(Ending.LAUNCH_FAILED, code=None, failure=failure, all_gone=True, duration_ms=0)
+            self._exit = CommandExit(Ending.LAUNCH_FAILED, code=None, failure=failure, all_gone=True, duration_ms=0)
         else:
             self._run_worker()
         self._end_turn()
@@ -113,7 +120,7 @@ class _Supervisor:
 
     def _run_worker(self) -> None:
         """Launch the worker, and return once it has ended."""
-        invocation = self._provider.invocation()
+        invocation = self._provider.build_invocation()
         environment = invocation.variables | self._spec.environment
         max_wall_ms = self._agent.contract.max_wall_ms
         timeout = max_wall_ms / 1000 if max_wall_ms else None
@@ -149,8 +156,8 @@ class _Supervisor:
 
         try:
             self._exit = self._boundary.wait(
-                lambda data: on_output(self._provider.stdout, data),
-                lambda data: on_output(self._provider.stderr, data),
+                lambda data: on_output(self._provider.feed_stdout, data),
+                lambda data: on_output(self._provider.feed_stderr, data),
                 stdin,
             )
         finally:
@@ -185,7 +192,7 @@ class _Supervisor:
             if _wait_readable([ended_fd], _REPORT_SECONDS):
                 return
             if count % _REPORTS_PER_CATCH_UP == 0:
-                self._provider.catch_up()
+                self._provider.read_transcripts()
             self._save_progress()
 
     def _forward_cancel(self, cancel_fd: int) -> None:
@@ -223,21 +230,21 @@ class _Supervisor:
     def _end_turn(self) -> None:
         ended_at = time.time()
         candidate = self._build_candidate()
-        self._provider.catch_up()
+        self._provider.read_transcripts()
         report = self._provider.report(self._exit.code)
         reason = _REASON_BY_ENDING[self._exit.ending]
         if candidate.scope is ScopeState.SCOPE_VIOLATION and (self._violation or self._exit.ending is Ending.EXITED):
-            reason = Reason.SCOPE_VIOLATION
+            reason = TerminalReason.SCOPE_VIOLATION
         elif report.failure:
-            reason = Reason.PROVIDER_ERROR
-        if report.failure is Failure.AUTH:
+            reason = TerminalReason.PROVIDER_ERROR
+        if report.failure is FailureKind.AUTH:
             self._save_provider_health(ProviderHealth.REJECTED)
-        elif report.failure or reason is Reason.TIMEOUT:
+        elif report.failure or reason is TerminalReason.TIMEOUT:
             self._save_provider_health(ProviderHealth.FAILED)
         elif self._exit.code == 0 and report.reached_model:
             self._save_provider_health(ProviderHealth.SUCCEEDED)
         progress = self._build_progress()
-        if reason is Reason.SUPERVISOR_LOST:
+        if reason is TerminalReason.SUPERVISOR_LOST:
             progress = replace(progress, detail="The worker's reaper process was ended by a signal.")
         ended = self._agent.with_turn_ended(reason, ended_at, attribution.apply_candidate(progress, candidate))
         shutil.rmtree(self._scratch, ignore_errors=True)
@@ -283,7 +290,7 @@ def main() -> None:
         os._exit(0)
     try:
         reaper.adopt_orphans()
-        with Boundary(stop=control_fd, mark=spec.agent.mark) as boundary:
+        with Boundary(cancel_fd=control_fd, mark=spec.agent.mark) as boundary:
             _Supervisor(spec, boundary).run()
     except sqlite3.OperationalError:
         raise  # A full disk is not a crash. The next reader of the store ends the turn as lost.

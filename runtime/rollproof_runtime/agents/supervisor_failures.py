@@ -11,7 +11,7 @@ import psutil
 from rollproof_evidence import crash
 from rollproof_evidence.redaction import remember_secrets_in
 from rollproof_runtime.agents import attribution, lifecycle
-from rollproof_runtime.agents.records import Reason, TurnSpec
+from rollproof_runtime.agents.records import TerminalReason, TurnSpec
 from rollproof_runtime.agents.store import SUPERVISOR_LOG, AgentStore
 from rollproof_runtime.workspace.scope import ScopeState
 
@@ -61,7 +61,7 @@ def record_unreadable_spec(error: Exception) -> None:
     store = AgentStore(os.path.dirname(agents_folder))
     if agent := store.agent(agent_id):
         progress = replace(agent.progress, detail=message)
-        store.update_turn(agent.with_turn_ended(Reason.LAUNCH_FAILED, time.time(), progress))
+        store.update_turn(agent.with_turn_ended(TerminalReason.LAUNCH_FAILED, time.time(), progress))
 
 
 def _report(error: Exception) -> str:

@@ -31,7 +31,7 @@ from rollproof_runtime.config import Config
 from rollproof_runtime.git import GitError
 from rollproof_runtime.process import environment
 from rollproof_runtime.providers.interface import TurnRequest
-from rollproof_runtime.providers.programs import PROGRAMS
+from rollproof_runtime.providers.registry import PROGRAMS
 from rollproof_runtime.workspace.repository import Repository
 from rollproof_runtime.workspace.scope import ScopeState
 
@@ -39,7 +39,7 @@ _START_TIMEOUT_MS = 30_000
 
 
 @dataclass(frozen=True)
-class Owner:
+class TurnOwner:
     """A caller in this process that supplies the worker itself, and whose turns must end when the caller does."""
 
     worker: Worker
@@ -54,7 +54,7 @@ class _AlreadyStartedError(Exception):
         self.agent = agent
 
 
-def start(
+def start_agent(
     config: Config,
     store: AgentStore,
     workspace: Workspace,
@@ -62,7 +62,7 @@ def start(
     prompt: str,
     contract: Contract,
     attempt_key: str | None,
-    owner: Owner | None = None,
+    owner: TurnOwner | None = None,
 ) -> Agent:
     """Start a new agent's first turn. A repeated `attempt_key` returns the agent that the key started before."""
     request_digest = hashlib.sha256(json.dumps([profile, prompt, vars(contract)]).encode()).hexdigest()
@@ -81,8 +81,8 @@ def start(
 
     def reserve() -> None:
         _raise_if_already_started(store, workspace.id, attempt_key, request_digest)
-        readiness.refuse_if_no_room(config, store, workspace)
-        store.add(agent, attempt_key, request_digest)
+        readiness.refuse_if_busy_or_full(config, store, workspace)
+        store.add_agent(agent, attempt_key, request_digest)
 
     try:
         _raise_if_already_started(store, workspace.id, attempt_key, request_digest)
@@ -92,11 +92,16 @@ def start(
         spec = _build_spec(config, store.folder, workspace.root, agent, worker, prompt, owner)
         return _launch(store, spec, reserve)
     except _AlreadyStartedError as error:
-        return lifecycle.current(store, error.agent)
+        return lifecycle.refresh_agent(store, error.agent)
 
 
-def resume(
-    config: Config, store: AgentStore, workspace: Workspace, previous: Agent, prompt: str, owner: Owner | None = None
+def continue_agent(
+    config: Config,
+    store: AgentStore,
+    workspace: Workspace,
+    previous: Agent,
+    prompt: str,
+    owner: TurnOwner | None = None,
 ) -> Agent:
     """Start an agent's next turn, in the same provider session and under the same contract."""
     already_running = RollproofError(
@@ -118,7 +123,7 @@ def resume(
     def refuse_if_another_turn_began() -> None:
         if store.agent(previous.id) != previous:
             raise already_running
-        readiness.refuse_if_no_room(config, store, workspace)
+        readiness.refuse_if_busy_or_full(config, store, workspace)
 
     def reserve() -> None:
         refuse_if_another_turn_began()
@@ -135,7 +140,7 @@ def resume(
 def _raise_if_already_started(
     store: AgentStore, workspace_id: str, attempt_key: str | None, request_digest: str
 ) -> None:
-    attempt = None if attempt_key is None else store.attempt(workspace_id, attempt_key)
+    attempt = None if attempt_key is None else store.find_attempt(workspace_id, attempt_key)
     if attempt is None:
         return
     agent, stored_digest = attempt
@@ -145,7 +150,7 @@ def _raise_if_already_started(
     raise _AlreadyStartedError(agent)
 
 
-def _admit_worker(config: Config, workspace: Workspace, agent: Agent, owner: Owner | None) -> Worker:
+def _admit_worker(config: Config, workspace: Workspace, agent: Agent, owner: TurnOwner | None) -> Worker:
     """Return the worker to run, after checking that the workspace, the program and the toolchain are there."""
     workspaces.refuse_if_moved(workspace)
     if owner:
@@ -159,7 +164,7 @@ def _admit_worker(config: Config, workspace: Workspace, agent: Agent, owner: Own
 
 def _refuse_other_head(root: str, expected_head: str) -> None:
     try:
-        head = Repository.around(root).head()
+        head = Repository.discover(root).head()
     except GitError as error:
         raise RollproofError("STALE_WORKSPACE", f"HEAD cannot be read: {error.message}") from error
     if head != expected_head:
@@ -182,7 +187,7 @@ def _find_continuation_blocker(store: AgentStore, agent: Agent) -> str | None:
 
 
 def _build_spec(
-    config: Config, state_dir: str, root: str, agent: Agent, worker: Worker, prompt: str, owner: Owner | None
+    config: Config, state_dir: str, root: str, agent: Agent, worker: Worker, prompt: str, owner: TurnOwner | None
 ) -> TurnSpec:
     settings = worker.profile.settings
     if settings.provider != "command" and not prompt.strip():
@@ -221,7 +226,7 @@ def _launch(store: AgentStore, spec: TurnSpec, reserve: Callable[[], None]) -> A
     lifecycle.end_lost_turns(store)
     with ExitStack() as stack:
         # The control FIFO is held from before the turn is visible, so that nobody takes the turn for a lost one.
-        with store.exclusively():
+        with store.transaction():
             reserve()
             control_fd = control_fifo.create(store, agent)
             stack.callback(os.close, control_fd)
@@ -234,7 +239,7 @@ def _launch(store: AgentStore, spec: TurnSpec, reserve: Callable[[], None]) -> A
         poller = select.poll()
         poller.register(process.stdout, select.POLLIN)
         poller.poll(_START_TIMEOUT_MS)
-    return lifecycle.current(store, store.agent(agent.id) or agent)
+    return lifecycle.refresh_agent(store, store.agent(agent.id) or agent)
 
 
 def _spawn_supervisor(agent_folder: str, control_fd: int, cancel_fd: int | None) -> "subprocess.Popen[bytes]":

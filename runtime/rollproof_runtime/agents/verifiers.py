@@ -15,7 +15,7 @@ from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
 from rollproof_runtime.git import GitError
 from rollproof_runtime.process import environment
-from rollproof_runtime.process.boundary import Boundary, Ending, Exit, Tail
+from rollproof_runtime.process.boundary import Boundary, CommandExit, Ending, OutputTail
 from rollproof_runtime.workspace import baseline
 from rollproof_runtime.workspace.baseline import Baseline
 from rollproof_runtime.workspace.scanner import WorkspaceScanner
@@ -26,9 +26,9 @@ _TOOLCHAIN_UNAVAILABLE = "TOOLCHAIN_UNAVAILABLE"
 
 @dataclass(frozen=True)
 class VerifierRun:
-    exit: Exit
-    stdout: Tail
-    stderr: Tail
+    exit: CommandExit
+    stdout: OutputTail
+    stderr: OutputTail
     head: str | None = None
     workspace_digest: str | None = None
     workspace: str = ""
@@ -73,15 +73,15 @@ def run_verifier(
     cancel_fd: int | None,
 ) -> VerifierRun:
     """Run a verifier with the checkout to itself, and record its writes so that they do not count as drift."""
-    with occupancy.hold_checkout(store, workspace.checkout, timeout), Boundary(stop=cancel_fd) as boundary:
+    with occupancy.hold_checkout(store, workspace.checkout, timeout), Boundary(cancel_fd=cancel_fd) as boundary:
         try:
             before = baseline.take(workspace.root, protected_paths, own_folder=store.folder)
         except GitError as error:
             debug(f"The verifier's writes in {workspace.root} cannot be observed: {error.message}")
             before = None
-        stdout = Tail(_MAX_OUTPUT_BYTES)
-        stderr = Tail(_MAX_OUTPUT_BYTES)
-        boundary.launch(argv, workspace.root, environment.minimal(), timeout)
+        stdout = OutputTail(_MAX_OUTPUT_BYTES)
+        stderr = OutputTail(_MAX_OUTPUT_BYTES)
+        boundary.launch(argv, workspace.root, environment.minimal_environment(), timeout)
         result = boundary.wait(stdout.write, stderr.write)
         if result.ending is Ending.LAUNCH_FAILED:
             raise RollproofError(_TOOLCHAIN_UNAVAILABLE, f"The verifier could not start: {result.failure}.")

@@ -27,7 +27,7 @@ def open_checkout(config: Config, store: AgentStore, path: str) -> Workspace:
     """Open a folder to work in place. The same folder always gets the same workspace id."""
     root = _resolve_allowed_folder(config, path)
     try:
-        checkout = Repository.around(root).top
+        checkout = Repository.discover(root).top
     except GitError as error:
         debug(f"Opening {root} without a repository: {error.message}")
         checkout = root
@@ -40,13 +40,13 @@ def open_checkout(config: Config, store: AgentStore, path: str) -> Workspace:
 def open_worktree(config: Config, store: AgentStore, path: str, base_ref: str | None) -> Workspace:
     """Make a new git worktree at `base_ref`, and open the folder in it that corresponds to `path`."""
     source = _resolve_allowed_folder(config, path)
-    repository = Repository.around(source)
+    repository = Repository.discover(source)
     git = Git(repository.top)
-    base = git.commit(base_ref or "HEAD")
+    base = git.resolve_commit(base_ref or "HEAD")
     if base is None:
         raise RollproofError("UNKNOWN_REF", f"{base_ref or 'HEAD'} is not a commit in {repository.top}.")
     subfolder = os.path.relpath(source, repository.top)
-    if subfolder != "." and git.attempt("cat-file", "-e", f"{base}:{subfolder}/").code:
+    if subfolder != "." and git.try_run("cat-file", "-e", f"{base}:{subfolder}/").code:
         raise RollproofError("PATH_NOT_FOUND", f"{subfolder} is not a folder in commit {base}.")
     workspace_id = f"ws_{os.urandom(8).hex()}"
     folder = Path(store.folder, "worktrees").resolve()
@@ -67,7 +67,7 @@ def open_worktree(config: Config, store: AgentStore, path: str, base_ref: str | 
 
 
 def remove_worktree(checkout: str) -> None:
-    Git(Repository.around(checkout).common_dir).run("worktree", "remove", "--force", checkout)
+    Git(Repository.discover(checkout).common_dir).run("worktree", "remove", "--force", checkout)
 
 
 def find_workspace(config: Config, store: AgentStore, workspace_id: str) -> Workspace:
@@ -89,9 +89,9 @@ def refuse_if_moved(workspace: Workspace) -> None:
 def read_git_state(root: str) -> WorkspaceGitState:
     head = None
     with suppress_and_log(GitError):
-        repository = Repository.around(root)
+        repository = Repository.discover(root)
         head = repository.head()
-        is_ignored = root != repository.top and repository.git.attempt("check-ignore", "--quiet", root).code == 0
+        is_ignored = root != repository.top and repository.git.try_run("check-ignore", "--quiet", root).code == 0
         return WorkspaceGitState(head, None if is_ignored else repository.status().dirty)
     return WorkspaceGitState(head)
 

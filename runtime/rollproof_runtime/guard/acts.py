@@ -62,22 +62,30 @@ class Gated(Act):
     """Taking a pull request out of draft, or merging it. A field that the command does not give is empty."""
 
     def __init__(
-        self, step: str, folder: str, *, selector: str = "", node: str = "", repo: str = "", head: str = "", doubt: str
+        self,
+        step: str,
+        folder: str,
+        *,
+        selector: str = "",
+        node_id: str = "",
+        repo: str = "",
+        head: str = "",
+        uncertainty: str,
     ) -> None:
         self.step = step
         """Either `ready` or `merge`."""
         self.folder = folder
         self.selector = selector
         """The pull request's number, URL or branch."""
-        self.node = node
+        self.node_id = node_id
         """The pull request's GraphQL node id."""
         self.repo = repo
         self.head = head
-        self.doubt = doubt
+        self.uncertainty = uncertainty
         """The reason why a look-up might see a different pull request or head than the command will act on."""
 
     def __str__(self) -> str:
-        identifier = self.selector or self.node
+        identifier = self.selector or self.node_id
         subject = f"pull request {identifier}" if identifier else "a pull request"
         return f"merge {subject}" if self.step == "merge" else f"take {subject} out of draft"
 

@@ -38,7 +38,7 @@ class Ending(StrEnum):
 
 
 @dataclass(frozen=True)
-class Exit:
+class CommandExit:
     """The result of running a command."""
 
     ending: Ending
@@ -51,7 +51,7 @@ class Exit:
     duration_ms: int
 
 
-class Tail:
+class OutputTail:
     """The last `limit` bytes of a stream. `total` counts all of its bytes."""
 
     def __init__(self, limit: int) -> None:
@@ -74,12 +74,12 @@ class Tail:
 class Boundary:
     """One command, run under a reaper process. The reaper starts at once, so that it is ready by `launch`.
 
-    When the descriptor `stop` becomes readable, the command gets SIGTERM and a short grace period. Nothing is read
-    from `stop`, so one descriptor can stop many commands. With `merge`, the command's stderr goes to its stdout.
+    When `cancel_fd` becomes readable, the command gets SIGTERM and a short grace period. Nothing is read from it,
+    so one descriptor can stop many commands. With `merge_stderr`, the command's stderr goes to its stdout.
     """
 
-    def __init__(self, *, stop: int | None = None, mark: str | None = None, merge: bool = False) -> None:
-        self._mark = mark or marks.new()
+    def __init__(self, *, cancel_fd: int | None = None, mark: str | None = None, merge_stderr: bool = False) -> None:
+        self._mark = mark or marks.new_mark()
         self._kill_lock = threading.Lock()
         self._started = time.monotonic()
         command_read_fd, command_write_fd = os.pipe()
@@ -88,8 +88,8 @@ class Boundary:
         self._report_pipe = os.fdopen(report_read_fd, "rb", buffering=0)
         self._report = b""
         reaper_fds = [command_read_fd, report_write_fd]
-        if stop is not None:
-            reaper_fds.append(stop)
+        if cancel_fd is not None:
+            reaper_fds.append(cancel_fd)
         try:
             self._reaper = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-X", "utf8", _REAPER_SCRIPT, *map(str, reaper_fds)],
@@ -100,7 +100,7 @@ class Boundary:
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT if merge else subprocess.PIPE,
+                stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
             )
         finally:
             os.close(command_read_fd)
@@ -118,7 +118,7 @@ class Boundary:
         self, argv: Sequence[str], folder: str, environment: Mapping[str, str], timeout: float | None = None
     ) -> int | None:
         """Start the command, and return its process id once it runs. Return None if it never ran."""
-        environment = marks.marked({**environment, "PWD": folder}, self._mark)
+        environment = marks.add_mark({**environment, "PWD": folder}, self._mark)
         if is_debugging():
             _log_launch(argv, folder, environment)
         self._started = time.monotonic()
@@ -134,24 +134,26 @@ class Boundary:
         with self._kill_lock, suppress(BrokenPipeError):
             self._command_pipe.close()
 
-    def wait(self, stdout: Sink, stderr: Sink | None = None, stdin: bytes = b"", *, hold: bool = False) -> Exit:
+    def wait(
+        self, stdout: Sink, stderr: Sink | None = None, stdin: bytes = b"", *, keep_stdin_open: bool = False
+    ) -> CommandExit:
         """Send the command its input and pass on its output, until the command and its descendants have ended.
 
-        With `hold`, the command's stdin stays open after the input has been sent.
+        With `keep_stdin_open`, the command's stdin stays open after the input has been sent.
         """
         sinks = {
             pipe.fileno(): sink
             for pipe, sink in ((self._reaper.stdout, stdout), (self._reaper.stderr, stderr or stdout))
             if pipe
         }
-        self._relay_until_reaper_exits(sinks, memoryview(stdin), keep_stdin_open=hold)
+        self._relay_until_reaper_exits(sinks, memoryview(stdin), keep_stdin_open=keep_stdin_open)
         self._reaper.wait()
         duration_ms = round((time.monotonic() - self._started) * 1000)
         result = self._parse_result()
-        all_gone = result["all_gone"] or marks.sweep(self._mark)
+        all_gone = result["all_gone"] or marks.kill_marked(self._mark)
         for descriptor, sink in sinks.items():
             _drain(descriptor, sink)
-        return Exit(Ending(result["ending"]), result["code"], result["failure"], all_gone, duration_ms)
+        return CommandExit(Ending(result["ending"]), result["code"], result["failure"], all_gone, duration_ms)
 
     def _parse_result(self) -> dict[str, Any]:
         _, _, encoded = self._report.partition(b"\0")

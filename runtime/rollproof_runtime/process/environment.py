@@ -18,7 +18,7 @@ _RUNTIME_VARIABLES = (
 )
 
 
-def minimal(extra_names: Iterable[str] = ()) -> dict[str, str]:
+def minimal_environment(extra_names: Iterable[str] = ()) -> dict[str, str]:
     """Return the environment for a worker or a verifier: the safe variables, and those in `extra_names`."""
     names = _SAFE_VARIABLES.union(extra_names)
     return {name: value for name, value in os.environ.items() if name in names or name.startswith("LC_")}
@@ -26,7 +26,9 @@ def minimal(extra_names: Iterable[str] = ()) -> dict[str, str]:
 
 def for_runtime_process() -> dict[str, str]:
     """Return the environment for a reaper or a supervisor. It holds no secrets, because the worker could read it."""
-    return minimal(name for name in os.environ if name.startswith(_RUNTIME_PREFIXES) or name in _RUNTIME_VARIABLES)
+    return minimal_environment(
+        name for name in os.environ if name.startswith(_RUNTIME_PREFIXES) or name in _RUNTIME_VARIABLES
+    )
 
 
 def find_program(name: str, folder: str, search_path: str | None) -> str | None:

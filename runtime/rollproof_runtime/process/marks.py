@@ -15,11 +15,11 @@ _MAX_SWEEPS = 500
 _SWEEP_PAUSE_SECONDS = 0.01
 
 
-def new() -> str:
+def new_mark() -> str:
     return os.urandom(12).hex()
 
 
-def marked(environment: Mapping[str, str], mark: str) -> dict[str, str]:
+def add_mark(environment: Mapping[str, str], mark: str) -> dict[str, str]:
     """Return the environment with a mark added. Our own marks stay, so an outer owner finds an inner one's children."""
     inherited = os.environ.get(MARK_VARIABLE)
     return {**environment, MARK_VARIABLE: f"{inherited}:{mark}" if inherited else mark}
@@ -30,7 +30,7 @@ def caller_is_marked() -> bool:
     return bool(os.environ.get(MARK_VARIABLE))
 
 
-def sweep(mark: str) -> bool:
+def kill_marked(mark: str) -> bool:
     """Kill every process with this mark. Return False if any of them survives."""
     import psutil  # Slow to import, and seldom needed.
 

@@ -15,7 +15,7 @@ from acp.client.connection import ClientSideConnection
 
 from rollproof_runtime.providers import opencode
 from rollproof_runtime.providers.event_stream import MAX_LINE_BYTES
-from rollproof_runtime.providers.interface import Failure, TokenCounts, TurnRequest
+from rollproof_runtime.providers.interface import FailureKind, TokenCounts, TurnRequest
 from rollproof_runtime.workspace import scope
 from rollproof_runtime.workspace.observation import ChangeKind
 
@@ -117,20 +117,20 @@ async def _run_turn(request: TurnRequest) -> str | None:
     return session
 
 
-def _classify_error(error: acp.RequestError, *, prompted: bool) -> Failure:
+def _classify_error(error: acp.RequestError, *, prompted: bool) -> FailureKind:
     if error.code == _AUTH_REQUIRED_CODE:
-        return Failure.AUTH
-    return Failure.MODEL if prompted else Failure.PROGRAM
+        return FailureKind.AUTH
+    return FailureKind.MODEL if prompted else FailureKind.PROGRAM
 
 
 def _emit_result(stop_reason: str, *, has_responded: bool) -> None:
     if stop_reason != "end_turn":
-        _emit(failure=Failure.MODEL, detail=f"The agent stopped: {stop_reason}.")
+        _emit(failure=FailureKind.MODEL, detail=f"The agent stopped: {stop_reason}.")
     elif has_responded:
         _emit(finished=True)
     else:
         detail = "The agent sent no text and called no tool. It may treat a prompt that starts with / as a command."
-        _emit(failure=Failure.PROGRAM, detail=detail)
+        _emit(failure=FailureKind.PROGRAM, detail=detail)
 
 
 async def _set_model_and_effort(

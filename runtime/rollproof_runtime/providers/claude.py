@@ -14,7 +14,7 @@ from rollproof_runtime.providers.event_stream import (
     read_text,
     read_text_parts,
 )
-from rollproof_runtime.providers.interface import Failure, Invocation, TokenCounts
+from rollproof_runtime.providers.interface import FailureKind, Invocation, TokenCounts
 
 _FIXED_ARGUMENTS = (
     "-p",
@@ -32,7 +32,7 @@ class ClaudeAdapter(EventStreamAdapter):
     _is_logged_out = False
     _session_transcripts: Sequence[str] = ()
 
-    def invocation(self) -> Invocation:
+    def build_invocation(self) -> Invocation:
         request = self.request
         flags = build_flags(("--model", request.model), ("--effort", request.effort), ("--resume", request.session))
         return Invocation((*request.command, *_FIXED_ARGUMENTS, *flags), request.prompt)
@@ -74,13 +74,13 @@ class ClaudeAdapter(EventStreamAdapter):
                 cache_read = _read_optional_count(usage, "cache_read_input_tokens")
                 cache_written = _read_optional_count(usage, "cache_creation_input_tokens")
                 input_tokens = read_count(usage, "input_tokens") + cache_read + cache_written
-                self.calls.note(call_id, input_tokens, read_count(usage, "output_tokens"), cache_read)
+                self.calls.record(call_id, input_tokens, read_count(usage, "output_tokens"), cache_read)
 
     def _handle_retry(self, event: Event) -> None:
         status = event.get("error_status")
         # Claude Code retries rejected credentials for three minutes. It is allowed one retry, to refresh a login.
-        if Failure.from_http_status(status) is Failure.AUTH and read_count(event, "attempt") > 1:
-            self.record_failure(Failure.AUTH, f"The model's API rejected the credentials (HTTP {status}).")
+        if FailureKind.from_http_status(status) is FailureKind.AUTH and read_count(event, "attempt") > 1:
+            self.record_failure(FailureKind.AUTH, f"The model's API rejected the credentials (HTTP {status}).")
             self.fatal = True
         else:
             self.last_error = f"Claude Code was retrying after {event.get('error')} (HTTP {status})."
@@ -90,7 +90,9 @@ class ClaudeAdapter(EventStreamAdapter):
             raise MalformedEventError("is_error is missing.")
         # The subtype alone is not enough, because a failure can have the subtype "success" too.
         if event["is_error"] or read_text(event, "subtype") != "success":
-            kind = Failure.AUTH if self._is_logged_out else Failure.from_http_status(event.get("api_error_status"))
+            kind = (
+                FailureKind.AUTH if self._is_logged_out else FailureKind.from_http_status(event.get("api_error_status"))
+            )
             self.record_failure(kind, event.get("result") or event.get("errors") or read_text(event, "subtype"))
         else:
             self.record_success()

@@ -6,7 +6,6 @@ import os
 from dataclasses import replace
 
 from rollproof_evidence.diagnostics import suppress_and_log
-from rollproof_runtime.providers.calls import Calls
 from rollproof_runtime.providers.event_stream import (
     Event,
     EventStreamAdapter,
@@ -19,12 +18,13 @@ from rollproof_runtime.providers.event_stream import (
 )
 from rollproof_runtime.providers.interface import (
     MAX_DETAIL_LENGTH,
-    Failure,
+    FailureKind,
     Invocation,
     TokenCounts,
     TurnRequest,
     Usage,
 )
+from rollproof_runtime.providers.model_calls import ModelCalls
 from rollproof_runtime.providers.transcripts import parse_json_object
 
 _FIXED_ARGUMENTS = (
@@ -43,7 +43,7 @@ class CodexAdapter(EventStreamAdapter):
 
     def __init__(self, request: TurnRequest) -> None:
         super().__init__(request)
-        self._subagent_calls = Calls()
+        self._subagent_calls = ModelCalls()
         self._spawned_threads: set[str] = set()
         self._threads_with_usage: set[str] = set()
         self._is_subagent_working: dict[str, bool] = {}
@@ -51,7 +51,7 @@ class CodexAdapter(EventStreamAdapter):
         self._session_by_transcript: dict[str, str] = {}
         self._first_day_folder = ""
 
-    def invocation(self) -> Invocation:
+    def build_invocation(self) -> Invocation:
         request = self.request
         effort = f"model_reasoning_effort={json.dumps(request.effort)}" if request.effort else None
         flags = build_flags(("--model", request.model), ("-c", effort), ("resume", request.session))
@@ -69,7 +69,7 @@ class CodexAdapter(EventStreamAdapter):
             case {"type": "error", "message": str(message)}:  # This event does not end the turn.
                 self.last_error = message[:MAX_DETAIL_LENGTH]
             case {"type": "turn.failed", "error": {"message": message}}:  # No field gives the kind of failure.
-                self.record_failure(Failure.MODEL, message)
+                self.record_failure(FailureKind.MODEL, message)
             case {"type": "turn.completed", "usage": _}:
                 self.record_success()
                 self.record_usage(_read_tokens(read_object(event, "usage")), is_total=True)
@@ -95,9 +95,9 @@ class CodexAdapter(EventStreamAdapter):
                 "payload": {"thread_id": str(thread), "response_id": str(call_id), "usage": dict(usage)},
             }:
                 tokens = _read_tokens(usage)
-                self.calls.note(call_id, *tokens)
+                self.calls.record(call_id, *tokens)
                 if thread != self.session:
-                    self._subagent_calls.note(call_id, *tokens)
+                    self._subagent_calls.record(call_id, *tokens)
                     self._threads_with_usage.add(thread)
             case {"payload": {"type": "task_started" | "task_complete" as kind}} if str(self.session) not in path:
                 self._is_subagent_working[path] = kind == "task_started"

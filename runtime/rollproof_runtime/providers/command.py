@@ -2,11 +2,11 @@
 
 import os
 
-from rollproof_runtime.process.boundary import Tail
+from rollproof_runtime.process.boundary import OutputTail
 from rollproof_runtime.providers.interface import (
     MAX_DETAIL_LENGTH,
-    RESPONSE_LIMIT,
-    Failure,
+    MAX_RESPONSE_BYTES,
+    FailureKind,
     Invocation,
     TurnReport,
     TurnRequest,
@@ -20,10 +20,10 @@ class CommandAdapter:
     def __init__(self, request: TurnRequest) -> None:
         self._request = request
         self._session = request.session or os.urandom(12).hex()
-        self._response = Tail(RESPONSE_LIMIT)
-        self._stderr = Tail(MAX_DETAIL_LENGTH)
+        self._response = OutputTail(MAX_RESPONSE_BYTES)
+        self._stderr = OutputTail(MAX_DETAIL_LENGTH)
 
-    def invocation(self) -> Invocation:
+    def build_invocation(self) -> Invocation:
         request = self._request
         settings = {
             "ROLLPROOF_SESSION": self._session,
@@ -33,20 +33,20 @@ class CommandAdapter:
         variables = {name: value for name, value in settings.items() if value}
         return Invocation(request.command, request.task_with_brief, variables)
 
-    def stdout(self, data: bytes) -> None:
+    def feed_stdout(self, data: bytes) -> None:
         self._response.write(data)
 
-    def stderr(self, data: bytes) -> None:
+    def feed_stderr(self, data: bytes) -> None:
         self._stderr.write(data)
 
-    def catch_up(self) -> None:
+    def read_transcripts(self) -> None:
         return
 
     def report(self, exit_code: int | None) -> TurnReport:
         failure = None
         detail = ""
         if exit_code:
-            failure = Failure.AUTH if exit_code == os.EX_NOPERM else Failure.PROGRAM
+            failure = FailureKind.AUTH if exit_code == os.EX_NOPERM else FailureKind.PROGRAM
             detail = describe_exit(exit_code, self._stderr.text())
         return TurnReport(
             session=self._session,

@@ -10,12 +10,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rollproof_evidence.diagnostics import suppress_and_log
-from rollproof_runtime.process.boundary import Tail
-from rollproof_runtime.providers.calls import Calls
+from rollproof_runtime.process.boundary import OutputTail
 from rollproof_runtime.providers.interface import (
     MAX_DETAIL_LENGTH,
-    RESPONSE_LIMIT,
-    Failure,
+    MAX_RESPONSE_BYTES,
+    FailureKind,
     Invocation,
     TokenCounts,
     TurnReport,
@@ -23,6 +22,7 @@ from rollproof_runtime.providers.interface import (
     Usage,
     describe_exit,
 )
+from rollproof_runtime.providers.model_calls import ModelCalls
 from rollproof_runtime.providers.transcripts import TranscriptReader, parse_json_object
 
 MAX_LINE_BYTES = 64 << 20
@@ -36,7 +36,7 @@ class MalformedEventError(Exception):
 
 
 class TurnFailure(NamedTuple):
-    kind: Failure
+    kind: FailureKind
     detail: str
 
 
@@ -100,7 +100,7 @@ class EventStreamAdapter(ABC):
         self.request = request
         self.session = request.session
         self.usage = request.usage
-        self.calls = Calls()
+        self.calls = ModelCalls()
         self.cost: float | None = None
         self.notice = ""
         """A sentence to add to the report's detail, however the turn ends."""
@@ -111,13 +111,13 @@ class EventStreamAdapter(ABC):
         self._transcript_reader = TranscriptReader(*self.transcript_markers)
         self._finished = False
         self._failure: TurnFailure | None = None
-        self._response = Tail(RESPONSE_LIMIT)
-        self._stderr = Tail(MAX_DETAIL_LENGTH)
+        self._response = OutputTail(MAX_RESPONSE_BYTES)
+        self._stderr = OutputTail(MAX_DETAIL_LENGTH)
         self._partial_line: bytearray | None = bytearray()
         """The start of the next line, or None while a line that is too long is being skipped."""
 
     @abstractmethod
-    def invocation(self) -> Invocation: ...
+    def build_invocation(self) -> Invocation: ...
 
     @abstractmethod
     def handle_event(self, event: Event) -> None:
@@ -140,14 +140,16 @@ class EventStreamAdapter(ABC):
         if self._failure:
             return self._failure
         if exit_code:
-            return TurnFailure(Failure.PROGRAM, describe_exit(exit_code, self._stderr.text()))
+            return TurnFailure(FailureKind.PROGRAM, describe_exit(exit_code, self._stderr.text()))
         if self._finished:
             return None
-        return TurnFailure(Failure.PROGRAM, describe_exit(exit_code, f"No result was reported. {self._stderr.text()}"))
+        return TurnFailure(
+            FailureKind.PROGRAM, describe_exit(exit_code, f"No result was reported. {self._stderr.text()}")
+        )
 
     def record_response(self, text: str, *, append: bool = False) -> None:
         if not append:
-            self._response = Tail(RESPONSE_LIMIT)
+            self._response = OutputTail(MAX_RESPONSE_BYTES)
         self._response.write(text.encode(errors="replace"))
 
     def record_usage(self, tokens: TokenCounts, *, is_total: bool = False) -> None:
@@ -162,11 +164,11 @@ class EventStreamAdapter(ABC):
         self._finished = True
         self._failure = None
 
-    def record_failure(self, kind: Failure, detail: object) -> None:
+    def record_failure(self, kind: FailureKind, detail: object) -> None:
         self._finished = True
         self._failure = TurnFailure(kind, str(detail)[:MAX_DETAIL_LENGTH])
 
-    def stdout(self, data: bytes) -> None:
+    def feed_stdout(self, data: bytes) -> None:
         *line_ends, next_line_start = data.split(b"\n")
         for line_end in line_ends:
             line_start = self._partial_line
@@ -178,10 +180,10 @@ class EventStreamAdapter(ABC):
             if len(self._partial_line) > MAX_LINE_BYTES:
                 self._partial_line = None
 
-    def stderr(self, data: bytes) -> None:
+    def feed_stderr(self, data: bytes) -> None:
         self._stderr.write(data)
 
-    def catch_up(self) -> None:
+    def read_transcripts(self) -> None:
         if not self.request.transcripts or self.session is None:
             return
         paths = self.find_transcripts(glob.escape(self.request.transcripts), glob.escape(self.session))
@@ -195,7 +197,7 @@ class EventStreamAdapter(ABC):
             failure = self._failure
         elif exit_code is not None:
             failure = self.find_failure(exit_code)
-        usage = self.calls.under(self.reported_usage())
+        usage = self.calls.reconcile(self.reported_usage())
         if usage and not (self.usage_reported and self._finished and exit_code is not None):
             usage = replace(usage, complete=False)
         failure_detail = failure.detail if failure else ""

@@ -12,14 +12,14 @@ from rollproof_runtime.providers.event_stream import (
     read_object,
     read_text,
 )
-from rollproof_runtime.providers.interface import MAX_DETAIL_LENGTH, Failure, Invocation, TokenCounts
+from rollproof_runtime.providers.interface import MAX_DETAIL_LENGTH, FailureKind, Invocation, TokenCounts
 
 _FIXED_ARGUMENTS = ("--output-format", "stream-json", "--approval-mode", "auto_edit", "--skip-trust")
 _NOT_LOGGED_IN_EXIT_CODE = 41
 # After an API error, Gemini CLI exits with the HTTP status, truncated to one byte.
 _FAILURE_BY_EXIT_CODE = {
-    _NOT_LOGGED_IN_EXIT_CODE: Failure.AUTH,
-    **{status % 256: Failure.from_http_status(status) for status in (401, 403, 429)},
+    _NOT_LOGGED_IN_EXIT_CODE: FailureKind.AUTH,
+    **{status % 256: FailureKind.from_http_status(status) for status in (401, 403, 429)},
 }
 
 # Gemini CLI exits without waiting for a full pipe to drain, and would lose its result after a long prompt or answer.
@@ -32,7 +32,7 @@ class GeminiAdapter(EventStreamAdapter):
     """Whether the last event was a piece of the response, so that the next piece continues it."""
     _chats_folder = ""
 
-    def invocation(self) -> Invocation:
+    def build_invocation(self) -> Invocation:
         request = self.request
         flags = build_flags(("--model", request.model), ("--resume", request.session))
         return Invocation((*request.command, *_FIXED_ARGUMENTS, *flags), request.prompt, _BLOCKING_STDOUT)
@@ -48,13 +48,13 @@ class GeminiAdapter(EventStreamAdapter):
                 self.last_error = message[:MAX_DETAIL_LENGTH]
             case {"type": "result", "status": "success"} if self.last_error:
                 # Gemini CLI reports success even after it has stopped a looping model. Its usage is then too low.
-                self.record_failure(Failure.MODEL, self.last_error)
+                self.record_failure(FailureKind.MODEL, self.last_error)
             case {"type": "result", "status": "success"}:
                 self.record_success()
                 self._record_stats(read_object(event, "stats"))
             case {"type": "result", "status": status}:
                 error = read_object(event, "error") if "error" in event else {}
-                self.record_failure(Failure.MODEL, error.get("message", self.last_error or status))
+                self.record_failure(FailureKind.MODEL, error.get("message", self.last_error or status))
                 self._record_stats(read_object(event, "stats"))
         self._in_response = event.get("role") == "assistant"
 
@@ -73,7 +73,7 @@ class GeminiAdapter(EventStreamAdapter):
             case {"type": "gemini", "id": str(call_id), "tokens": dict(tokens)}:
                 input_tokens = read_count(tokens, "input")
                 output_tokens = read_count(tokens, "total") - input_tokens
-                self.calls.note(call_id, input_tokens, output_tokens, read_count(tokens, "cached"))
+                self.calls.record(call_id, input_tokens, output_tokens, read_count(tokens, "cached"))
 
     def find_failure(self, exit_code: int) -> TurnFailure | None:
         failure = super().find_failure(exit_code)

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-RESPONSE_LIMIT = 16_000
+MAX_RESPONSE_BYTES = 16_000
 """How many bytes of the end of a response are kept."""
 MAX_DETAIL_LENGTH = 2000
 """How much of an error message or of stderr is kept."""
 
 
-class Failure(StrEnum):
+class FailureKind(StrEnum):
     """The kind of failure that ended a turn."""
 
     AUTH = "auth"
@@ -20,7 +20,7 @@ class Failure(StrEnum):
     PROGRAM = "program"
 
     @classmethod
-    def from_http_status(cls, status: object) -> "Failure":
+    def from_http_status(cls, status: object) -> "FailureKind":
         if status in (401, 403):
             return cls.AUTH
         if status == 429:
@@ -101,7 +101,7 @@ class TurnReport:
     response: str = ""
     response_bytes: int = 0
     usage: Usage | None = None
-    failure: Failure | None = None
+    failure: FailureKind | None = None
     detail: str = ""
     reached_model: bool = True
     """False for a turn that a program answered by itself, such as one of its own slash commands."""
@@ -115,19 +115,19 @@ class Provider(Protocol):
     fatal: bool
     """Whether the program has failed permanently and would only keep retrying, so it should be killed."""
 
-    def invocation(self) -> Invocation:
+    def build_invocation(self) -> Invocation:
         """Return the command that starts the turn."""
         ...
 
-    def stdout(self, data: bytes) -> None:
+    def feed_stdout(self, data: bytes) -> None:
         """Handle a chunk of the program's stdout. The chunk may end in the middle of a line."""
         ...
 
-    def stderr(self, data: bytes) -> None:
+    def feed_stderr(self, data: bytes) -> None:
         """Handle a chunk of the program's stderr."""
         ...
 
-    def catch_up(self) -> None:
+    def read_transcripts(self) -> None:
         """Read what the program has added to its transcripts since the last call."""
         ...
 

@@ -34,7 +34,7 @@ def build_edit_rule_variables(program: str, write_paths: tuple[str, ...] | None)
     if denied is None or "*" in denied:
         return {}
     try:
-        prefix = Git(".").line("rev-parse", "--show-prefix")
+        prefix = Git(".").read_line("rev-parse", "--show-prefix")
     except GitError as error:
         debug(f"OpenCode gets no edit rules: {error}")
         return {}

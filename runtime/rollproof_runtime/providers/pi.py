@@ -8,14 +8,14 @@ from rollproof_runtime.providers.event_stream import (
     read_object,
     read_text_parts,
 )
-from rollproof_runtime.providers.interface import Failure, Invocation, TokenCounts
+from rollproof_runtime.providers.interface import FailureKind, Invocation, TokenCounts
 
 _FIXED_ARGUMENTS = ("--print", "--mode", "json")
 _MAX_RETRY_MESSAGE_LENGTH = 500
 
 
 class PiAdapter(EventStreamAdapter):
-    def invocation(self) -> Invocation:
+    def build_invocation(self) -> Invocation:
         request = self.request
         flags = build_flags(("--model", request.model), ("--thinking", request.effort), ("--session", request.session))
         return Invocation((*request.command, *_FIXED_ARGUMENTS, *flags), request.prompt)
@@ -34,7 +34,7 @@ class PiAdapter(EventStreamAdapter):
         if stop_reason == "stop":
             self.record_success()
         elif stop_reason != "toolUse":
-            self.record_failure(Failure.MODEL, message.get("errorMessage", f"The model stopped: {stop_reason}."))
+            self.record_failure(FailureKind.MODEL, message.get("errorMessage", f"The model stopped: {stop_reason}."))
         if texts := read_text_parts(message):
             self.record_response("".join(texts))
         usage = read_object(message, "usage")

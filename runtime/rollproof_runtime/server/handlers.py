@@ -6,10 +6,10 @@ from typing import BinaryIO
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime import profiles
 from rollproof_runtime.agents import attribution, lifecycle, readiness, reconciliation, turns, verifiers, workspaces
-from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Contract, Workspace
+from rollproof_runtime.agents.records import MAX_LISTED_PATHS, Agent, Contract, Workspace
 from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
-from rollproof_runtime.git import readable
+from rollproof_runtime.git import escape_undecodable
 from rollproof_runtime.process.boundary import Ending
 from rollproof_runtime.server import requests, results
 
@@ -36,12 +36,12 @@ class ToolHandlers:
             workspace = workspaces.open_checkout(config, self._store, request.path)
         source = workspaces.read_git_state(workspace.source)
         if config.file.agents.enabled:
-            catalogue = profiles.catalogue(config, workspace.root)
+            catalogue = profiles.load_catalogue(config, workspace.root)
         else:
             catalogue = profiles.ProfileCatalogue(profiles={}, problems=[])
         return results.OpenedWorkspace(
             workspace_id=workspace.id,
-            root=readable(workspace.root),
+            root=escape_undecodable(workspace.root),
             mode=request.mode,
             head=workspace.base or source.head,
             dirty=False if is_worktree else source.dirty,
@@ -56,7 +56,7 @@ class ToolHandlers:
                 )
                 for name, profile in catalogue.profiles.items()
             ),
-            profile_problems=tuple(map(readable, catalogue.problems[:20])),
+            profile_problems=tuple(map(escape_undecodable, catalogue.problems[:20])),
             toolchains=tuple(
                 results.ToolchainSummary(id=toolchain.id, verifiers=tuple(toolchain.verifiers))
                 for toolchain in config.file.toolchains
@@ -89,7 +89,8 @@ class ToolHandlers:
                 observed_at=results.format_timestamp(assessment.observed_at),
             ),
             blockers=tuple(
-                results.Blocker(code=error.code, detail=readable(error.message)) for error in assessment.blockers
+                results.Blocker(code=error.code, detail=escape_undecodable(error.message))
+                for error in assessment.blockers
             ),
             unknowns=tuple(assessment.unknowns),
             workspace=condition,
@@ -99,21 +100,23 @@ class ToolHandlers:
     def agent_start(self, request: requests.AgentStartRequest) -> results.AgentSummary:
         contract = request.execution_contract.to_contract() if request.execution_contract else Contract()
         workspace = self._find_workspace(request)
-        agent = turns.start(
+        agent = turns.start_agent(
             self._config, self._store, workspace, request.profile, request.prompt, contract, request.attempt_key
         )
         return results.AgentSummary.from_agent(agent)
 
     def agent_continue(self, request: requests.AgentContinueRequest) -> results.AgentSummary:
         workspace = self._find_workspace(request)
-        agent = turns.resume(self._config, self._store, workspace, self._find_agent(request), request.prompt)
+        agent = turns.continue_agent(self._config, self._store, workspace, self._find_agent(request), request.prompt)
         return results.AgentSummary.from_agent(agent)
 
     def agent_status(self, request: requests.AgentStatusRequest) -> results.AgentStatus:
-        return results.build_status(lifecycle.wait(self._store, self._find_agent(request), request.wait_ms / 1000))
+        return results.build_status(
+            lifecycle.wait_for_turn(self._store, self._find_agent(request), request.wait_ms / 1000)
+        )
 
     def agent_cancel(self, request: requests.AgentRequest) -> results.AgentStatus:
-        return results.build_status(lifecycle.cancel(self._store, self._find_agent(request)))
+        return results.build_status(lifecycle.cancel_turn(self._store, self._find_agent(request)))
 
     def agent_list(self, request: requests.AgentListRequest) -> results.AgentList:
         return list_agents(self._store, self._find_workspace(request).id, request.limit)
@@ -144,7 +147,7 @@ class ToolHandlers:
             stderr=run.stderr.text(),
             stdout_bytes=run.stdout.total,
             stderr_bytes=run.stderr.total,
-            truncated=run.stdout.truncated or run.stderr.truncated or len(run.changed or ()) > LISTED_PATHS,
+            truncated=run.stdout.truncated or run.stderr.truncated or len(run.changed or ()) > MAX_LISTED_PATHS,
             head=run.head,
             workspace_digest=run.workspace_digest,
             changed_paths=None if run.changed is None else attribution.display_paths(run.changed, run.workspace),
@@ -160,7 +163,7 @@ class ToolHandlers:
 
 def list_agents(store: AgentStore, workspace_id: str | None, limit: int) -> results.AgentList:
     agents, total = store.agents(workspace_id, limit)
-    summaries = tuple(results.AgentSummary.from_agent(lifecycle.current(store, agent)) for agent in agents)
+    summaries = tuple(results.AgentSummary.from_agent(lifecycle.refresh_agent(store, agent)) for agent in agents)
     return results.AgentList(agents=summaries, total=total, truncated=total > len(agents))
 
 

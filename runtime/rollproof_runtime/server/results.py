@@ -12,9 +12,9 @@ from pydantic import Field
 from rollproof_evidence.model import Model
 from rollproof_runtime.agents.readiness import DispatchState
 from rollproof_runtime.agents.reconciliation import CandidatePatch, Reconciliation
-from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Candidate, Reason, TurnStatus
+from rollproof_runtime.agents.records import MAX_LISTED_PATHS, Agent, Candidate, TerminalReason, TurnStatus
 from rollproof_runtime.process import boundary
-from rollproof_runtime.providers.interface import RESPONSE_LIMIT, Failure
+from rollproof_runtime.providers.interface import MAX_RESPONSE_BYTES, FailureKind
 from rollproof_runtime.workspace.scope import ScopeState
 
 BoolOrUnknown = bool | Literal["unknown"]
@@ -98,7 +98,7 @@ class PreflightResult(Model):
 def _describe_enforcement(agent: Agent) -> str:
     if agent.progress.watch is None and agent.status is not TurnStatus.STARTING:
         return "UNOBSERVED"
-    return "OBSERVE_AND_ABORT" if agent.contract.bounds.bind else "OBSERVE_ONLY"
+    return "OBSERVE_AND_ABORT" if agent.contract.bounds.has_limits else "OBSERVE_ONLY"
 
 
 class AgentSummary(Model):
@@ -108,7 +108,7 @@ class AgentSummary(Model):
     turn: int
     status: TurnStatus
     terminal: bool
-    terminal_reason: Reason | None
+    terminal_reason: TerminalReason | None
     scope_state: ScopeState
     enforcement: Literal["OBSERVE_AND_ABORT", "OBSERVE_ONLY", "UNOBSERVED"]
 
@@ -144,7 +144,7 @@ class AgentStatus(AgentSummary):
     truncated: bool = Field(description="Whether changedPaths or the start of latestResponse was cut.")
     detail: str | None
     provider_session_id: str | None
-    failure_kind: Failure | None
+    failure_kind: FailureKind | None
     usage: TokenUsage | None = Field(description="Over all turns. Null where the provider reports none.")
     wall_ms: int
     idle_ms: int
@@ -176,7 +176,7 @@ def build_status(agent: Agent) -> AgentStatus:
         changed_path_count=progress.changed_count,
         latest_response=progress.response,
         response_bytes=progress.response_bytes,
-        truncated=progress.changed_count > len(progress.changed) or progress.response_bytes > RESPONSE_LIMIT,
+        truncated=progress.changed_count > len(progress.changed) or progress.response_bytes > MAX_RESPONSE_BYTES,
         detail=progress.detail or None,
         provider_session_id=progress.session,
         failure_kind=progress.failure,
@@ -224,7 +224,7 @@ class CandidateView(Model):
             "driftedPaths": reconciled.drifted or [],
             "patchOmits": list(candidate.not_in_patch) if patch else [],
         }
-        lists_truncated = any(len(paths) > LISTED_PATHS for paths in path_lists.values())
+        lists_truncated = any(len(paths) > MAX_LISTED_PATHS for paths in path_lists.values())
         return cls.model_validate(
             {
                 **{name: reconciled.display_paths(paths) for name, paths in path_lists.items()},
@@ -252,7 +252,7 @@ def _is_present(candidate: Candidate) -> bool | None:
 class ReconciledAgent(Model):
     agent_id: str
     agent_state: TurnStatus
-    terminal_reason: Reason | None
+    terminal_reason: TerminalReason | None
     workspace: WorkspaceCondition
     candidate: CandidateView
 

@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
 from rollproof_evidence.text import list_some
-from rollproof_runtime.git import readable
+from rollproof_runtime.git import escape_undecodable
 from rollproof_runtime.server.handlers import ToolHandlers
 from rollproof_runtime.server.results import ToolErrorBody
 
@@ -134,7 +134,7 @@ def _describe_problem(problem: ErrorDetails) -> str:
 
 
 def _error_result(code: str, message: str) -> types.CallToolResult:
-    body = ToolErrorBody(code=code, message=readable(message))
+    body = ToolErrorBody(code=code, message=escape_undecodable(message))
     text = types.TextContent(type="text", text=f"{code}: {body.message}")
     return types.CallToolResult(content=[text], structured_content={"error": body.model_dump()}, is_error=True)
 

@@ -29,7 +29,7 @@ def describe_version(config: Config) -> str:
 
 def _commit_suffix(folder: Path, paths: list[Path]) -> list[str]:
     try:
-        repository = Repository.around(str(folder))
+        repository = Repository.discover(str(folder))
         pathspecs = [f":(literal){path}" for path in paths]
         repository.git.run("ls-files", "--error-unmatch", "--", *pathspecs)
         head = repository.head()

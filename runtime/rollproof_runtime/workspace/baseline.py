@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from rollproof_evidence.diagnostics import debug
 from rollproof_runtime.git import GitError
-from rollproof_runtime.workspace.files import Listing, Tree, hash_blob
+from rollproof_runtime.workspace.files import FileTree, Listing, hash_blob
 from rollproof_runtime.workspace.origin import Origin, OriginReader
 from rollproof_runtime.workspace.protection import Protection
 from rollproof_runtime.workspace.repository import Repository
@@ -78,7 +78,7 @@ def take(
     `on_folder` is called with each folder's absolute path before the folder is listed. `own_folder` holds Rollproof's
     own state, and is skipped. Raises GitError if there is no repository, or if git cannot read it.
     """
-    repository = Repository.around(root)
+    repository = Repository.discover(root)
     relative_root = os.path.relpath(os.path.realpath(root), repository.top)
     workspace = "" if relative_root == "." else f"{relative_root}/"
     protection = Protection(protected, workspace)
@@ -97,7 +97,7 @@ class _BaselineBuilder:
     def __init__(self, baseline: Baseline, on_folder: Callable[[str], None] | None, skipped_folder: str) -> None:
         self._baseline = baseline
         self._skipped_folder = skipped_folder
-        self._tree = Tree(baseline.top)
+        self._tree = FileTree(baseline.top)
         self._on_folder = on_folder
         self._readers: list[OriginReader] = []
         self._copied_bytes = 0
@@ -154,7 +154,7 @@ class _BaselineBuilder:
     def _add_nested_repository(self, folder: str) -> OriginReader | None:
         path = os.path.join(self._baseline.top, folder[:-1])
         try:
-            repository = Repository.around(path)
+            repository = Repository.discover(path)
             return self._add_repository(folder, repository) if repository.top == path else None
         except GitError as error:
             debug(f"The repository in {path} could not be read: {error}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Set
 
-from rollproof_runtime.workspace.files import Tree, parent
+from rollproof_runtime.workspace.files import FileTree, parent_folder
 
 _WELL_KNOWN_FOLDERS = frozenset({"__pycache__", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
 _TAG_FILE = "CACHEDIR.TAG"
@@ -15,7 +15,7 @@ def is_in_well_known_cache(path: str) -> bool:
     return not _WELL_KNOWN_FOLDERS.isdisjoint(path.split("/")[:-1])
 
 
-def is_marker(tree: Tree, path: str) -> bool:
+def is_marker(tree: FileTree, path: str) -> bool:
     """Return whether a file is a valid cache tag, or a .gitignore that ignores its whole folder."""
     if path.endswith(f"/{_TAG_FILE}"):
         return _read_marker(tree, path).startswith(_TAG_SIGNATURE)
@@ -28,10 +28,10 @@ def find_new_cache_folders(markers: Set[str], existing_folders: Container[str]) 
     """Return the folders that have both markers and did not exist before."""
     return {
         folder
-        for folder in map(parent, markers)
+        for folder in map(parent_folder, markers)
         if {folder + _TAG_FILE, folder + _IGNORE_FILE} <= markers and folder not in existing_folders
     }
 
 
-def _read_marker(tree: Tree, path: str) -> bytes:
+def _read_marker(tree: FileTree, path: str) -> bytes:
     return tree.read(path, _MAX_MARKER_BYTES) or b""

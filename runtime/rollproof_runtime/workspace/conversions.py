@@ -7,7 +7,7 @@ conversions are reproduced here, because no filter may be run. With any other co
 import hashlib
 from collections.abc import Iterator
 
-from rollproof_runtime.workspace.files import Tree, hash_blob
+from rollproof_runtime.workspace.files import FileTree, hash_blob
 from rollproof_runtime.workspace.repository import Repository
 
 _MAX_TEXT_BYTES = 64 << 20
@@ -15,7 +15,7 @@ _MAX_TEXT_BYTES = 64 << 20
 
 def read_blob_sizes(repository: Repository, blob_ids: set[str]) -> dict[str, int]:
     """Return the size of each blob. Blobs that the repository lacks are left out."""
-    output = repository.git.line("cat-file", "--batch-check", stdin="\n".join([*blob_ids, ""]).encode())
+    output = repository.git.read_line("cat-file", "--batch-check", stdin="\n".join([*blob_ids, ""]).encode())
     sizes = {}
     for line in output.splitlines():
         match line.split():
@@ -24,7 +24,9 @@ def read_blob_sizes(repository: Repository, blob_ids: set[str]) -> dict[str, int
     return sizes
 
 
-def differs_from_blob(tree: Tree, path: str, size: int, algorithm: str, blob_id: str, blob_size: int) -> bool | None:
+def differs_from_blob(
+    tree: FileTree, path: str, size: int, algorithm: str, blob_id: str, blob_size: int
+) -> bool | None:
     """Return whether a file differs from a blob after conversion, or None if that is unknown.
 
     The caller has found that the file's size is unchanged, and that its raw bytes do not match the blob.
@@ -37,7 +39,7 @@ def differs_from_blob(tree: Tree, path: str, size: int, algorithm: str, blob_id:
     return None
 
 
-def _generate_conversions(tree: Tree, path: str, size: int) -> Iterator[bytes]:
+def _generate_conversions(tree: FileTree, path: str, size: int) -> Iterator[bytes]:
     """Yield what git might store for a file: the text with LF line endings, then the Git LFS pointer."""
     content = tree.read(path, _MAX_TEXT_BYTES)
     if content is not None:

@@ -65,14 +65,14 @@ def is_folder(stamp: Stamp | None) -> bool:
     return stat.S_ISDIR(mode)
 
 
-def parent(path: str) -> str:
+def parent_folder(path: str) -> str:
     """Return the folder that contains a file or a folder."""
     return path[: path.rfind("/", 0, -1) + 1]
 
 
 def folders_above(path: str) -> Iterator[str]:
     """Yield the folders that contain a path, innermost first. The top is left out."""
-    while path := parent(path):
+    while path := parent_folder(path):
         yield path
 
 
@@ -81,7 +81,7 @@ def hash_blob(algorithm: str, content: bytes) -> str:
     return hashlib.new(algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest()
 
 
-def stamp_of(path: str) -> Stamp | None:
+def read_stamp(path: str) -> Stamp | None:
     """Return the stamp at an absolute path, such as one of git's own files, or None if it cannot be read."""
     try:
         stamp: Stamp = _stamp_from_stat(os.stat(path))
@@ -90,7 +90,7 @@ def stamp_of(path: str) -> Stamp | None:
     return stamp
 
 
-class Tree:
+class FileTree:
     """The files and folders under `top`."""
 
     def __init__(self, top: str) -> None:
@@ -181,7 +181,7 @@ class Tree:
     @contextmanager
     def _open_parent(self, path: str) -> Iterator[tuple[int, str]]:
         """Yield a descriptor of the folder that contains a path, and the path's name in that folder."""
-        folder = parent(path)
+        folder = parent_folder(path)
         descriptor = self._open_folder(folder)
         try:
             yield descriptor, path[len(folder) :]
@@ -191,13 +191,13 @@ class Tree:
     def _open_folder(self, folder: str) -> int:
         if self._parent_descriptor is None or not folder:
             return self._open_from_top(folder)
-        parent_folder = parent(folder)
-        if parent_folder != self._parent_folder:
+        containing_folder = parent_folder(folder)
+        if containing_folder != self._parent_folder:
             previous_descriptor = self._parent_descriptor
-            self._parent_descriptor = self._open_from_top(parent_folder)
-            self._parent_folder = parent_folder
+            self._parent_descriptor = self._open_from_top(containing_folder)
+            self._parent_folder = containing_folder
             os.close(previous_descriptor)
-        return os.open(folder[len(parent_folder) : -1], _OPEN_FOLDER_FLAGS, dir_fd=self._parent_descriptor)
+        return os.open(folder[len(containing_folder) : -1], _OPEN_FOLDER_FLAGS, dir_fd=self._parent_descriptor)
 
     def _open_from_top(self, folder: str) -> int:
         """Open a folder one name at a time, since O_NOFOLLOW guards only the last name of a path."""

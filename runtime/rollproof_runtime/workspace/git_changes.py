@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rollproof_runtime.git import GitError
 from rollproof_runtime.workspace import index
-from rollproof_runtime.workspace.files import get_mode, stamp_of
+from rollproof_runtime.workspace.files import get_mode, read_stamp
 from rollproof_runtime.workspace.index import Index
 from rollproof_runtime.workspace.origin import Origin
 from rollproof_runtime.workspace.repository import Setting
@@ -57,10 +57,10 @@ class GitChanges:
             except (GitError, OSError) as error:
                 self.unknown[f"{self._git_path}/{part}"] = str(error)
 
-    def remarks(self) -> Iterator[str]:
+    def describe_leftovers(self) -> Iterator[str]:
         """Describe what a worker that was stopped in the middle of a git operation may have left to clean up."""
         repository = self.origin.repository
-        stash_stamp = stamp_of(repository.stash_log)
+        stash_stamp = read_stamp(repository.stash_log)
         if stash_stamp and stash_stamp != self.origin.stash_stamp:
             yield "The stash has changed, and may hold uncommitted work from before: see `git stash list`."
         lock_path = os.path.join(repository.git_dir, "index.lock")
@@ -69,12 +69,12 @@ class GitChanges:
 
     def _read_index(self) -> None:
         origin = self.origin
-        stamp = stamp_of(os.path.join(origin.repository.git_dir, "index"))
+        stamp = read_stamp(os.path.join(origin.repository.git_dir, "index"))
         if stamp == self._index_stamp:
             return
         if stamp and not stat.S_ISREG(get_mode(stamp)):
             raise GitError("The index is not a regular file.")
-        current = Index(origin.repository.git.run(*index.LIST))
+        current = Index(origin.repository.git.run(*index.LS_FILES_ARGUMENTS))
         differing_paths = origin.index.find_differing_paths(current)
         self.staged = {origin.prefix + path: current.entries(path) for path in differing_paths}
         self._index_stamp = stamp
@@ -87,8 +87,8 @@ class GitChanges:
             return
         committed = {}
         # An unborn HEAD is compared as the empty tree.
-        trees = [commit or git.line("hash-object", "-t", "tree", os.devnull) for commit in (origin.head, head)]
-        fields = git.fields("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", *trees)
+        trees = [commit or git.read_line("hash-object", "-t", "tree", os.devnull) for commit in (origin.head, head)]
+        fields = git.read_fields("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", *trees)
         for change, path in zip(fields[::2], fields[1::2], strict=True):
             _, mode, _, blob_id, status = change.split()
             committed_blob = None if status == "D" else (mode, blob_id)

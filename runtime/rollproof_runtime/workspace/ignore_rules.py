@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 
 from rollproof_evidence.diagnostics import suppress_and_log
-from rollproof_runtime.git import Git, GitError, split, terminated
+from rollproof_runtime.git import Git, GitError, join_nul, split_nul
 from rollproof_runtime.workspace.baseline import Baseline
-from rollproof_runtime.workspace.files import parent
+from rollproof_runtime.workspace.files import parent_folder
 from rollproof_runtime.workspace.origin import Origin
 
 _CHECK_SETTINGS = (("core.excludesFile", os.devnull), ("core.ignoreCase", "false"))
@@ -32,7 +32,7 @@ class IgnoreRules:
         batches: dict[str, list[str]] = {}
         for path in paths:
             if path not in self._is_ignored:
-                if self._is_ignored.get(parent(path)):
+                if self._is_ignored.get(parent_folder(path)):
                     self._is_ignored[path] = True
                 else:
                     batches.setdefault(self._baseline.find_origin(path).prefix, []).append(path)
@@ -81,13 +81,13 @@ def _run_check_ignore(copy_folder: str, names: list[str], *, are_folders: bool) 
             created_folders += _create_folders(copy_folder, name)
     try:
         git = Git(copy_folder, _CHECK_SETTINGS, timeout=_CHECK_TIMEOUT_SECONDS)
-        result = git.attempt("check-ignore", "--no-index", "--stdin", "-z", stdin=terminated(names))
+        result = git.try_run("check-ignore", "--no-index", "--stdin", "-z", stdin=join_nul(names))
     finally:
         for path in reversed(created_folders):
             os.rmdir(path)
     if result.code == _NOTHING_IGNORED_EXIT_CODE:
         return set()
-    return set(split(result.checked()))
+    return set(split_nul(result.check_output()))
 
 
 def _create_folders(top: str, name: str) -> list[str]:

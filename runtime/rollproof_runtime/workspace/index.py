@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
-LIST = ("ls-files", "--stage", "-v", "-z")
+LS_FILES_ARGUMENTS = ("ls-files", "--stage", "-v", "-z")
 """The git arguments that print an index's listing."""
 _UNCHECKED_ENTRY = re.compile(rb"\0[a-zS] [^\t]*\t([^\0]*)")
 _BLOCK_SIZES = (1 << 16, 1 << 12, 1 << 8)
@@ -41,7 +41,7 @@ class Index:
         entry = self._read_entry(self._bisect(prefix))
         return bool(entry) and _parse_path(entry).startswith(prefix)
 
-    def unchecked(self) -> list[str]:
+    def list_unchecked_paths(self) -> list[str]:
         """Return the paths that git does not compare with the disk: assume-unchanged and skip-worktree."""
         return [os.fsdecode(path) for path in _UNCHECKED_ENTRY.findall(b"\0" + self.listing)]
 

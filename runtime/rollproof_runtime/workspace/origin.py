@@ -6,15 +6,15 @@ from functools import cached_property
 
 from rollproof_runtime.git import GitError
 from rollproof_runtime.workspace import index
-from rollproof_runtime.workspace.files import Stamp, stamp_of
+from rollproof_runtime.workspace.files import Stamp, read_stamp
 from rollproof_runtime.workspace.index import Index
 from rollproof_runtime.workspace.repository import (
     GitStatus,
     Repository,
     Setting,
     find_filter_names,
+    get_setting,
     read_status,
-    value_of,
 )
 
 _UTF8_BOM = b"\xef\xbb\xbf"
@@ -47,8 +47,8 @@ class OriginReader:
     """A reader of one repository's state. `git status` runs in the background while the tracked folders are walked."""
 
     def __init__(self, prefix: str, repository: Repository) -> None:
-        index_stamp = stamp_of(os.path.join(repository.git_dir, "index"))
-        ls_files = repository.git.start(*index.LIST)
+        index_stamp = read_stamp(os.path.join(repository.git_dir, "index"))
+        ls_files = repository.git.start(*index.LS_FILES_ARGUMENTS)
         try:
             settings = repository.settings()
             head = repository.head()
@@ -65,7 +65,7 @@ class OriginReader:
             settings=settings,
             hooks={folder: repository.hooks(folder) for folder in hook_folders},
             shared=repository.is_shared(),
-            stash_stamp=stamp_of(repository.stash_log),
+            stash_stamp=read_stamp(repository.stash_log),
             excludes=_read_excludes(repository, settings),
         )
         if ls_files.process.returncode:
@@ -85,19 +85,19 @@ class OriginReader:
 
     def list_dirty_files(self) -> list[str]:
         """Return the files whose bytes may differ from their index entry."""
-        paths = [*self.status.modified, *self.status.untracked, *self.origin.index.unchecked()]
+        paths = [*self.status.modified, *self.status.untracked, *self.origin.index.list_unchecked_paths()]
         # A Git LFS pointer can be worked out from its file later, so those files need no hash now.
         filters = find_filter_names(self.origin.settings) - {"lfs"}
         if filters:
             pathspecs = [f":(attr:filter={name})" for name in filters]
-            paths += self.origin.repository.git.fields("ls-files", "-z", "--", *pathspecs)
+            paths += self.origin.repository.git.read_fields("ls-files", "-z", "--", *pathspecs)
         return [self.origin.prefix + path for path in paths if not path.endswith("/")]
 
 
 def _find_hook_folders(repository: Repository, settings: tuple[Setting, ...], tracked: Index) -> list[str]:
     """Return the folders that git takes hooks from. A tracked folder is left out, as the walk covers its files."""
     folders = [os.path.join(repository.common_dir, "hooks")]
-    if configured := value_of(settings, "core.hookspath"):
+    if configured := get_setting(settings, "core.hookspath"):
         path = os.path.normpath(os.path.join(repository.top, os.path.expanduser(configured)))
         if path not in folders and not tracked.has_folder(os.path.relpath(path, repository.top) + "/"):
             folders.append(path)
@@ -106,7 +106,7 @@ def _find_hook_folders(repository: Repository, settings: tuple[Setting, ...], tr
 
 def _read_excludes(repository: Repository, settings: tuple[Setting, ...]) -> bytes:
     """Read the user's global ignore rules and then the repository's, so that the repository's rules win."""
-    global_file = value_of(settings, "core.excludesfile")
+    global_file = get_setting(settings, "core.excludesfile")
     if global_file is None:
         config_home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
         global_file = f"{config_home}/git/ignore"

@@ -50,7 +50,7 @@ def write(scanner: WorkspaceScanner, paths: Iterable[str], scratch: str, target:
         for branch, commands in ((b"before", old_commands), (b"after", new_commands))
     )
     # Keep the objects in a pack. Unpacking would update the times of objects that the user's repository also has.
-    git.configured(("fastimport.unpackLimit", "0"), ("core.fsync", "none")).run("fast-import", stdin=stream)
+    git.with_settings(("fastimport.unpackLimit", "0"), ("core.fsync", "none")).run("fast-import", stdin=stream)
     git.run("diff-tree", "--patch", "--binary", "--no-renames", f"--output={target}", "before", "after")
     return left_out
 
@@ -58,7 +58,7 @@ def write(scanner: WorkspaceScanner, paths: Iterable[str], scratch: str, target:
 def _create_scratch_repository(origins: list[Origin], scratch: str) -> Git:
     """Create a bare repository that can read the objects of every repository in the baseline."""
     object_folders = [os.path.join(origin.repository.common_dir, "objects") for origin in origins]
-    git = Git(scratch, (("core.attributesFile", os.devnull), ("core.quotePath", "false"))).using(
+    git = Git(scratch, (("core.attributesFile", os.devnull), ("core.quotePath", "false"))).with_variables(
         GIT_DIR=os.path.join(scratch, "patch.git"),
         GIT_CONFIG_GLOBAL=os.devnull,
         GIT_CONFIG_NOSYSTEM="1",
@@ -71,7 +71,7 @@ def _create_scratch_repository(origins: list[Origin], scratch: str) -> Git:
 def _build_import_commands(scanner: WorkspaceScanner, path: str) -> tuple[bytes, bytes]:
     """Return the fast-import commands for a file's old and new state. A command is empty if the file is absent."""
     baseline = scanner.baseline
-    if not scanner.has_other_content(path):
+    if not scanner.differs_on_disk(path):
         raise _NotPatchableError("only git's record of the file changed")
     if not path.startswith(baseline.workspace) or "/.git/" in f"/{path}/":
         raise _NotPatchableError("the file is outside the workspace or inside .git")

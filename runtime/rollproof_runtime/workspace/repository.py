@@ -4,8 +4,8 @@ import os
 import re
 from dataclasses import dataclass
 
-from rollproof_runtime.git import Git, GitError, RunningGit, split
-from rollproof_runtime.workspace.files import Listing, Tree, get_mode, is_folder
+from rollproof_runtime.git import Git, GitError, RunningGit, split_nul
+from rollproof_runtime.workspace.files import FileTree, Listing, get_mode, is_folder
 
 _TIMEOUT_SECONDS = 120
 _STRICT_STATUS_SETTINGS = (
@@ -70,13 +70,13 @@ class Repository:
     """The hash algorithm of object ids: sha1 or sha256."""
 
     @classmethod
-    def around(cls, folder: str) -> "Repository":
+    def discover(cls, folder: str) -> "Repository":
         """Return the repository that contains a folder. Raises GitError if there is none."""
         git = Git(folder, timeout=_TIMEOUT_SECONDS)
         options = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
-        values = git.line("rev-parse", "--path-format=absolute", *options).split("\n")
+        values = git.read_line("rev-parse", "--path-format=absolute", *options).split("\n")
         if len(values) != len(options):  # A folder's name has a newline in it.
-            values = [git.line("rev-parse", "--path-format=absolute", option) for option in options]
+            values = [git.read_line("rev-parse", "--path-format=absolute", option) for option in options]
         repository = cls(*values)
         if os.path.commonpath([repository.top, os.path.realpath(folder)]) != repository.top:
             raise GitError(f"core.worktree makes {repository.top} the work tree, not {folder}.")
@@ -94,15 +94,15 @@ class Repository:
 
     def head(self) -> str | None:
         """Return the commit id of HEAD, or None while HEAD is unborn."""
-        result = self.git.attempt("rev-parse", "--quiet", "--verify", "HEAD^{commit}")
+        result = self.git.try_run("rev-parse", "--quiet", "--verify", "HEAD^{commit}")
         # The second command tells an unborn HEAD from a HEAD that names a missing commit, which is an error.
-        if result.code == 1 and not result.stderr and self.git.attempt("rev-parse", "--verify", "HEAD").code:
+        if result.code == 1 and not result.stderr and self.git.try_run("rev-parse", "--verify", "HEAD").code:
             return None
-        return result.checked().decode().strip()
+        return result.check_output().decode().strip()
 
     def settings(self) -> tuple[Setting, ...]:
         """Return the config entries of every scope, apart from our own overrides."""
-        fields = self.git.fields("config", "--list", "--show-scope", "-z")
+        fields = self.git.read_fields("config", "--list", "--show-scope", "-z")
         settings = []
         for scope, entry in zip(fields[::2], fields[1::2], strict=True):
             if scope != "command":
@@ -120,7 +120,7 @@ class Repository:
             for name in find_filter_names(settings)
             for key, value in (("clean", ""), ("process", ""), ("required", "false"))
         ]
-        return self.git.configured(*filters_off).start(
+        return self.git.with_settings(*filters_off).start(
             "status",
             "--porcelain",
             "-z",
@@ -142,7 +142,7 @@ class Repository:
 
     def hooks(self, folder: str) -> dict[str, str]:
         """Return a fingerprint of each hook in a folder, by the hook's path in that folder."""
-        tree = Tree(os.path.realpath(folder))
+        tree = FileTree(os.path.realpath(folder))
         fingerprints = {}
         pending = [""]
         while pending:
@@ -162,7 +162,7 @@ def find_filter_names(settings: tuple[Setting, ...]) -> set[str]:
     return {match["name"] for match in matches if match}
 
 
-def value_of(settings: tuple[Setting, ...], key: str) -> str | None:
+def get_setting(settings: tuple[Setting, ...], key: str) -> str | None:
     """Return the value that git uses for a key, which is the last one, or None if the key is not set."""
     for setting in reversed(settings):
         if setting.key == key:
@@ -173,7 +173,7 @@ def value_of(settings: tuple[Setting, ...], key: str) -> str | None:
 def read_status(running: RunningGit) -> GitStatus:
     """Wait for a command from `Repository.start_status`, and parse its output."""
     # Each line is the index's status letter, the work tree's status letter, a space and the path.
-    lines = split(running.wait().checked())
+    lines = split_nul(running.wait().check_output())
     return GitStatus(
         modified=tuple(line[3:] for line in lines if line[1] not in " ?!"),
         staged=tuple(line[3:] for line in lines if line[0] not in " ?!"),

@@ -10,7 +10,7 @@ from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_runtime.git import GitError
 from rollproof_runtime.workspace import caches, conversions
 from rollproof_runtime.workspace.baseline import Baseline
-from rollproof_runtime.workspace.files import Stamp, Tree, folders_above, get_mode, get_size
+from rollproof_runtime.workspace.files import FileTree, Stamp, folders_above, get_mode, get_size
 from rollproof_runtime.workspace.git_changes import GitChanges
 from rollproof_runtime.workspace.ignore_rules import IgnoreRules
 from rollproof_runtime.workspace.observation import ChangeKind, Observation
@@ -22,8 +22,8 @@ class WorkspaceScanner:
 
     def __init__(self, baseline: Baseline, scratch: str, on_folder: Callable[[str], None] | None = None) -> None:
         self.baseline = baseline
-        self.tree = Tree(baseline.top)
-        self.sides = {origin.prefix: GitChanges(origin) for origin in baseline.origins}
+        self.tree = FileTree(baseline.top)
+        self.git_changes = {origin.prefix: GitChanges(origin) for origin in baseline.origins}
         """The changes inside each repository's .git folder, by the repository's prefix."""
         self.mutations = 0
         """A counter that grows whenever a scan finds a new change, or a further write to a changed file."""
@@ -40,7 +40,7 @@ class WorkspaceScanner:
     @property
     def head(self) -> str | None:
         """The HEAD of the outermost repository, when git was last read."""
-        return self.sides[""].head
+        return self.git_changes[""].head
 
     def scan(self) -> Observation:
         """Scan the whole work tree and every repository, and return the differences."""
@@ -48,7 +48,7 @@ class WorkspaceScanner:
         self.read_git()
         return self.observation()
 
-    def look(self, paths: Collection[str]) -> None:
+    def scan_paths(self, paths: Collection[str]) -> None:
         """Scan only these paths, and everything that is or was under them."""
         walk = self._walker.walk_paths(paths)
         folders = {f"{path}/" for path in paths if not walk.stamps.get(path) or f"{path}/" in walk.entered}
@@ -60,7 +60,7 @@ class WorkspaceScanner:
 
     def read_git(self) -> None:
         """Read every repository's index, HEAD, hooks and config again."""
-        for git_changes in self.sides.values():
+        for git_changes in self.git_changes.values():
             git_changes.refresh()
 
     def observation(self) -> Observation:
@@ -71,7 +71,7 @@ class WorkspaceScanner:
         changed = {path: change for path, change in self._changed.items() if path not in cache_files}
         unknown = dict.fromkeys(self.baseline.unreadable, "The path could not be read when the baseline was taken.")
         unknown |= self._unknown
-        for prefix, git_changes in self.sides.items():
+        for prefix, git_changes in self.git_changes.items():
             git_paths = [*git_changes.staged, *git_changes.committed]
             if prefix and git_changes.head != git_changes.origin.head:
                 git_paths.append(prefix.removesuffix("/"))
@@ -90,7 +90,7 @@ class WorkspaceScanner:
         """Return a changed file's current stamp, or an unchanged file's stamp in the baseline."""
         return self._stamps[path] if path in self._changed else self.stamp_before(path)
 
-    def has_other_content(self, path: str) -> bool:
+    def differs_on_disk(self, path: str) -> bool:
         """Return whether the file on disk differs, and not only git's record of the file."""
         return path in self._changed
 
@@ -100,12 +100,12 @@ class WorkspaceScanner:
 
     def identity_now(self, path: str) -> str:
         """Return a path's type, mode, content, index entries and committed state as one comparable string."""
-        git_changes = self.sides[self.baseline.find_origin(path).prefix]
+        git_changes = self.git_changes[self.baseline.find_origin(path).prefix]
         if path in git_changes.control:
             return git_changes.control[path]
         file = self._describe_changed_file(path) if path in self._changed else self._describe_baseline_file(path)
         index_entries = git_changes.staged.get(path, self.baseline.index_entries(path))
-        nested = self.sides.get(f"{path}/")
+        nested = self.git_changes.get(f"{path}/")
         if nested is not None and nested.head != nested.origin.head:
             committed = nested.head
         else:

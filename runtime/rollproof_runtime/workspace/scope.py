@@ -30,7 +30,7 @@ class Bounds:
     max_files: int | None = None
 
     @property
-    def bind(self) -> bool:
+    def has_limits(self) -> bool:
         """Whether any limit is set."""
         return self.write_paths is not None or self.max_files is not None
 
@@ -58,7 +58,7 @@ def judge(changed: Mapping[str, ChangeKind], bounds: Bounds, workspace: str, *, 
 
 
 def _find_unexpected_paths(changed: Mapping[str, ChangeKind], bounds: Bounds, workspace: str) -> tuple[str, ...]:
-    if not bounds.bind:
+    if not bounds.has_limits:
         return ()
     write_paths = (".",) if bounds.write_paths is None else bounds.write_paths
     # Every write path is spelled as a folder, even if it names a file. The top of the repository is "".

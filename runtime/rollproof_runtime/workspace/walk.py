@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from rollproof_evidence.diagnostics import debug
 from rollproof_runtime.workspace.baseline import MAX_IGNORED_FOLDER_ENTRIES, Baseline
-from rollproof_runtime.workspace.files import Listing, Stamp, Tree, is_folder, parent
+from rollproof_runtime.workspace.files import FileTree, Listing, Stamp, is_folder, parent_folder
 from rollproof_runtime.workspace.ignore_rules import IgnoreRules
 
 _GIT_FOLDER_STAMP: Stamp = (stat.S_IFDIR, 0, 0, 0)
@@ -32,7 +32,7 @@ class Walker:
 
     def __init__(self, baseline: Baseline, rules: IgnoreRules, on_folder: Callable[[str], None] | None) -> None:
         self._baseline = baseline
-        self._tree = Tree(baseline.top)
+        self._tree = FileTree(baseline.top)
         self._rules = rules
         self._on_folder = on_folder
 
@@ -66,7 +66,7 @@ class Walker:
         result = WalkResult()
         folders = []
         for path in paths:
-            folder = parent(path)
+            folder = parent_folder(path)
             if folder in baseline.ignored_folders and folder not in baseline.listings:
                 result.unlisted.add(folder)
                 continue
@@ -77,7 +77,7 @@ class Walker:
         return self._descend(result, folders)
 
     def _get_baseline_stamp(self, path: str) -> Stamp | None:
-        folder = parent(path)
+        folder = parent_folder(path)
         return self._unpack_baseline_entries(folder).get(path[len(folder) :])
 
     def _record_entry(self, result: WalkResult, path: str, before: Stamp | None, now: Stamp | None) -> list[str]:
@@ -108,7 +108,7 @@ class Walker:
         listing_before = baseline.listings.get(folder)
         max_entries = None
         if listing_before is None and self._is_ignored_and_unprotected(folder):
-            if self._rules.is_ignored(parent(folder)):
+            if self._rules.is_ignored(parent_folder(folder)):
                 result.unlisted.add(folder)
                 return []
             max_entries = MAX_IGNORED_FOLDER_ENTRIES

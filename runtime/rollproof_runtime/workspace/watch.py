@@ -24,7 +24,7 @@ if sys.platform == "linux":
 
 
 @dataclass
-class Events:
+class FileEvents:
     """The file events since the last read. Paths are absolute."""
 
     finished: set[str] = field(default_factory=set)
@@ -38,7 +38,7 @@ class Events:
     """Whether events were lost, so that a full scan is needed."""
 
 
-class Watch:
+class FileWatcher:
     """A set of watched folders. It reports no events if inotify is unavailable or disabled."""
 
     def __init__(self, *, enabled: bool = True) -> None:
@@ -66,9 +66,9 @@ class Watch:
         if watch_id is not None:
             self._git_watch_ids.add(watch_id)
 
-    def read(self) -> Events:
+    def read(self) -> FileEvents:
         """Return the events that have arrived, without waiting."""
-        events = Events()
+        events = FileEvents()
         if self._inotify is None:
             return events
         for watch_id, mask, _, name in self._inotify.read(timeout=0):

@@ -68,7 +68,7 @@ def cancel(screen: Screen, id: str | None = None) -> Answer:
     from rollproof_runtime.server import results
 
     store = _open_store()
-    agent = lifecycle.cancel(store, lifecycle.find_agent(store, required("id", id)))
+    agent = lifecycle.cancel_turn(store, lifecycle.find_agent(store, required("id", id)))
     verdict = Verdict.UNKNOWN if agent.active else Verdict.PASS
     screen.row(verdict, "cancel", f"{agent.id} is {agent.status} ({agent.reason or 'not ended yet'}).")
     return {"verdict": verdict, **results.build_status(agent).model_dump(mode="json")}

@@ -39,7 +39,7 @@ def approve(
             return sign_approval.sign(screen, evidence, output, show_verification(screen, evidence))
     if approval is None:
         return run_steps.run_one(screen, playbook, Step.APPROVE)
-    signed = approval_file.read(Path(approval).expanduser())
+    signed = approval_file.read_approval(Path(approval).expanduser())
     return run_steps.run_one(screen, playbook, Step.APPROVE, partial(approve_step.import_signed, signed))
 
 

@@ -44,10 +44,10 @@ def ci(
     from rollproof_playbooks.playbook import addresses
     from rollproof_playbooks.playbook.model import ForgeSettings
 
-    repo = parsed("repo", required("repo", repo), addresses.repo_name)
+    repo = parsed("repo", required("repo", repo), addresses.validate_repo_name)
     number = _parse_pull_request_number(required("pr", pr))
     expected_head = None if head is None else _parse_commit_id(head)
-    url = parsed("api-url", api_url or address.PUBLIC_API, addresses.private_url)
+    url = parsed("api-url", api_url or address.PUBLIC_API, addresses.validate_api_url)
     defaults = ForgeSettings(kind="github")
     timeouts = Timeouts(
         timeout=seconds("timeout", timeout) if timeout else defaults.timeout,

@@ -80,7 +80,7 @@ def export(
         answer = show_verification(screen, evidence)
         if evidence.opened.chain is None:
             return answer
-        archive.write(evidence.opened, output)
+        archive.write_archive(evidence.opened, output)
     screen.say(f"Archive: {output}")
     return answer | {"archive": str(output)}
 
@@ -90,7 +90,7 @@ def trust(screen: Screen, key: str | None = None) -> Answer:
     """Trust the evidence and the approvals that a key signs."""
     from rollproof_evidence import keys
 
-    key_id = keys.trust(Path(required("key", key)).expanduser())
+    key_id = keys.trust_key(Path(required("key", key)).expanduser())
     screen.row(Verdict.PASS, "trust", f"Key {key_id[:16]} is trusted.")
     return {"verdict": Verdict.PASS, "keyId": key_id}
 
@@ -100,7 +100,7 @@ def key(screen: Screen) -> Answer:
     """Print your public key, so that others can trust it."""
     from rollproof_evidence import keys
 
-    signer = keys.signer()
+    signer = keys.load_signer()
     pem = keys.public_pem(signer).decode().strip()
     screen.say(pem)
     return {"verdict": Verdict.PASS, "keyId": signer.public_key.keyid, "publicKey": pem}

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rollproof_evidence.verdict import Verdict, worst
+from rollproof_evidence.verdict import Verdict, worst_verdict
 from rollproof_playbooks.cli.command import Answer, command
 from rollproof_playbooks.cli.screen import Screen
 
@@ -22,9 +22,9 @@ def demo(screen: Screen) -> Answer:
 @command()
 def init(screen: Screen, playbook: str | None = None) -> Answer:
     """Write a playbook for the repository here."""
-    from rollproof_playbooks.onboarding.init import write
+    from rollproof_playbooks.onboarding.init import write_playbook
 
-    path, text, remarks = write(playbook)
+    path, text, remarks = write_playbook(playbook)
     screen.quote(text)
     for remark in remarks:
         screen.say(remark)
@@ -35,10 +35,10 @@ def init(screen: Screen, playbook: str | None = None) -> Answer:
 @command(config="A runtime configuration to check as well.")
 def doctor(screen: Screen, playbook: str | None = None, config: str | None = None) -> Answer:
     """Check this machine, the playbook here and the runtime's configuration."""
-    from rollproof_playbooks.onboarding.doctor import OPTIONAL, examine
+    from rollproof_playbooks.onboarding.doctor import OPTIONAL_CHECK, run_checks
 
-    items = examine(playbook, Path(config) if config else None, warn=screen.say)
+    items = run_checks(playbook, Path(config) if config else None, warn=screen.say)
     for item in items:
         screen.row(item.verdict, f"{item.name:12}", item.summary)
     checks = [item.model_dump(mode="json", exclude_none=True) for item in items]
-    return {"verdict": worst(item.verdict for item in items if item.name != OPTIONAL), "checks": checks}
+    return {"verdict": worst_verdict(item.verdict for item in items if item.name != OPTIONAL_CHECK), "checks": checks}

@@ -122,7 +122,7 @@ def contract(
         raise RollproofError("BAD_CALL", f"--root: {folder} is not a folder.")
     selected = only.replace(",", " ").split()
     with client.connect(_parse_endpoint(url, command, token_env)) as session:
-        items = contract_suite.run(session, folder, profile, selected, seconds("timeout", timeout))
+        items = contract_suite.run_suite(session, folder, profile, selected, seconds("timeout", timeout))
     for item in items:
         screen.row(item.verdict, f"{item.name:24}", item.summary)
     verdict, code, summary = combine_items(items, "witnesses", "CONTRACT_HELD")
@@ -153,7 +153,7 @@ def _parse_endpoint(
 ) -> "Endpoint":
     from rollproof_playbooks.checks import environment
     from rollproof_playbooks.checks.command_runner import capture_output
-    from rollproof_playbooks.playbook.addresses import http_url
+    from rollproof_playbooks.playbook.addresses import validate_http_url
     from rollproof_runtime.client import Endpoint
 
     if bool(url) == bool(command):
@@ -161,7 +161,7 @@ def _parse_endpoint(
     if token_env and not os.environ.get(token_env):
         raise RollproofError("BAD_CALL", f"--token-env: the variable {token_env} is not set.")
     if url:
-        url = parsed("url", url, http_url)
+        url = parsed("url", url, validate_http_url)
         if token_command:
             return Endpoint(url=url, token=capture_output(("sh", "-c", token_command), Path.cwd(), dict(os.environ)))
         return Endpoint(url=url, token=os.environ[token_env].strip() if token_env else None)
@@ -169,4 +169,4 @@ def _parse_endpoint(
         program, *arguments = shlex.split(command or "")
     except ValueError as error:
         raise RollproofError("BAD_CALL", f"--command is not a complete command line: {error}.") from error
-    return Endpoint(command=(program, *arguments), environment=environment.without_tokens())
+    return Endpoint(command=(program, *arguments), environment=environment.environment_without_tokens())

@@ -19,7 +19,8 @@ from rollproof_playbooks.deploy.service import Service
 from rollproof_playbooks.deploy.target import Target
 from rollproof_playbooks.details import ReloadDetails
 from rollproof_playbooks.outcome import StepFailedError
-from rollproof_playbooks.playbook.model import Command, RuntimeSettings, format_command
+from rollproof_playbooks.playbook.field_types import format_command
+from rollproof_playbooks.playbook.model import Command, RuntimeSettings
 from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.polling import poll
 
@@ -140,7 +141,7 @@ def _prepare(
     if serving is None and last and last.stage is not _Stage.VOID:
         serving = last.revision
     # A commit that upstream lacks was deployed by hand, and is neither older nor newer.
-    if serving and git.commit(serving) and git.is_ancestor(serving, upstream):
+    if serving and git.resolve_commit(serving) and git.is_ancestor(serving, upstream):
         observation.refuse_older_revision(git, serving, revision)
 
     earlier_folder = None

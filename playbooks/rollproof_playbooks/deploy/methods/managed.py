@@ -10,7 +10,8 @@ from rollproof_playbooks.deploy.service import Service
 from rollproof_playbooks.deploy.target import Target
 from rollproof_playbooks.details import ReloadDetails
 from rollproof_playbooks.outcome import StepFailedError
-from rollproof_playbooks.playbook.model import RuntimeSettings, format_command
+from rollproof_playbooks.playbook.field_types import format_command
+from rollproof_playbooks.playbook.model import RuntimeSettings
 from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.polling import poll
 
@@ -133,7 +134,7 @@ def _restore(target: Target, previous: ManagedProcess | None) -> str:
 
 def _refuse_older_revision(target: Target, serving: str, wanted: str) -> None:
     target.fetch_upstream()
-    if not target.clone.git.commit(serving):
+    if not target.clone.git.resolve_commit(serving):
         raise UnobservableError(
             "UNKNOWN_REVISION",
             f"This port serves {serving[:12]}, which is not a commit of upstream. "

@@ -26,7 +26,7 @@ _LOOPBACK_HOST = r"(127(\.\d+)+|0\.0\.0\.0|localhost|\[::1\])(?![\w.-])"
 _LOOPBACK_BASE_URL = re.compile(rf"""^[^#\n]*base[_-]?url["']?[\s:=]+["']?https?://{_LOOPBACK_HOST}""", re.I | re.M)
 
 
-def leads_to_loopback(command: Iterable[str], variables: Mapping[str, str], settings: Iterable[str]) -> bool:
+def uses_loopback_model(command: Iterable[str], variables: Mapping[str, str], settings: Iterable[str]) -> bool:
     """Return whether a program's arguments, variables or settings files name a model on loopback, as `wire` does."""
     texts = [" ".join(command), *(f"{name}={value}" for name, value in variables.items())]
     for path in settings:

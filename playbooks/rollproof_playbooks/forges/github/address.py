@@ -15,7 +15,7 @@ PUBLIC_API = "https://api.github.com"
 
 
 @dataclass(frozen=True)
-class Address:
+class GitHubAddress:
     """The API, the repositories and the git URLs that a rollout uses."""
 
     api_url: str
@@ -26,19 +26,19 @@ class Address:
     """The repository that holds the branch. None if the push URL does not say: the token's user then owns it."""
 
 
-def resolve(file: PlaybookFile) -> Address:
+def resolve_address(file: PlaybookFile) -> GitHubAddress:
     """Combine the playbook's `forge` settings with the remotes of the user's repository."""
     settings = file.playbook.forge
     assert settings
     repository = file.repository
     upstream = file.playbook.upstream.remote
-    host, upstream_repo = parse(user_repo.configured_url(repository, upstream))
+    host, upstream_repo = parse_remote_url(user_repo.configured_url(repository, upstream))
     repo = settings.repo or upstream_repo
     if not repo:
         raise RollproofError("BAD_FORGE", "forge.repo: upstream's URL names no repository. Set it to owner/name.")
     if upstream_repo and upstream_repo.lower() != repo.lower():
         raise RollproofError("BAD_FORGE", f"forge.repo is {repo}, but the change is ported onto {upstream_repo}.")
-    if not (settings.api_url or is_public(host)):
+    if not (settings.api_url or is_public_host(host)):
         message = f"forge.apiUrl: upstream is not on github.com. Name its API, such as https://{host or 'HOST'}/api/v3."
         raise RollproofError("BAD_FORGE", message)
 
@@ -50,11 +50,11 @@ def resolve(file: PlaybookFile) -> Address:
     upstream_url = user_repo.remote_url(repository, upstream)
     head_repo: str | None = repo
     if push_url != upstream_url:
-        _, head_repo = parse(user_repo.configured_url(repository, push_remote, push=True))
-    return Address(settings.api_url or PUBLIC_API, repo, upstream_url, push_url, head_repo)
+        _, head_repo = parse_remote_url(user_repo.configured_url(repository, push_remote, push=True))
+    return GitHubAddress(settings.api_url or PUBLIC_API, repo, upstream_url, push_url, head_repo)
 
 
-def parse(url: str) -> tuple[str | None, str | None]:
+def parse_remote_url(url: str) -> tuple[str | None, str | None]:
     """Return the host and the owner/name in a remote's URL. A local path has neither."""
     if scp := re.fullmatch(r"(?P<host>[^/:]+):(?!//)(?P<path>.*)", url):
         url = f"ssh://{scp['host']}/{scp['path']}"
@@ -69,7 +69,7 @@ def parse(url: str) -> tuple[str | None, str | None]:
     return parts.hostname, None
 
 
-def is_public(host: str | None) -> bool:
+def is_public_host(host: str | None) -> bool:
     """Return whether a host is github.com, or the kind of alias for github.com that people keep in ~/.ssh/config."""
     return bool(re.fullmatch(r"((ssh|www)\.)?github\.com([-_][\w-]+)?|github[-_][\w-]+", host or ""))
 

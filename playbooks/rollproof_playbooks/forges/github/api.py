@@ -44,7 +44,7 @@ class _Listing(Generic[_T]):
     """The length of the whole list according to GitHub, or 0 if GitHub does not say."""
 
 
-class Api:
+class GitHubApi:
     """GitHub's API for one repository.
 
     An operation has the name that ghapi gives it, such as `pulls.get`. Each method takes the model to parse the reply
@@ -52,14 +52,14 @@ class Api:
     """
 
     def __init__(
-        self, url: str, repo: str, token: GitHubToken | None, longest_wait: float, notify: Callable[[str], None]
+        self, url: str, repo: str, token: GitHubToken | None, max_rate_limit_wait: float, notify: Callable[[str], None]
     ) -> None:
         self.url = url.rstrip("/")
         self.repo = repo
         self.server_time = time.time()
         """The time on GitHub's clock at its latest response."""
         self._token = token
-        self._max_rate_limit_wait = longest_wait
+        self._max_rate_limit_wait = max_rate_limit_wait
         self._notify = notify
         self._cache: dict[str, httpx2.Response] = {}
         owner, name = repo.split("/")

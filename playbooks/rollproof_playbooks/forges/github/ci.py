@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from rollproof_evidence.diagnostics import debug
 from rollproof_playbooks.forges.github import results, rules, triggers
-from rollproof_playbooks.forges.github.api import Api
+from rollproof_playbooks.forges.github.api import GitHubApi
 from rollproof_playbooks.forges.github.errors import RequestRefusedError
 from rollproof_playbooks.forges.github.replies import (
     CheckRunsPage,
@@ -26,7 +26,7 @@ from rollproof_playbooks.forges.interface import CiResult, CiSnapshot, Conclusio
 class CiReader:
     """A reader for the CI of one pull request into one target branch."""
 
-    def __init__(self, api: Api, number: int, target: str) -> None:
+    def __init__(self, api: GitHubApi, number: int, target: str) -> None:
         self._api = api
         self._number = number
         self._target = target

@@ -11,7 +11,7 @@ from rollproof_evidence.redaction import Redactor
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.details import PrDetails
 from rollproof_playbooks.forges.github import address, merging, reviews, token
-from rollproof_playbooks.forges.github.api import Api
+from rollproof_playbooks.forges.github.api import GitHubApi
 from rollproof_playbooks.forges.github.ci import CiReader
 from rollproof_playbooks.forges.github.errors import RequestRefusedError
 from rollproof_playbooks.forges.github.replies import (
@@ -23,9 +23,10 @@ from rollproof_playbooks.forges.github.replies import (
 )
 from rollproof_playbooks.forges.interface import CiSnapshot, PullRequest, Reviews, Timeouts
 from rollproof_playbooks.git.clone import Clone
-from rollproof_playbooks.outcome import Step, StepFailedError
+from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_playbooks.progress import Progress
+from rollproof_playbooks.step_specs import Step
 from rollproof_runtime.git import GitResult
 
 _MARK_READY_MUTATION = (
@@ -47,10 +48,10 @@ class GitHubForge:
         settings = file.playbook.forge
         assert settings
         self.timeouts = Timeouts(settings.timeout, settings.settle)
-        self._address = address.resolve(file)
-        api_token = token.required(self._address.api_url)
+        self._address = address.resolve_address(file)
+        api_token = token.require_token(self._address.api_url)
         redactor.add(api_token.value)
-        self._api = Api(self._address.api_url, self._address.repo, api_token, settings.timeout, progress.notify)
+        self._api = GitHubApi(self._address.api_url, self._address.repo, api_token, settings.timeout, progress.notify)
         self._method = settings.method
         self._clone = clone
         self._branch = file.playbook.branch
@@ -61,7 +62,7 @@ class GitHubForge:
 
     def branch_head(self) -> str | None:
         ref = f"refs/heads/{self._branch}"
-        result = self._clone.online.attempt("ls-remote", "--", self._address.push_url, ref)
+        result = self._clone.remote_git.try_run("ls-remote", "--", self._address.push_url, ref)
         if result.code:
             raise self._push_error(result)
         for line in result.output.decode(errors="replace").splitlines():
@@ -113,12 +114,12 @@ class GitHubForge:
     def fetch_target(self) -> str:
         pull = self._find_pull()
         # After a squash merge the head is not on the target branch, so it is fetched separately.
-        if pull and pull.merged and not self._clone.git.commit(pull.head.sha):
+        if pull and pull.merged and not self._clone.git.resolve_commit(pull.head.sha):
             self._clone.fetch_ref(self._address.upstream_url, f"refs/pull/{pull.number}/head")
         return self._clone.fetch_branch(self._address.upstream_url, self._target)
 
     def may_merge(self) -> bool:
-        return merging.is_allowed(self._api)
+        return merging.may_merge(self._api)
 
     def is_queued(self) -> bool:
         return self._merger.is_queued()

@@ -6,9 +6,10 @@ from functools import partial
 
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import UnobservableError
+from rollproof_playbooks import codes
 from rollproof_playbooks.forges import waiting
 from rollproof_playbooks.forges.github import rules
-from rollproof_playbooks.forges.github.api import Api
+from rollproof_playbooks.forges.github.api import GitHubApi
 from rollproof_playbooks.forges.github.errors import RequestRefusedError
 from rollproof_playbooks.forges.github.replies import (
     AsyncMergeReply,
@@ -23,7 +24,7 @@ from rollproof_playbooks.outcome import StepFailedError
 _IN_QUEUE_QUERY = "query($id: ID!) { node(id: $id) { ... on PullRequest { isInMergeQueue } } }"
 
 
-def is_allowed(api: Api) -> bool:
+def may_merge(api: GitHubApi) -> bool:
     """Return whether the token may merge.
 
     GitHub shows an app's token no permissions, or shows all of them as false. The answer is then True, and the merge
@@ -35,7 +36,7 @@ def is_allowed(api: Api) -> bool:
 
 @dataclass
 class PullRequestMerger:
-    api: Api
+    api: GitHubApi
     read_pull: Callable[[], PullRequestReply]
     timeouts: Timeouts
     _has_queue: bool = False
@@ -97,8 +98,8 @@ class PullRequestMerger:
             if error.status != 409:
                 raise
             message = "An earlier request to merge the pull request is still pending."
-            raise UnobservableError("MERGE_ENQUEUED", message) from error
-        for _ in waiting.polls(self.timeouts, self.timeouts.timeout):
+            raise UnobservableError(codes.MERGE_ENQUEUED, message) from error
+        for _ in waiting.poll_forge(self.timeouts, self.timeouts.timeout):
             if reply.status == "pending":
                 reply = self.api.get(
                     "pulls.get_merge_async_result", AsyncMergeReply, pull_number=number, uuid=reply.uuid

@@ -1,13 +1,13 @@
 """Read what a pull request's reviews say about one exact head."""
 
 from rollproof_evidence.diagnostics import debug
-from rollproof_playbooks.forges.github.api import Api
+from rollproof_playbooks.forges.github.api import GitHubApi
 from rollproof_playbooks.forges.github.errors import RequestRefusedError
 from rollproof_playbooks.forges.github.replies import CollaboratorReply, PullRequestReply, ReviewReply
 from rollproof_playbooks.forges.interface import ApprovingReview, Reviews
 
 
-def read_reviews(api: Api, pull: PullRequestReply, head: str) -> Reviews:
+def read_reviews(api: GitHubApi, pull: PullRequestReply, head: str) -> Reviews:
     """Return the approvals of `head` and the requests for changes.
 
     Only each person's latest review counts, and never the author's. The person must have write access, because anyone
@@ -36,7 +36,7 @@ def read_reviews(api: Api, pull: PullRequestReply, head: str) -> Reviews:
     )
 
 
-def _may_write(api: Api, login: str, *, if_unknown: bool) -> bool:
+def _may_write(api: GitHubApi, login: str, *, if_unknown: bool) -> bool:
     try:
         collaborator = api.get("repos.get_collaborator_permission_level", CollaboratorReply, username=login)
     except RequestRefusedError as error:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rollproof_evidence.diagnostics import debug
-from rollproof_playbooks.forges.github.api import Api
+from rollproof_playbooks.forges.github.api import GitHubApi
 from rollproof_playbooks.forges.github.errors import RequestRefusedError
 from rollproof_playbooks.forges.github.replies import BranchProtection, BranchReply, RulesetRule
 from rollproof_playbooks.forges.interface import RequiredCheck
@@ -21,7 +21,7 @@ class BranchRules:
     has_queue: bool
 
 
-def read_branch_rules(api: Api, branch: str) -> BranchRules:
+def read_branch_rules(api: GitHubApi, branch: str) -> BranchRules:
     protection = api.get("repos.get_branch", BranchReply, branch=branch).protection or BranchProtection()
     rules = _read_ruleset_rules(api, branch)
     parameters = [rule.parameters for rule in rules if rule.parameters]
@@ -33,7 +33,7 @@ def read_branch_rules(api: Api, branch: str) -> BranchRules:
     )
 
 
-def _read_ruleset_rules(api: Api, branch: str) -> list[RulesetRule]:
+def _read_ruleset_rules(api: GitHubApi, branch: str) -> list[RulesetRule]:
     try:
         return api.get_list("repos.get_branch_rules", RulesetRule, branch=branch)
     except RequestRefusedError as error:

@@ -3,7 +3,7 @@
 from rollproof_playbooks.forges import waiting
 from rollproof_playbooks.forges.ci_verdict import RequiredChecks
 from rollproof_playbooks.forges.github import token
-from rollproof_playbooks.forges.github.api import Api
+from rollproof_playbooks.forges.github.api import GitHubApi
 from rollproof_playbooks.forges.github.ci import CiReader
 from rollproof_playbooks.forges.github.replies import PullRequestReply
 from rollproof_playbooks.forges.interface import Timeouts
@@ -24,8 +24,8 @@ def check_pull_request(
 
     If `head` is given, the pull request first gets some time to show that head.
     """
-    api = Api(api_url, repo, token.find(api_url), timeouts.timeout, progress.notify)
-    for _ in waiting.polls(timeouts, timeouts.settle):
+    api = GitHubApi(api_url, repo, token.find_token(api_url), timeouts.timeout, progress.notify)
+    for _ in waiting.poll_forge(timeouts, timeouts.settle):
         pull = api.get("pulls.get", PullRequestReply, pull_number=number)
         if head in (None, pull.head.sha):
             break

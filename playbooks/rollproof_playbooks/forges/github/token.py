@@ -23,7 +23,7 @@ class GitHubToken:
     """The variable or the command that the token came from."""
 
 
-def find(api_url: str) -> GitHubToken | None:
+def find_token(api_url: str) -> GitHubToken | None:
     """Return the token from the environment, or else from `gh auth token`."""
     host = urlsplit(api_url).netloc.removeprefix("api.")
     for name in _VARIABLES if host == "github.com" else _ENTERPRISE_VARIABLES:
@@ -38,9 +38,9 @@ def find(api_url: str) -> GitHubToken | None:
     return _accept_token(process.stdout.strip(), "`gh auth token`")
 
 
-def required(api_url: str) -> GitHubToken:
+def require_token(api_url: str) -> GitHubToken:
     """Return the token, or raise NO_TOKEN."""
-    if token := find(api_url):
+    if token := find_token(api_url):
         return token
     raise UnobservableError("NO_TOKEN", f"There is no GitHub token. {TOKEN_ADVICE}")
 

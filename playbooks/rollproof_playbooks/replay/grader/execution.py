@@ -14,9 +14,9 @@ from rollproof_playbooks.checks.test_reports import ReportedCase
 from rollproof_playbooks.replay.grader import dependencies, sandbox
 from rollproof_playbooks.replay.grader.task import ReplayTask
 from rollproof_playbooks.replay.test_runners.interface import RunnerJob
-from rollproof_runtime.git import readable
+from rollproof_runtime.git import escape_undecodable
 from rollproof_runtime.process.boundary import Ending
-from rollproof_runtime.workspace.files import Tree
+from rollproof_runtime.workspace.files import FileTree
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def run_tests(task: ReplayTask, tree: str, test_paths: Sequence[str]) -> Sandbox
         if result.ending not in (Ending.EXITED, Ending.TIMEOUT) or not result.all_gone:
             raise UnobservableError("GRADER_FAILED", f"The sandbox did not finish: {result.failure or result.ending}.")
 
-        run = SandboxedTestRun(readable(shlex.join(argv)), result.code, log)
+        run = SandboxedTestRun(escape_undecodable(shlex.join(argv)), result.code, log)
         try:
             report = _read_report(box.reports, task.runner.report_name)
             run = replace(run, report=report)
@@ -73,14 +73,14 @@ def _list_hidden_folders(git_dir: Path) -> tuple[Path, ...]:
 
 def _read_report(folder: Path, name: str) -> bytes:
     """Read the report, or raise ValueError. The folder is new and outside the graded tree, so no report is stale."""
-    tree = Tree(str(folder))
+    tree = FileTree(str(folder))
     stamp = tree.stamp(name)
     if stamp is None:
         raise ValueError("none was written")
     mode, *_ = stamp
     if not stat.S_ISREG(mode):
         raise ValueError("it is a link, or not a regular file")
-    content = tree.read(name, test_reports.SIZE_LIMIT)
+    content = tree.read(name, test_reports.MAX_REPORT_BYTES)
     if content is None:
         raise ValueError("it is over the limit of 256 MiB")
     if not content:

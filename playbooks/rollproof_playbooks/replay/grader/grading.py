@@ -21,7 +21,7 @@ from rollproof_playbooks.replay.grader.roles import PathRole
 from rollproof_playbooks.replay.grader.task import ReplayTask
 from rollproof_playbooks.replay.pins.manifest import FixPin
 from rollproof_playbooks.replay.pins.source import LINK_MODE, PatchError, SourceEntry, SourceRepository, TreeChanges
-from rollproof_runtime.git import readable
+from rollproof_runtime.git import escape_undecodable
 
 _MAX_LISTED_NAMES = 200
 
@@ -69,7 +69,7 @@ class GradingResult:
         return self.run.log if self.run else b""
 
     def with_verdict(self, verdict: Verdict, code: str, summary: str) -> Self:
-        return self.with_grade_fields(verdict=verdict, code=code, summary=readable(summary))
+        return self.with_grade_fields(verdict=verdict, code=code, summary=escape_undecodable(summary))
 
     def with_grade_fields(self, **fields: Any) -> Self:
         return replace(self, grade=self.grade.model_copy(update=fields))
@@ -158,8 +158,10 @@ def _start_result(pin: FixPin, patch: bytes) -> GradingResult:
     """Return a result that has the hashes of its inputs, but no verdict yet."""
     hashes = GradeHashes(
         patch=files.sha256(patch),
-        tests={readable(file.path): file.sha256 for file in (*pin.tests, *pin.support)},
-        dependencies={readable(dependency.path): dependency.sha256 for dependency in pin.environment.dependencies},
+        tests={escape_undecodable(file.path): file.sha256 for file in (*pin.tests, *pin.support)},
+        dependencies={
+            escape_undecodable(dependency.path): dependency.sha256 for dependency in pin.environment.dependencies
+        },
     )
     grade = Grade(task=pin.id, verdict=Verdict.UNKNOWN, code="", summary="", hashes=hashes)
     return GradingResult(grade, pin.base.commit, patch)
@@ -224,4 +226,4 @@ def _run_and_judge(task: ReplayTask, tree: str, result: GradingResult) -> Gradin
 
 
 def _list_names(names: list[str]) -> tuple[str, ...]:
-    return tuple(map(readable, names[:_MAX_LISTED_NAMES]))
+    return tuple(map(escape_undecodable, names[:_MAX_LISTED_NAMES]))

@@ -13,7 +13,7 @@ from enum import StrEnum
 
 from rollproof_playbooks.replay.test_runners.interface import TestRunner
 from rollproof_playbooks.replay.test_runners.registry import RUNNERS
-from rollproof_runtime.workspace.files import folders_above, parent
+from rollproof_runtime.workspace.files import folders_above, parent_folder
 
 
 def _compile_globs(*globs: str) -> re.Pattern[str]:
@@ -100,7 +100,9 @@ class PathClassifier:
 
     def _is_tooling(self, path: str, folders: list[str], name: str) -> bool:
         # Inside a package, setup.py is an ordinary module.
-        is_ordinary_module = name == "setup.py" and bool(folders) and f"{parent(path)}__init__.py" in self.known_paths
+        is_ordinary_module = (
+            name == "setup.py" and bool(folders) and f"{parent_folder(path)}__init__.py" in self.known_paths
+        )
         if _TOOLING_FILES.match(name) and not is_ordinary_module:
             return True
         if any(map(_TOOLING_FOLDERS.match, (*folders, name))):

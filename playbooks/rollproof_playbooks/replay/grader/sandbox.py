@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from rollproof_evidence.errors import UnobservableError
-from rollproof_runtime.process.boundary import Boundary, Exit, Tail
+from rollproof_runtime.process.boundary import Boundary, CommandExit, OutputTail
 
 _ON_MACOS = sys.platform == "darwin"
 MECHANISM = "sandbox-exec" if _ON_MACOS else "bubblewrap"
@@ -71,7 +71,7 @@ class GraderSandbox:
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(real or path)
 
-    def run(self, argv: Sequence[str], variables: Mapping[str, str], timeout: float) -> tuple[Exit, bytes]:
+    def run(self, argv: Sequence[str], variables: Mapping[str, str], timeout: float) -> tuple[CommandExit, bytes]:
         """Run a command in the sandbox. Return how it ended, and the end of its output."""
         if _ON_MACOS:
             wrapper = self._seatbelt_arguments()
@@ -80,8 +80,8 @@ class GraderSandbox:
             wrapper = self._bubblewrap_arguments()
             folders = {"HOME": str(_HOME), "TMPDIR": "/tmp"}
         environment = {**folders, "USER": "grader", "LANG": "C.UTF-8", "TZ": "UTC", **variables}
-        log = Tail(_MAX_LOG_BYTES)
-        with Boundary(merge=True) as boundary:
+        log = OutputTail(_MAX_LOG_BYTES)
+        with Boundary(merge_stderr=True) as boundary:
             boundary.launch([_find_sandbox_program(), *wrapper, *argv], str(self.tree), environment, timeout)
             return boundary.wait(log.write), log.text().encode()
 

@@ -79,7 +79,7 @@ def open_task(manifest: Manifest, name: str) -> Iterator[ReplayTask]:
 
     The dependencies are not checked here, but where they are used.
     """
-    pin = manifest.fix(name)
+    pin = manifest.get_fix(name)
     try:
         top = find_top(manifest.locate(pin.repo))
     except RollproofError as error:

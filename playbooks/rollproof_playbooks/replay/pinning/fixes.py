@@ -30,8 +30,8 @@ from rollproof_playbooks.replay.pins.manifest import (
 )
 from rollproof_playbooks.replay.pins.source import SUBMODULE_MODE, SourceRepository, find_top, open_source
 from rollproof_playbooks.replay.test_runners.registry import RUNNERS
-from rollproof_runtime.git import Git, split
-from rollproof_runtime.workspace.files import parent
+from rollproof_runtime.git import Git, split_nul
+from rollproof_runtime.workspace.files import parent_folder
 
 _REPLAY_FILE_MARKER = '"rollproof-replay-(manifest|plan|report)"'
 _MAX_LOG_EXCERPT_BYTES = 1500
@@ -156,7 +156,7 @@ def _pin_prompt(prompt_file: Path, manifest_folder: Path, top: Path) -> HashedFi
 
 
 def _resolve_revision(source: SourceRepository, name: str, label: str) -> PinnedRevision:
-    commit = Git(source.top).commit(name)
+    commit = Git(source.top).resolve_commit(name)
     tree = source.resolve_tree(commit) if commit else None
     if not tree:
         raise RollproofError("UNKNOWN_REF", f"{label}, {name}, is not a commit in {source.top}.")
@@ -240,13 +240,15 @@ def _list_withheld(task: ReplayTask, patterns: Iterable[str]) -> tuple[str, ...]
     entries = task.source.list_tree(tree)
     test_blobs = {file.blob for file in task.pin.tests}
     evidence_folders = tuple(
-        parent(path) for path in entries if path.endswith("/head.json") and f"{parent(path)}key.pub" in entries
+        parent_folder(path)
+        for path in entries
+        if path.endswith("/head.json") and f"{parent_folder(path)}key.pub" in entries
     )
     withheld = {
         path for path, entry in entries.items() if entry.blob in test_blobs or path.startswith(evidence_folders)
     }
-    search = task.source.git.attempt("grep", "-z", "-l", "-E", _REPLAY_FILE_MARKER, tree, "--", "*.json", "*.html")
-    withheld.update(match.removeprefix(f"{tree}:") for match in split(search.output))
+    search = task.source.git.try_run("grep", "-z", "-l", "-E", _REPLAY_FILE_MARKER, tree, "--", "*.json", "*.html")
+    withheld.update(match.removeprefix(f"{tree}:") for match in split_nul(search.output))
     withheld.update(_match_paths("--withhold", patterns, entries))
     return tuple(sorted(withheld))
 

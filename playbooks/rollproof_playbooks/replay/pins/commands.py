@@ -26,7 +26,9 @@ def split_words(command: Iterable[str]) -> list[str]:
 
 def probe_program(argv: list[str], top: Path) -> str:
     """Run a program in the repository and return its stdout. Return an empty string if the program fails."""
-    variables = environment.minimal(name for name in os.environ if name.startswith(_VERSION_MANAGER_PREFIXES))
+    variables = environment.minimal_environment(
+        name for name in os.environ if name.startswith(_VERSION_MANAGER_PREFIXES)
+    )
     with suppress_and_log(OSError, subprocess.SubprocessError):
         result = subprocess.run(
             argv, cwd=top, env=variables, input=b"", capture_output=True, timeout=_PROBE_TIMEOUT_SECONDS, check=True

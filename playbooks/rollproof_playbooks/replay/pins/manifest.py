@@ -199,7 +199,7 @@ class Manifest:
             )
         return pin
 
-    def fix(self, task: str) -> FixPin:
+    def get_fix(self, task: str) -> FixPin:
         """Return the pin of a task that can run on this machine. Refuse a task that needs a container."""
         pin = self.get_pin(task)
         if not isinstance(pin, FixPin):

@@ -13,7 +13,7 @@ from rollproof_evidence.text import list_some
 from rollproof_playbooks.replay import files
 from rollproof_playbooks.replay.pins import source
 from rollproof_playbooks.replay.pins.manifest import HashedFile, Manifest, PinChangedError, TerminalBenchPin
-from rollproof_runtime.workspace.files import Tree
+from rollproof_runtime.workspace.files import FileTree
 
 _ERROR_CODE = "BAD_TASK_FOLDER"
 _DEFAULT_TIMEOUT_SECONDS = 600.0
@@ -55,12 +55,12 @@ def make_pin(manifest: Manifest, name: str, folder: Path, licence: Path | None) 
     licence = licence or _find_licence(folder)
     manifest_folder = manifest.path.parent
     with tempfile.TemporaryDirectory() as scratch:
-        git = source.scratch_git(folder).using(GIT_DIR=scratch)
+        git = source.scratch_git(folder).with_variables(GIT_DIR=scratch)
         source.init_repository(git, Path(scratch), "--bare")
-        git = git.using(GIT_WORK_TREE=str(folder))
+        git = git.with_variables(GIT_WORK_TREE=str(folder))
         git.run("add", "--all", "--force")
-        tree = git.line("write-tree")
-        paths = git.fields("ls-files", "-z")
+        tree = git.read_line("write-tree")
+        paths = git.read_fields("ls-files", "-z")
     return TerminalBenchPin(
         id=name,
         folder=files.portable_path(manifest_folder, folder, within=manifest_folder),
@@ -123,6 +123,6 @@ def _find_licence(folder: Path) -> Path:
 
 def _hash_file(folder: Path, path: str) -> str:
     digest = hashlib.sha256()
-    for chunk in Tree(str(folder)).chunks(path):
+    for chunk in FileTree(str(folder)).chunks(path):
         digest.update(chunk)
     return digest.hexdigest()

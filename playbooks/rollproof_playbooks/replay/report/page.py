@@ -26,5 +26,5 @@ def write_page(report: ReplayReport, target: Path) -> None:
         pair_columns=PAIR_COLUMNS,
     )
     target.parent.mkdir(parents=True, exist_ok=True)
-    with durable.replacing(target) as file:
+    with durable.open_replacement(target) as file:
         file.write(html.encode())

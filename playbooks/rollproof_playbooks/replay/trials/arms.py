@@ -15,7 +15,7 @@ from rollproof_runtime.agents.readiness import Worker
 from rollproof_runtime.config import Config
 from rollproof_runtime.process import marks
 from rollproof_runtime.profiles import Profile
-from rollproof_runtime.providers.programs import PROGRAMS
+from rollproof_runtime.providers.registry import PROGRAMS
 
 _API_KEY_VARIABLES = {
     "claude": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX"),
@@ -26,7 +26,7 @@ _API_KEY_VARIABLES = {
 
 def find_profile(config: Config, name: str) -> Profile:
     """Return a profile by name. Profiles in a task's own repository are not used, because they differ between tasks."""
-    catalogue = profiles.catalogue(config, None)
+    catalogue = profiles.load_catalogue(config, None)
     if name not in catalogue.profiles:
         known = ", ".join(catalogue.profiles) or "none"
         problems = " ".join(catalogue.problems[:3])
@@ -45,7 +45,7 @@ def find_worker(profile: Profile) -> Worker:
 
 def uses_loopback_model(worker: Worker) -> bool:
     settings = PROGRAMS[worker.profile.settings.provider].credential_files(worker.environment)
-    return wiring.leads_to_loopback(worker.command, worker.environment, settings)
+    return wiring.uses_loopback_model(worker.command, worker.environment, settings)
 
 
 def detect_window_source(worker: Worker) -> WindowSource | None:
@@ -70,7 +70,7 @@ def explain_unbounded_spend(profile: Profile, token_budget: int | None) -> str |
     The reason is stored in the plan, so its wording is part of the plan's digest.
     """
     settings = profile.settings
-    if not (PROGRAMS[settings.provider].counts_as_it_goes or settings.auth == "none"):
+    if not (PROGRAMS[settings.provider].reports_live_usage or settings.auth == "none"):
         return (
             f"Provider {settings.provider} reports no tokens that a budget could hold it to. "
             "Give it --windows, or `auth: none` in its profile if it uses no account."

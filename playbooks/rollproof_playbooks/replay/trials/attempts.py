@@ -16,12 +16,12 @@ from rollproof_playbooks.replay.trials.results import COMPLETED, AttemptStartDet
 from rollproof_playbooks.replay.trials.windows import TrialStop
 from rollproof_runtime.agents import attribution, lifecycle, turns
 from rollproof_runtime.agents.readiness import Worker
-from rollproof_runtime.agents.records import LISTED_PATHS, Agent, Contract, Reason, Workspace
+from rollproof_runtime.agents.records import MAX_LISTED_PATHS, Agent, Contract, TerminalReason, Workspace
 from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
-from rollproof_runtime.git import readable
-from rollproof_runtime.providers.interface import Failure
-from rollproof_runtime.providers.programs import PROGRAMS
+from rollproof_runtime.git import escape_undecodable
+from rollproof_runtime.providers.interface import FailureKind
+from rollproof_runtime.providers.registry import PROGRAMS
 from rollproof_runtime.workspace.scope import ScopeState
 
 _CHECK_INTERVAL_SECONDS = 0.1
@@ -39,10 +39,10 @@ _FINISHED_CODES = {COMPLETED, _WORKER_FAILED, _OUT_OF_TIME.code, _OUT_OF_TOKENS.
 """The worker had a fair chance, so its patch is graded."""
 _TRANSIENT_CODES = {_MODEL_ERROR, _INTERRUPTED, _CANDIDATE_UNKNOWN, "CONTINUATION_ADMISSION_FAILED"}
 """The attempt has no result, but the arm's next trial may have one."""
-_FAILURE_CODES: dict[Failure | None, str] = {
-    Failure.AUTH: "AUTH_REJECTED",
-    Failure.RATE_LIMIT: "RATE_LIMITED",
-    Failure.MODEL: _MODEL_ERROR,
+_FAILURE_CODES: dict[FailureKind | None, str] = {
+    FailureKind.AUTH: "AUTH_REJECTED",
+    FailureKind.RATE_LIMIT: "RATE_LIMITED",
+    FailureKind.MODEL: _MODEL_ERROR,
 }
 
 
@@ -67,18 +67,18 @@ class AttemptRunner:
         deadline = time.monotonic() + self.plan.budget.seconds
         contract = Contract(max_wall_ms=max(1, round(self.plan.budget.seconds * 1000)))
         with _cancel_on_exit() as cancel_fd:
-            owner = turns.Owner(worker, cancel_fd)
-            agent = turns.start(
+            owner = turns.TurnOwner(worker, cancel_fd)
+            agent = turns.start_agent(
                 config, self.agent_store, workspace, self.arm.name, prompt, contract, self.start.attempt, owner
             )
             agent, stop = self._watch_turn(agent, monitor, deadline)
             for follow_up in self.plan.follow_ups:
-                if stop or agent.reason is not Reason.COMPLETED:
+                if stop or agent.reason is not TerminalReason.COMPLETED:
                     break
                 if stop := self._find_stop(agent, monitor, deadline):
                     break
                 try:
-                    agent = turns.resume(config, self.agent_store, workspace, agent, follow_up, owner)
+                    agent = turns.continue_agent(config, self.agent_store, workspace, agent, follow_up, owner)
                 except RollproofError as error:  # The spend and the patch of the earlier turns must still be recorded.
                     stop = TrialStop(error.code, error.message)
                     break
@@ -89,25 +89,25 @@ class AttemptRunner:
 
     def recover(self) -> tuple[AttemptWorkDetails, bytes | None]:
         """Find out what became of an attempt whose run was killed, and cancel its worker if it is still active."""
-        stored = self.agent_store.attempt(self.start.workspace_id, self.start.attempt)
+        stored = self.agent_store.find_attempt(self.start.workspace_id, self.start.attempt)
         if stored is None:
             summary = "The run was interrupted, and the runtime on this machine has no record of its worker."
             return self._make_details(TrialStop(_INTERRUPTED, summary)), None
         agent, _ = stored
-        agent = lifecycle.cancel(self.agent_store, lifecycle.current(self.agent_store, agent))
+        agent = lifecycle.cancel_turn(self.agent_store, lifecycle.refresh_agent(self.agent_store, agent))
         return self._collect_work(agent, None)
 
     def _watch_turn(self, agent: Agent, monitor: WindowMonitor, deadline: float) -> tuple[Agent, TrialStop | None]:
         """Wait for the current turn to end. Return the agent, and the reason if the turn had to be cancelled."""
         try:
             while True:
-                agent = lifecycle.wait(self.agent_store, agent, _CHECK_INTERVAL_SECONDS)
+                agent = lifecycle.wait_for_turn(self.agent_store, agent, _CHECK_INTERVAL_SECONDS)
                 if not agent.active:
                     return agent, None
                 if stop := self._find_stop(agent, monitor, deadline):
-                    return lifecycle.cancel(self.agent_store, agent), stop
+                    return lifecycle.cancel_turn(self.agent_store, agent), stop
         except KeyboardInterrupt:
-            lifecycle.cancel(self.agent_store, agent)
+            lifecycle.cancel_turn(self.agent_store, agent)
             raise
 
     def _find_stop(self, agent: Agent, monitor: WindowMonitor, deadline: float) -> TrialStop | None:
@@ -126,7 +126,9 @@ class AttemptRunner:
 
     def _lacks_expected_usage(self, agent: Agent) -> bool:
         """Return whether a program that reports its tokens as it works has reported none."""
-        return PROGRAMS[self.arm.provider].counts_as_it_goes and not Spend.from_usage(agent.progress.usage).known_tokens
+        return (
+            PROGRAMS[self.arm.provider].reports_live_usage and not Spend.from_usage(agent.progress.usage).known_tokens
+        )
 
     def _is_unaccounted(self, agent: Agent) -> bool:
         """Return whether neither windows nor reported tokens show what the worker spends."""
@@ -135,15 +137,15 @@ class AttemptRunner:
     def _explain_ending(self, agent: Agent, stop: TrialStop | None) -> TrialStop:
         """Return why the worker ended. `stop` is the reason for which it was stopped, if it was."""
         detail = agent.progress.detail
-        if agent.reason is Reason.COMPLETED and agent.turn > len(self.plan.follow_ups):
+        if agent.reason is TerminalReason.COMPLETED and agent.turn > len(self.plan.follow_ups):
             return _UNACCOUNTED if self._is_unaccounted(agent) else TrialStop(COMPLETED, "The worker finished.")
-        if agent.reason is Reason.PROVIDER_ERROR:
-            if agent.progress.failure is Failure.PROGRAM and not self._lacks_expected_usage(agent):
+        if agent.reason is TerminalReason.PROVIDER_ERROR:
+            if agent.progress.failure is FailureKind.PROGRAM and not self._lacks_expected_usage(agent):
                 return TrialStop(_WORKER_FAILED, detail)
             return TrialStop(_FAILURE_CODES.get(agent.progress.failure, _LAUNCH_FAILED), detail)
-        if agent.reason is Reason.LAUNCH_FAILED:
+        if agent.reason is TerminalReason.LAUNCH_FAILED:
             return TrialStop(_LAUNCH_FAILED, detail)
-        if agent.reason is Reason.TIMEOUT:
+        if agent.reason is TerminalReason.TIMEOUT:
             stop = _OUT_OF_TIME
         if stop is _OUT_OF_TIME and self._lacks_expected_usage(agent) and not agent.progress.changed:
             return TrialStop(_MODEL_ERROR, f"The time budget ran out before the model answered. {detail}".strip())
@@ -165,7 +167,9 @@ class AttemptRunner:
             "turns": agent.turn,
             "seconds": round(agent.ended_at - agent.created_at, 3) if agent.ended_at else None,
             "spend": Spend.from_usage(agent.progress.usage, agent.progress.cost, self.arm.price),
-            "patch_omits": tuple(map(readable, candidate.not_in_patch[:LISTED_PATHS])) if candidate else (),
+            "patch_omits": tuple(map(escape_undecodable, candidate.not_in_patch[:MAX_LISTED_PATHS]))
+            if candidate
+            else (),
         }
         return self._make_details(ending).model_copy(update=measurements), patch
 
@@ -175,7 +179,7 @@ class AttemptRunner:
             attempt=self.start.attempt,
             scripted=self.start.scripted,
             code=ending.code,
-            summary=readable(ending.summary),
+            summary=escape_undecodable(ending.summary),
             finished=ending.code in _FINISHED_CODES,
         )
 

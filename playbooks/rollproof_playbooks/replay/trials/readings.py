@@ -19,7 +19,7 @@ from rollproof_playbooks.replay.trials import windows
 from rollproof_playbooks.replay.trials.plan import Arm, WindowSource
 from rollproof_playbooks.replay.trials.windows import WINDOW_MINUTES, TrialStop, UsageWindow, WindowGuard, WindowReading
 from rollproof_runtime.agents.readiness import Worker
-from rollproof_runtime.process.boundary import Boundary, Tail
+from rollproof_runtime.process.boundary import Boundary, OutputTail
 
 _TIMEOUT_SECONDS = 30
 _MAX_OUTPUT_BYTES = 1 << 20
@@ -162,9 +162,9 @@ def take_reading(arm: Arm, worker: Worker, folder: str, cancel_fd: int) -> Windo
 
 
 def _query_command(command: str, folder: str, cancel_fd: int) -> WindowReading:
-    stdout = Tail(_MAX_OUTPUT_BYTES)
-    stderr = Tail(_MAX_STDERR_BYTES)
-    with Boundary(stop=cancel_fd) as boundary:
+    stdout = OutputTail(_MAX_OUTPUT_BYTES)
+    stderr = OutputTail(_MAX_STDERR_BYTES)
+    with Boundary(cancel_fd=cancel_fd) as boundary:
         boundary.launch(("sh", "-c", command), folder, os.environ, _TIMEOUT_SECONDS)
         result = boundary.wait(stdout.write, stderr.write)
     if result.code is None:
@@ -178,10 +178,10 @@ def _query_command(command: str, folder: str, cancel_fd: int) -> WindowReading:
 
 
 def _query_program(query: _UsageQuery, worker: Worker, cancel_fd: int) -> WindowReading:
-    stdout = Tail(_MAX_OUTPUT_BYTES)
-    stderr = Tail(_MAX_STDERR_BYTES)
+    stdout = OutputTail(_MAX_OUTPUT_BYTES)
+    stderr = OutputTail(_MAX_STDERR_BYTES)
     readings: list[WindowReading] = []
-    with tempfile.TemporaryDirectory() as empty_folder, Boundary(stop=cancel_fd) as boundary:
+    with tempfile.TemporaryDirectory() as empty_folder, Boundary(cancel_fd=cancel_fd) as boundary:
 
         def on_output(data: bytes) -> None:
             stdout.write(data)
@@ -193,7 +193,7 @@ def _query_program(query: _UsageQuery, worker: Worker, cancel_fd: int) -> Window
 
         boundary.launch((*worker.command, *query.arguments), empty_folder, worker.environment, _TIMEOUT_SECONDS)
         requests = "".join(f"{json.dumps(message)}\n" for message in query.messages)
-        boundary.wait(on_output, stderr.write, requests.encode(), hold=True)
+        boundary.wait(on_output, stderr.write, requests.encode(), keep_stdin_open=True)
     if not readings:
         raise _no_reading_error("it gave no answer", stderr.text())
     return readings[0]

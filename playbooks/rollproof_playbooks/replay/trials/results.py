@@ -12,6 +12,7 @@ from rollproof_evidence import layout, verification
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import Record
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks import codes
 from rollproof_playbooks.details import Details
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.replay.grader.grading import Grade
@@ -195,5 +196,5 @@ def _add_record(attempts: dict[str, TrialAttempt], record: Record, shard_folder:
 def _read_details(model: type[_D], record: Record) -> _D:
     details = model.read(record)
     if details is None:
-        raise RollproofError("BAD_EVIDENCE", f"{record.file_name} is a record of a trial, but it has no details.")
+        raise RollproofError(codes.BAD_EVIDENCE, f"{record.file_name} is a record of a trial, but it has no details.")
     return details

@@ -36,7 +36,7 @@ from rollproof_runtime import config as configuration
 from rollproof_runtime.agents import lifecycle, readiness, workspaces
 from rollproof_runtime.agents.readiness import Worker
 from rollproof_runtime.agents.store import AgentStore
-from rollproof_runtime.process.boundary import Boundary, Tail
+from rollproof_runtime.process.boundary import Boundary, OutputTail
 
 _FOLDER_PREFIX = "trial-"
 _SETUP_TIMEOUT_SECONDS = 1800
@@ -107,7 +107,7 @@ class _ShardRunner:
         self._agent_store = AgentStore(configuration.state_dir())
         self._evidence = Store(shard_folder / "evidence")
         for worker in self._workers.values():
-            self._evidence.redactor.learn(worker.environment)
+            self._evidence.redactor.add_from_environment(worker.environment)
 
     def recover_attempts(self, status: TrialStatus) -> None:
         """Record the ending of each attempt that a killed run left open, and remove leftover folders."""
@@ -165,7 +165,7 @@ class _ShardRunner:
             config = replace(self._config, allowed_roots=(folder,), file=settings)
             workspace = workspaces.open_checkout(config, self._agent_store, str(folder / "repo"))
             lifecycle.end_lost_turns(self._agent_store)
-            readiness.refuse_if_no_room(config, self._agent_store, workspace)
+            readiness.refuse_if_busy_or_full(config, self._agent_store, workspace)
             if stop := monitor.find_stop():
                 return stop
 
@@ -184,10 +184,10 @@ class _ShardRunner:
         """
         with open_task(self._manifest, task_id) as task:
             worker_repo.create_worker_repo(task, folder)
-        variables = environment.for_commands([str(task.source.top)])
+        variables = environment.build_command_environment([str(task.source.top)])
         if task.pin.setup:
-            log = Tail(1000)
-            with Boundary(merge=True) as boundary:
+            log = OutputTail(1000)
+            with Boundary(merge_stderr=True) as boundary:
                 boundary.launch(("sh", "-c", task.pin.setup), str(folder), variables, _SETUP_TIMEOUT_SECONDS)
                 if boundary.wait(log.write).code != 0:
                     raise UnobservableError("SETUP_FAILED", f"The setup of {task_id} failed: {log.text().strip()}")
@@ -231,7 +231,7 @@ class _ShardRunner:
 
     def _record(self, trial: PlannedTrial, pending: PendingRecord) -> None:
         """Store a record, after adding the trial's name, its base commit, and whether its model is scripted."""
-        pin = self._manifest.fix(trial.task)
+        pin = self._manifest.get_fix(trial.task)
         scripted = self._plan.get_arm(trial.arm).scripted
         title = f"{trial} (scripted model)" if scripted else str(trial)
         subject = Subject(tree=pending.subject.tree, base=pin.base.commit)

@@ -35,8 +35,8 @@ def create_worker_repo(task: ReplayTask, folder: Path) -> str:
 
 
 def _populate(task: ReplayTask, folder: Path) -> str:
-    commit = task.source.git.using(**_AUTHOR).line("commit-tree", "-m", "Start", task.start_tree())
-    worker_git = source.scratch_git(folder).configured(("core.logAllRefUpdates", "false"))
+    commit = task.source.git.with_variables(**_AUTHOR).read_line("commit-tree", "-m", "Start", task.start_tree())
+    worker_git = source.scratch_git(folder).with_settings(("core.logAllRefUpdates", "false"))
     source.init_repository(
         worker_git, folder / ".git", "--initial-branch=main", f"--object-format={task.source.algorithm}"
     )

@@ -95,7 +95,7 @@ class Excerpts:
         """Return the end of a log, or None once the page has no more room for logs."""
         if self._log_bytes_left <= 0:
             return None
-        with self._reader.opened(f"{layout.BLOBS}/{blob.sha256}") as (file, size):
+        with self._reader.open_file(f"{layout.BLOBS}/{blob.sha256}") as (file, size):
             start = file.seek(max(0, size - _MAX_LOG_BYTES))
             data = file.read(_MAX_LOG_BYTES)
         self._log_bytes_left -= len(data)
@@ -144,7 +144,7 @@ class Excerpts:
         return calls
 
     def _read_start(self, blob: Blob) -> str:
-        with self._reader.opened(f"{layout.BLOBS}/{blob.sha256}") as (file, _):
+        with self._reader.open_file(f"{layout.BLOBS}/{blob.sha256}") as (file, _):
             return file.read(_MAX_BLOB_BYTES).decode(errors="replace")
 
 

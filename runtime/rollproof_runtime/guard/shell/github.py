@@ -97,11 +97,11 @@ def _record_gated(
     ]
     # If the command names no repository, gh finds the repository from the working folder.
     if not all(map(is_known, (selector, node, head, repo or call.scope.folder))):
-        doubt = "The pull request or its head is computed. Give it as a literal value."
+        uncertainty = "The pull request or its head is computed. Give it as a literal value."
     elif earlier_commands:
-        doubt = f"`{earlier_commands[0]}` runs first and may change the head. Run them as separate commands."
+        uncertainty = f"`{earlier_commands[0]}` runs first and may change the head. Run them as separate commands."
     else:
-        doubt = ""
+        uncertainty = ""
     if step == "merge" and _PR_OPENING_COMMANDS.intersection(earlier_commands):
         # The look-up runs before the script does, so it would find no rollout and allow the merge.
         call.record(Undecided("a rollout may open the pull request before it is merged", may_be_gated=True))
@@ -110,10 +110,10 @@ def _record_gated(
             step,
             mask_unknown(call.scope.folder),
             selector=mask_unknown(selector),
-            node=mask_unknown(node),
+            node_id=mask_unknown(node),
             repo=mask_unknown(repo),
             head=mask_unknown(head),
-            doubt=doubt,
+            uncertainty=uncertainty,
         )
     )
 

@@ -37,7 +37,7 @@ class Program:
     """The login and settings files. Once one changes, earlier turns say nothing about whether the next will work."""
     transcripts: str | None = None
     """The folder in which the program logs its sessions."""
-    counts_as_it_goes: bool = False
+    reports_live_usage: bool = False
     """Whether usage is known during a turn, so that a token budget can be enforced."""
 
     def credential_files(self, variables: Mapping[str, str]) -> list[str]:
@@ -108,7 +108,7 @@ PROGRAMS = {
         ),
         credentials=("{CLAUDE_CONFIG_DIR}/.credentials.json", "{CLAUDE_CONFIG_DIR}/settings.json"),
         transcripts="{CLAUDE_CONFIG_DIR}/projects",
-        counts_as_it_goes=True,
+        reports_live_usage=True,
     ),
     "codex": Program(
         _create_codex_adapter,
@@ -116,7 +116,7 @@ PROGRAMS = {
         variables=("OPENAI_", "CODEX_HOME", "CODEX_API_KEY"),
         credentials=("{CODEX_HOME}/auth.json", "{CODEX_HOME}/config.toml"),
         transcripts="{CODEX_HOME}/sessions",
-        counts_as_it_goes=True,
+        reports_live_usage=True,
     ),
     "gemini": Program(
         _create_gemini_adapter,
@@ -124,14 +124,14 @@ PROGRAMS = {
         variables=("GEMINI_", "GOOGLE_API_KEY", "GOOGLE_GEMINI_", "GOOGLE_GENAI_", "GOOGLE_CLOUD_"),
         credentials=("{GEMINI_CLI_HOME}/.gemini/oauth_creds.json", "{GEMINI_CLI_HOME}/.gemini/settings.json"),
         transcripts="{GEMINI_CLI_HOME}/.gemini/tmp",
-        counts_as_it_goes=True,
+        reports_live_usage=True,
     ),
     "pi": Program(
         _create_pi_adapter,
         command=("pi",),
         variables=("PI_",),
         credentials=("{PI_CODING_AGENT_DIR}/auth.json", "{PI_CODING_AGENT_DIR}/models.json"),
-        counts_as_it_goes=True,
+        reports_live_usage=True,
     ),
     "opencode": Program(
         _create_acp_adapter,
@@ -139,7 +139,7 @@ PROGRAMS = {
         variables=("OPENCODE_",),
         credentials=("{XDG_DATA_HOME}/opencode/auth.json", "{XDG_CONFIG_HOME}/opencode/opencode.json"),
         transcripts="{XDG_DATA_HOME}/opencode",
-        counts_as_it_goes=True,
+        reports_live_usage=True,
     ),
     "cursor": Program(_create_acp_adapter, command=("cursor-agent", "acp"), variables=("CURSOR_",)),
     "copilot": Program(_create_acp_adapter, command=("copilot", "--acp"), variables=("COPILOT_",)),
@@ -148,6 +148,6 @@ PROGRAMS = {
 }
 
 
-def adapter_for(request: TurnRequest) -> Provider:
+def create_adapter(request: TurnRequest) -> Provider:
     """Create the adapter for the provider that a request names."""
     return PROGRAMS[request.provider].create_adapter(request)

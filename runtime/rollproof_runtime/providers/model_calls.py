@@ -5,11 +5,11 @@ from dataclasses import replace
 from rollproof_runtime.providers.interface import TokenCounts, Usage
 
 
-class Calls:
+class ModelCalls:
     def __init__(self) -> None:
         self._tokens_by_call_id: dict[str, TokenCounts] = {}
 
-    def note(self, call_id: str, input_tokens: int, output_tokens: int, cached_tokens: int) -> None:
+    def record(self, call_id: str, input_tokens: int, output_tokens: int, cached_tokens: int) -> None:
         """Record a call. The highest counts are kept, since a call is first mentioned when it begins."""
         known = self._tokens_by_call_id.get(call_id, TokenCounts(0, 0, 0))
         self._tokens_by_call_id[call_id] = TokenCounts(
@@ -22,7 +22,7 @@ class Calls:
             sum(call.input for call in calls), sum(call.output for call in calls), sum(call.cached for call in calls)
         )
 
-    def under(self, reported: Usage | None) -> Usage | None:
+    def reconcile(self, reported: Usage | None) -> Usage | None:
         """Return the program's own total, or an incomplete lower bound if the calls add up to more than that."""
         total = self.total()
         known = reported or Usage()
