@@ -16,7 +16,7 @@ _TOP = Path(__file__).parent
 
 
 def _run(context: Context, program: str, *arguments: str) -> None:
-    """Not `context.run`, whose failures INVOKE_RUN_WARN would turn into success."""
+    """Run a program from this environment. With `context.run`, INVOKE_RUN_WARN could turn a failure into success."""
     argv = [str(Path(sys.executable).parent / program), *arguments]
     if context.config.run.dry:
         print(*argv)
@@ -24,11 +24,19 @@ def _run(context: Context, program: str, *arguments: str) -> None:
         raise Exit(code=code)
 
 
-@task(name="test", auto_shortflags=False, help={"only": "A pytest -k expression."})
-def run_tests(context: Context, only: str = "") -> None:
+@task(
+    name="test",
+    auto_shortflags=False,
+    help={"only": "A pytest -k expression.", "quick": "Run only the fast tests, which need no outside program."},
+)
+def run_tests(context: Context, only: str = "", quick: bool = False) -> None:
     """Run the tests, after installing the outside programs that they need."""
-    _run(context, str(_TOP / "tests/programs/install"))
-    _run(context, "python", "-m", "pytest", "-q", "--numprocesses=logical", "--dist=worksteal", "-k", only)
+    selection = ["-k", only]
+    if quick:
+        selection += ["-m", "quick"]
+    else:
+        _run(context, str(_TOP / "tests/programs/install"))
+    _run(context, "python", "-m", "pytest", "-q", "--numprocesses=logical", "--dist=worksteal", *selection)
 
 
 @task
@@ -40,7 +48,7 @@ def lint(context: Context) -> None:
     _run(context, "lint-imports")
 
 
-@task(auto_shortflags=False, help={"only": "Benchmarks whose names hold this text."})
+@task(auto_shortflags=False, help={"only": "Run only the benchmarks whose names contain this text."})
 def bench(context: Context, only: str = "") -> None:
     """Measure the speed targets beside their baselines."""
     _run(context, "python", "-m", "tests.benchmarks", only)
@@ -52,8 +60,10 @@ def schemas(context: Context) -> None:
     from rollproof_evidence.envelope import Statement
     from rollproof_playbooks.playbook.model import Playbook
 
+    if context.config.run.dry:
+        return
     written = {"playbook": Playbook.model_json_schema(), "record": Statement.model_json_schema(mode="serialization")}
-    for name, schema in written.items() if not context.config.run.dry else ():
+    for name, schema in written.items():
         (_TOP / "docs" / f"{name}.schema.json").write_text(json.dumps(schema, indent=2) + "\n")
 
 

@@ -1,5 +1,6 @@
 """The one polling loop."""
 
+import select
 import time
 from collections.abc import Callable, Iterator
 
@@ -16,3 +17,12 @@ def poll(timeout: float, interval: float | Callable[[float], float]) -> Iterator
         pause = interval(waited) if callable(interval) else interval
         time.sleep(min(pause, timeout - waited))
         yield time.monotonic() - started
+
+
+def wait_readable(descriptors: list[int], timeout: float | None) -> set[int]:
+    """Wait until a descriptor is readable or `timeout` seconds have passed, and return the readable descriptors."""
+    poller = select.poll()
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    timeout_ms = None if timeout is None else max(0, timeout) * 1000
+    return {descriptor for descriptor, _ in poller.poll(timeout_ms)}

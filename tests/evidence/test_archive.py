@@ -12,6 +12,8 @@ from rollproof_evidence.store import Store
 from rollproof_evidence.verification import open_evidence, verify
 from tests.support.records import claim
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def archive(tmp_path):

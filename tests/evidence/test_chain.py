@@ -10,6 +10,9 @@ from rollproof_evidence.chain import DamagedEvidenceError
 from rollproof_evidence.record import FORMAT_VERSION, Head, Record
 from tests.support.records import claim
 
+pytestmark = pytest.mark.quick
+
+
 SIGNER = CryptoSigner.generate_ed25519()
 OTHER_SIGNER = CryptoSigner.generate_ed25519()
 OTHER_DIGEST = "0" * 64

@@ -9,6 +9,9 @@ from rollproof_evidence.redaction import Redactor
 from rollproof_evidence.store import Store
 from tests.support.records import claim
 
+pytestmark = pytest.mark.quick
+
+
 SECRET = "s3cr3t-value-0123"
 
 

@@ -8,6 +8,8 @@ from rollproof_evidence.review import ExpectedRecord, ItemStatus, Proof
 from rollproof_evidence.review_summary import ReviewSummary
 from tests.support.records import DIGEST, HEAD, as_records, claim
 
+pytestmark = pytest.mark.quick
+
 
 def status_of(*claims, builds_on=()):
     return review.step_status(ExpectedRecord("check", HEAD, DIGEST, builds_on), as_records(*claims), rehearsal=False)

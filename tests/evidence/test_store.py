@@ -3,8 +3,13 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from rollproof_evidence.verification import verify
 from tests.support.processes import IN_A_NAMESPACE, need_namespaces
+
+pytestmark = pytest.mark.quick
+
 
 APPENDER = """
 import os, sys

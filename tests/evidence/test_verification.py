@@ -3,7 +3,6 @@ import hashlib
 import json
 import shutil
 import stat
-import subprocess
 from pathlib import Path
 
 import jsonschema
@@ -18,18 +17,13 @@ from rollproof_evidence import durable, envelope, keys, layout
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.store import Store
 from rollproof_evidence.verification import verify
-from tests.support.programs import search_path
 from tests.support.projects import rollproof
-from tests.support.records import HEAD, claim
+from tests.support.records import HEAD, append_records, claim
+
+pytestmark = pytest.mark.quick
+
 
 STATEMENT_TYPE = "application/vnd.in-toto+json"
-
-
-def append_records(folder, steps=("port", "check", "witness", "review")):
-    store = Store(folder)
-    for step in steps:
-        store.append(claim(step, blobs=(store.put("log", f"log of {step}\n".encode()),)))
-    return store
 
 
 @pytest.fixture
@@ -121,32 +115,6 @@ def test_the_first_damage_in_a_long_chain_is_the_one_named(tmp_path):
     records[120].write_text("changed")
     records[110].unlink()
     assert verify(tmp_path / "long").path == "records/000111-*.json"
-
-
-def test_cosign_verifies_a_record_and_rejects_a_changed_one(evidence, tmp_path):
-    if not (cosign := shutil.which("cosign", path=search_path())):
-        pytest.skip("cosign is not installed: see tests/programs/install")
-
-    def is_accepted(record, subject=HEAD.text()):  # noqa: B008
-        flags = ["--key", evidence / "key.pub", "--signature", record, "--type", "urn:rollproof:record:v1"]
-        (tmp_path / "subject.txt").write_bytes(subject)
-        argv = [
-            cosign,
-            "verify-blob-attestation",
-            *flags,
-            "--insecure-ignore-tlog",
-            "--offline",
-            tmp_path / "subject.txt",
-        ]
-        return subprocess.run(argv, capture_output=True, check=False).returncode == 0
-
-    records = sorted((evidence / "records").iterdir())
-    assert all(map(is_accepted, records))
-    assert is_accepted(records[0], b"another commit") is False
-    stored = json.loads(records[0].read_text())
-    stored["payload"] = base64.b64encode(base64.b64decode(stored["payload"]).replace(b"PASS", b"FAIL")).decode()
-    records[0].write_text(json.dumps(stored))
-    assert not is_accepted(records[0])
 
 
 def test_a_record_fits_the_published_schema(evidence):

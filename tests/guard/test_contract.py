@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.guard import objecting_rule, write_call
 
+pytestmark = pytest.mark.quick
+
 
 def subagent_call(name, prompt="Look at the tests.", **other_fields):
     return "Agent", {"subagent_type": name, "description": "A task", "prompt": prompt, **other_fields}

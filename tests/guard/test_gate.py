@@ -99,7 +99,7 @@ def test_the_gates_open_as_the_head_is_reviewed_and_approved_and_close_when_it_m
     pushed = fork.git("commit-tree", "-p", head, "-m", "More", f"{head}^{{tree}}")
     fork.git("update-ref", "refs/heads/rollproof/feature", pushed)
     for command in ("gh pr ready 1", "gh pr merge 1"):
-        assert f"It is at {pushed}, and the review is of {head}" in gate_refusal(rollout, command)
+        assert f"The pull request is at {pushed}, and the review is of {head}" in gate_refusal(rollout, command)
 
 
 def test_a_review_opens_the_gate_for_its_own_pull_request_only_and_only_while_it_can_be_seen(github, rollout, tmp_path):

@@ -9,6 +9,9 @@ import pytest
 from rollproof_evidence.diagnostics import DEBUG_VARIABLE
 from tests.support.guard import GUARD, ask_hook, make_payload, objecting_rule, parse_response, run_hook, write_call
 
+pytestmark = pytest.mark.quick
+
+
 PATCH = "*** Begin Patch\n*** Update File: /tmp/x\n*** Move to: src/a.txt\n@@\n+*** Add File: y\n*** End Patch"
 CALLS = {
     "claude": [write_call("src/a.txt"), ("Task", {"subagent_type": "fixer"})],

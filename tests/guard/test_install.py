@@ -11,6 +11,9 @@ from rollproof_runtime.guard.settings import GuardSettings
 from tests.support.guard import GUARD, ask_hook, make_payload, run_hook, write_call
 from tests.support.projects import rollproof
 
+pytestmark = pytest.mark.quick
+
+
 USER_HOOKS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "./their-hook 'unclosed"}]}
 SETTINGS = {"model": "x", "hooks": {"PreToolUse": [USER_HOOKS], "Stop": [USER_HOOKS]}, "env": {"NAME": "Zoë"}}
 

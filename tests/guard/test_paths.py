@@ -6,6 +6,9 @@ from rollproof_runtime.guard import paths
 from tests.support.guard import objecting_rule, write_call
 from tests.support.repositories import Repo
 
+pytestmark = pytest.mark.quick
+
+
 FILE = "READ_ONLY_FILE"
 SETTINGS = "GUARD_SETTINGS"
 

@@ -16,6 +16,9 @@ from rollproof_runtime.guard.acts import (
 from rollproof_runtime.guard.policy import DELEGATE, HELPER, MAIN, SUBAGENT, ProtectedWrite
 from rollproof_runtime.guard.settings import GuardSettings
 
+pytestmark = pytest.mark.quick
+
+
 READ_ONLY = GuardSettings(read_only=True)
 SINGLE_AGENT = GuardSettings()
 ROLES = [MAIN, SUBAGENT, DELEGATE, HELPER]

@@ -6,7 +6,11 @@ import subprocess
 import pytest
 
 from rollproof_playbooks.cli.tasks import ns
+from rollproof_playbooks.step_specs import steps_where
 from tests.support.guard import find_objection, objecting_rule
+
+pytestmark = pytest.mark.quick
+
 
 CASES = {
     None: [
@@ -169,6 +173,12 @@ def test_of_rollproofs_tasks_the_main_agent_runs_only_those_that_read(shared_rep
         not {"run", "port", "pr", "ready", "merge", "clean", "agents.cancel", "evidence.trust", "guard.install"}
         & allowed
     )
+
+
+@pytest.mark.parametrize("step", steps_where(lambda spec: not spec.only_reads_records))
+def test_the_guard_knows_every_step_as_an_invoke_task(shared_repo, step):
+    """The hook cannot import the table of steps, so it has a list of its own."""
+    assert objecting_rule(shared_repo.path, f"invoke {step}") in ("READ_ONLY_TASK", "HUMAN_APPROVAL")
 
 
 def test_a_projects_own_invoke_tasks_are_not_ours(repo):

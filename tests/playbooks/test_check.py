@@ -10,6 +10,9 @@ from rollproof_playbooks.checks import test_reports
 from tests.support.processes import Sleeper, escapes, eventually
 from tests.support.repositories import Repo
 
+pytestmark = pytest.mark.quick
+
+
 PYTEST = {"run": [sys.executable, "-m", "pytest", "--junitxml=out/report.xml"], "report": "out/report.xml"}
 
 

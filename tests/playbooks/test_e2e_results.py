@@ -11,6 +11,9 @@ from rollproof_playbooks.e2e.recorder import TrafficRecorder
 from rollproof_playbooks.playbook.model import Verifier
 from rollproof_runtime.client import Exchange
 
+pytestmark = pytest.mark.quick
+
+
 VERIFIER = Verifier(toolchain="posix", verifier="sh")
 READINESS = dict.fromkeys(contract_witnesses._READINESS_PARTS, True) | {"dispatchState": "READY"}
 CANDIDATE = {"present": True, "scopeState": "WITHIN_SCOPE", "changedPaths": ["src/app.txt"]}

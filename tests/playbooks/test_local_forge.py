@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.quick
+
 
 def forge(method, **keys):
     return {"kind": "local", **keys} | ({"method": method} if method else {})

@@ -10,6 +10,9 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.playbook.model import Playbook
 from rollproof_runtime import documents, durations
 
+pytestmark = pytest.mark.quick
+
+
 MINIMAL = "version: 1\nname: größe\nupstream: {remote: origin}\nchange: {source: topic}\n"
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}, *a{n - 1}]\n" for n in range(1, 25))
 
@@ -29,7 +32,7 @@ def parse(content):
         (MINIMAL + "checks:\n  a: x\n  a: y\n", ":7: duplicate key a; it is also on line 6."),
         (MINIMAL + "checks:\n  a: {run: x, timeout: soon}\n", ":6: checks.a.timeout: expected a duration"),
         (MINIMAL + "checks:\n  a: {run: x, needs: [b]}\n", ":6: checks.a.needs: no check is named b"),
-        (MINIMAL + "checks:\n  a: {run: x, needs: [a]}\n", "these need each other: a, a"),
+        (MINIMAL + "checks:\n  a: {run: x, needs: [a]}\n", "these checks need each other: a, a"),
         (MINIMAL + "checks: {a: {run: x, report: r}, b: {run: x, report: ./r}}", "a writes this report too"),
         (MINIMAL + "checks:\n  a: ''\n", ":6: checks.a.run: expected a command"),
         (MINIMAL + "checks:\n  a:\n", ":6: checks.a: expected"),

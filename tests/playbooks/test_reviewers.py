@@ -55,10 +55,10 @@ def test_a_second_person_signs_an_approval_of_the_export(project, reviewer, tmp_
     assert project("approve", "--approval", signed).outcome == (3, "UNTRUSTED_KEY")
     (tmp_path / "reviewer.pub").write_text(reviewer("evidence.key")["publicKey"])
     rollproof("evidence.trust", "--key", tmp_path / "reviewer.pub")
-    sealed = json.loads(signed.read_text())
-    signed.write_text(json.dumps(sealed | {"payload": "e30="}))
+    envelope = json.loads(signed.read_text())
+    signed.write_text(json.dumps(envelope | {"payload": "e30="}))
     assert project("approve", "--approval", signed).outcome == (2, "BAD_APPROVAL")
-    signed.write_text("\ufeff" + json.dumps(sealed, indent=2), newline="\r\n")
+    signed.write_text("\ufeff" + json.dumps(envelope, indent=2), newline="\r\n")
     approval = project("approve", "--approval", signed)
     assert approval.exit_code == 0
     assert approval["selfApproval"] is False

@@ -20,6 +20,9 @@ from rollproof_playbooks.rollout import forge_reviews, history, requirements
 from rollproof_playbooks.rollout.status_rules import compute_status
 from tests.support.records import DIGEST, HEAD, as_records, claim
 
+pytestmark = pytest.mark.quick
+
+
 SOURCE = "5" * 40
 OTHER_HEAD = Subject(commit="e" * 40, tree="f" * 40, base=HEAD.base)
 MERGED = Subject(commit="1" * 40, tree=HEAD.tree, base=HEAD.base)

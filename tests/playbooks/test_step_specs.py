@@ -10,6 +10,9 @@ from rollproof_playbooks.details import Details, details_model
 from rollproof_playbooks.playbook.model import Playbook
 from rollproof_playbooks.step_specs import SPECS, Step, load_function
 
+pytestmark = pytest.mark.quick
+
+
 PARAMETERS = {
     "entry": ["rollout", "status", "commands"],
     "baseline": ["rollout", "status", "commands"],

@@ -27,6 +27,9 @@ from tests.support.projects import Project, rollproof
 from tests.support.repositories import Repo
 from tests.support.servers import Workspace, serving
 
+pytestmark = pytest.mark.quick
+
+
 HERE = Path(__file__).parent
 WRITTEN_IN = "/tmp/rollproof-0.2.0"
 

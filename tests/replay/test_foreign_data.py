@@ -16,6 +16,9 @@ from rollproof_playbooks.replay import records
 from rollproof_playbooks.replay.trials import arms, readings, results
 from rollproof_playbooks.replay.trials.plan import Arm, ReplayPlan, WindowSource
 
+pytestmark = pytest.mark.quick
+
+
 WINDOW = {"usedPercent": 12, "windowDurationMins": 300}
 DIGEST = "0" * 64
 

@@ -18,6 +18,9 @@ from rollproof_runtime.providers import registry
 from rollproof_runtime.providers.interface import TurnRequest, Usage
 from rollproof_runtime.providers.model_calls import ModelCalls
 
+pytestmark = pytest.mark.quick
+
+
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 GUARD = WindowGuard(limits={"fiveHour": 80, "sevenDay": 50}, poll_seconds=30, max_age_seconds=300)
 

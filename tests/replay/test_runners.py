@@ -15,6 +15,8 @@ from rollproof_playbooks.replay.test_runners.registry import RUNNERS
 from tests.support.processes import ROLLPROOF
 from tests.support.repositories import Repo
 
+pytestmark = pytest.mark.quick
+
 
 def make_job(*test_paths):
     return RunnerJob(Path("/tree"), test_paths, Path("/reports/report"), "run1", fix_paths=())

@@ -9,6 +9,8 @@ from tests.support.projects import rollproof
 from tests.support.repositories import Repo
 from tests.support.servers import Workspace, serving
 
+pytestmark = pytest.mark.quick
+
 
 def test_the_patch_takes_a_dirty_baseline_to_the_end_of_the_last_turn(workspace, repo, tmp_path):
     repo.sh("echo mine >> src/a.txt; echo mine > src/loose; echo mine >> README.md")

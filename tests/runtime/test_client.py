@@ -17,6 +17,9 @@ from rollproof_evidence.redaction import redact_text
 from rollproof_runtime import client
 from rollproof_runtime.client import Endpoint, Exchange
 
+pytestmark = pytest.mark.quick
+
+
 BROKEN_SERVER = Path(__file__).parents[1] / "support" / "broken_server.py"
 
 

@@ -3,6 +3,8 @@ import pytest
 from tests.support.processes import Sleeper
 from tests.support.servers import Workspace, serving
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("arguments", "code"),

@@ -9,6 +9,9 @@ from rollproof_runtime.providers import registry
 from rollproof_runtime.providers.interface import TurnRequest, Usage
 from rollproof_runtime.providers.model_calls import ModelCalls
 
+pytestmark = pytest.mark.quick
+
+
 TEXT_PARTS = [{"type": "text", "text": "Done."}]
 CODEX_USAGE = {"input_tokens": 10, "output_tokens": 2, "cached_input_tokens": 0}
 CLAUDE_USAGE = {"inputTokens": 10, "outputTokens": 2, "cacheReadInputTokens": 0, "cacheCreationInputTokens": 0}

@@ -1,9 +1,13 @@
 import time
 
+import pytest
+
 from rollproof_runtime import config
 from rollproof_runtime.agents import readiness, workspaces
 from rollproof_runtime.agents.store import AgentStore
 from tests.support.servers import SHELL_PROFILE, Workspace, serving
+
+pytestmark = pytest.mark.quick
 
 
 def preflight(workspace, profile, **options):

@@ -5,6 +5,9 @@ import pytest
 from rollproof_runtime.workspace.observation import ChangeKind
 from rollproof_runtime.workspace.scope import Bounds, Judgment, ScopeState, judge
 
+pytestmark = pytest.mark.quick
+
+
 FILE = ChangeKind.FILE
 NEW = ChangeKind.NEW
 PROTECTED = ChangeKind.PROTECTED

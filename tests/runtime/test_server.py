@@ -11,6 +11,9 @@ from tests.support.processes import ROLLPROOF
 from tests.support.projects import rollproof
 from tests.support.servers import Workspace, configure, over_http, serving
 
+pytestmark = pytest.mark.quick
+
+
 READ_ONLY = {"agent_preflight", "agent_status", "agent_list", "agent_reconcile"}
 DESTRUCTIVE = {"agent_start", "agent_continue", "agent_cancel", "workspace_verify"}
 

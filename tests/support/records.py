@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 
 from rollproof_evidence.record import Basis, Claim, Record, Subject
+from rollproof_evidence.store import Store
 
 HEAD = Subject(commit="a" * 40, tree="b" * 40, base="c" * 40)
 DIGEST = "d" * 64
@@ -28,3 +29,10 @@ def as_records(*claims):
         Record(**dict(each), version=1, chain="c", sequence=sequence, previous=None)
         for sequence, each in enumerate(claims, 1)
     ]
+
+
+def append_records(folder, steps=("port", "check", "witness", "review")):
+    store = Store(folder)
+    for step in steps:
+        store.append(claim(step, blobs=(store.put("log", f"log of {step}\n".encode()),)))
+    return store

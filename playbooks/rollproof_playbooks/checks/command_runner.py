@@ -129,8 +129,7 @@ def capture_output(argv: tuple[str, ...], folder: Path, variables: dict[str, str
     stderr = OutputTail(500)
     with Boundary() as boundary:
         # The arguments may spell out the output, as in `echo TOKEN`. They are logged once the output can be masked.
-        debug(f"Starting {argv[0]} to read its output (in {folder})")
-        boundary.launch(argv, str(folder), variables, 60)
+        boundary.launch(argv, str(folder), variables, 60, log_arguments=False)
         result = boundary.wait(stdout.write, stderr.write)
     output = stdout.text().strip()
     masked = tuple(word.replace(output, "[redacted]") for word in argv) if output else argv

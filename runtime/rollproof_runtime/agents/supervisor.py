@@ -7,7 +7,6 @@ once the worker runs or the turn has ended. Its stderr is the agent's supervisor
 import itertools
 import os
 import pickle
-import select
 import shutil
 import sqlite3
 import sys
@@ -29,6 +28,7 @@ from rollproof_runtime.agents.records import (
 )
 from rollproof_runtime.agents.scope_monitor import ScopeMonitor
 from rollproof_runtime.agents.store import AgentStore, DamagedStoreError
+from rollproof_runtime.polling import wait_readable
 from rollproof_runtime.process import reaper
 from rollproof_runtime.process.boundary import Boundary, CommandExit, Ending
 from rollproof_runtime.providers import registry
@@ -167,10 +167,10 @@ class _Supervisor:
     def _enforce_scope_until_ended(self, ended_fd: int) -> None:
         while self._monitor and self._scanner and not self._violation:
             descriptors = [ended_fd] if self._watch.descriptor is None else [ended_fd, self._watch.descriptor]
-            if ended_fd in _wait_readable(descriptors, self._monitor.next_check_at() - time.monotonic()):
+            if ended_fd in wait_readable(descriptors, self._monitor.next_check_at() - time.monotonic()):
                 return
             self._check_scope(self._monitor, self._scanner)
-        _wait_readable([ended_fd], None)
+        wait_readable([ended_fd], None)
 
     def _check_scope(self, monitor: ScopeMonitor, scanner: WorkspaceScanner) -> None:
         started = time.monotonic()
@@ -189,14 +189,14 @@ class _Supervisor:
         self._save_progress(even_if_unchanged=True)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Closing stdout tells the waiting server that the worker runs.
         for count in itertools.count(1):
-            if _wait_readable([ended_fd], _REPORT_SECONDS):
+            if wait_readable([ended_fd], _REPORT_SECONDS):
                 return
             if count % _REPORTS_PER_CATCH_UP == 0:
                 self._provider.read_transcripts()
             self._save_progress()
 
     def _forward_cancel(self, cancel_fd: int) -> None:
-        _wait_readable([cancel_fd], None)
+        wait_readable([cancel_fd], None)
         control_fifo.send_cancel(self._store, self._agent)
 
     def _build_progress(self) -> TurnProgress:
@@ -266,15 +266,6 @@ class _Supervisor:
             candidate = replace(candidate, scope=ScopeState.UNKNOWN, unknown={candidate.workspace: why}, detail=why)
         target = attribution.patch_path(self._store, self._agent)
         return attribution.write_patch(candidate, scanner, self._scratch, target)
-
-
-def _wait_readable(descriptors: list[int], timeout: float | None) -> set[int]:
-    """Wait until a descriptor is readable or `timeout` seconds have passed, and return the readable descriptors."""
-    poller = select.poll()
-    for descriptor in descriptors:
-        poller.register(descriptor, select.POLLIN)
-    timeout_ms = None if timeout is None else max(0, timeout) * 1000
-    return {descriptor for descriptor, _ in poller.poll(timeout_ms)}
 
 
 def main() -> None:

@@ -115,12 +115,18 @@ class Boundary:
             self._reaper.wait()
 
     def launch(
-        self, argv: Sequence[str], folder: str, environment: Mapping[str, str], timeout: float | None = None
+        self,
+        argv: Sequence[str],
+        folder: str,
+        environment: Mapping[str, str],
+        timeout: float | None = None,
+        *,
+        log_arguments: bool = True,
     ) -> int | None:
         """Start the command, and return its process id once it runs. Return None if it never ran."""
         environment = marks.add_mark({**environment, "PWD": folder}, self._mark)
         if is_debugging():
-            _log_launch(argv, folder, environment)
+            _log_launch(argv if log_arguments else argv[:1], folder, environment)
         self._started = time.monotonic()
         with suppress_and_log(BrokenPipeError):
             self._command_pipe.write(marshal.dumps((list(argv), folder, environment, timeout or math.inf)))
