@@ -121,3 +121,24 @@ def test_keys_that_only_github_uses_get_a_warning(project, task):
     assert answer.text.count("forge.repo is ignored") == 1
     assert answer.text.count("forge.pushRemote is ignored") == 1
     assert "forge.apiUrl" not in answer.text
+
+
+@pytest.mark.parametrize("method", [None, "merge", "squash", "rebase"])
+def test_a_merge_keeps_a_commit_that_upstream_has_taken_and_reverted(two_commits, method):
+    project = two_commits
+    project.playbook(forge=forge(method, allowMovedUpstream=True))
+    project("run")
+    project.approve()
+    project.move_upstream({"src/feature.txt": "feature\n"})
+    project.move_upstream({"src/feature.txt": None})
+
+    assert project("run").outcome == (0, "DONE")
+    assert project.upstream.git("show", "main:src/feature.txt") == "feature"
+
+
+def test_a_run_after_the_merge_says_that_new_commits_were_not_rolled_out(project):
+    project.playbook(forge=forge(None))
+    assert "not rolled out" not in project.roll_out().text
+    project.checkout.commit("Another change", {"src/other.txt": "other\n"})
+
+    assert "which were not rolled out" in project("run").text

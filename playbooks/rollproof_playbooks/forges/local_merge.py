@@ -57,10 +57,12 @@ def _rebase(worktree: Checkout, request: MergeRequest) -> str:
     try:
         worktree.check_out(request.head)
         git = as_committer_of(worktree.git, request.head).with_settings(("rerere.enabled", "false"))
-        result = git.try_run("rebase", "--quiet", request.onto)
+        result = git.try_run("rebase", "--quiet", "--reapply-cherry-picks", request.onto)
         if result.code and git.run("ls-files", "--unmerged"):
             raise _conflict_error()
         result.check_output()
+        if git.read_line("rev-parse", "HEAD^{tree}") != _merge_trees(git, request):
+            raise _conflict_error()  # The rebase has lost part of the change, or undone part of upstream.
         return git.read_line("rev-parse", "HEAD")
     finally:
         worktree.remove()

@@ -44,7 +44,7 @@ def _open_github(context: ForgeContext) -> Forge:
 
 
 _KINDS = {
-    "local": _ForgeKind(_open_local, ignored_keys=("repo", "pushRemote", "apiUrl")),
+    "local": _ForgeKind(_open_local, ignored_keys=("repo", "pushRemote", "apiUrl", "timeout", "settle")),
     "github": _ForgeKind(_open_github, ignored_keys=("path",)),
 }
 
@@ -67,7 +67,7 @@ def describe_ignored_keys(settings: ForgeSettings | None) -> list[str]:
     """Return a warning for each key that is set and has no effect on this kind of forge."""
     if settings is None:
         return []
-    keys_set = settings.model_dump(exclude_none=True)
+    keys_set = settings.model_dump(exclude_defaults=True)
     return [
         f"Warning: forge.{key} is ignored, because forge.kind is {settings.kind}."
         for key in _KINDS[settings.kind].ignored_keys
