@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import traceback
+from itertools import pairwise
 from pathlib import Path
 
 from rollproof_evidence import __version__, home
@@ -17,6 +18,7 @@ from rollproof_evidence.text import truncate
 
 INTERNAL_ERROR = "INTERNAL_ERROR"
 
+_TOKEN_FLAG = "--token-command"
 _LOGS_KEPT = 50
 _MAX_CAUSE_LENGTH = 1000
 
@@ -42,11 +44,20 @@ def _format_log(error: BaseException) -> str:
         f"rollproof: {__version__}",
         f"python: {platform.python_version()} ({sys.executable})",
         f"system: {platform.system()} {platform.release()} {platform.machine()}",
-        f"command: {shlex.join(map(redact_text, sys.argv))}",
+        f"command: {_format_command(sys.argv)}",
         "",
         *traceback.format_exception(error),
     ]
     return redact_text("\n".join(line.rstrip("\n") for line in lines) + "\n")
+
+
+def _format_command(argv: list[str]) -> str:
+    """Return the command line without the value of --token-command, which may spell out the token."""
+    words = []
+    for previous, word in pairwise(["", *argv]):
+        is_token_command = previous == _TOKEN_FLAG or word.startswith(f"{_TOKEN_FLAG}=")
+        words.append("[redacted]" if is_token_command else redact_text(word))
+    return shlex.join(words)
 
 
 def _save_log(log: str) -> str | None:

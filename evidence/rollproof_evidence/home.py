@@ -20,4 +20,9 @@ def data_dir() -> Path:
 
 def _folder_from_environment(name: str) -> Path | None:
     home = os.environ.get(HOME_VARIABLE)
-    return Path(home).expanduser().resolve() / name if home else None
+    return expand_path(home).resolve() / name if home else None
+
+
+def expand_path(path: "str | os.PathLike[str]") -> Path:
+    """Expand a leading ~. An unknown ~user is left as it is, as in a shell; `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(path))

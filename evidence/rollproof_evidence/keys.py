@@ -11,6 +11,7 @@ from securesystemslib.signer import CryptoSigner, SSlibKey
 
 from rollproof_evidence import durable, home
 from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.home import expand_path
 
 KEY_VARIABLE = "ROLLPROOF_KEY"
 HOW_TO_TRUST = "Get the public key from its owner, then run `rollproof evidence.trust --key FILE`."
@@ -19,7 +20,7 @@ _MAX_KEY_BYTES = 1 << 16
 
 def signing_key_path() -> Path:
     configured = os.environ.get(KEY_VARIABLE)
-    return Path(configured).expanduser() if configured else home.config_dir() / "keys" / "signing.pem"
+    return expand_path(configured) if configured else home.config_dir() / "keys" / "signing.pem"
 
 
 def load_signer() -> CryptoSigner:

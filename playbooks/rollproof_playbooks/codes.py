@@ -1,4 +1,7 @@
-"""The result codes that one module writes and another acts on. They are stored in records and printed by --json."""
+"""The result codes that one module writes and another acts on.
+
+They are stored in records and printed by --json. The codes of the lower packages are beside the errors that have them.
+"""
 
 PORT_CONFLICT = "PORT_CONFLICT"
 UPSTREAM_MOVED = "UPSTREAM_MOVED"
@@ -11,6 +14,7 @@ REVIEW_NOT_PASSED = "REVIEW_NOT_PASSED"
 CHECK_FAILED = "CHECK_FAILED"
 SETUP_FAILED = "SETUP_FAILED"
 TIMEOUT = "TIMEOUT"
+INTERRUPTED = "INTERRUPTED"
 
 START_FAILED = "START_FAILED"
 RELOAD_FAILED = "RELOAD_FAILED"

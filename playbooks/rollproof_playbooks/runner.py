@@ -45,14 +45,14 @@ def run_pipeline(rollout: Rollout) -> RolloutStatus:
         can_run = SPECS[step].can_run
         if can_run and not load_function(can_run)(rollout, status):
             break
-        if run_step(rollout, step).verdict is not Verdict.PASS:
+        if execute_step(rollout, step).verdict is not Verdict.PASS:
             break
         last_passed = step
     pull_request_body.update(rollout)  # An earlier run may have been killed before its last update.
     return rollout.status()
 
 
-def run_step(rollout: Rollout, step: Step, action: Action | None = None) -> Record:
+def execute_step(rollout: Rollout, step: Step, action: Action | None = None) -> Record:
     """Run one step and return its record. `action` replaces the step's own entry point."""
     spec = SPECS[step]
     if not rollout.rehearsal:
@@ -115,7 +115,7 @@ def _require_needed_steps(rollout: Rollout, status: RolloutStatus, step: Step) -
         is_out_of_date = needed.state in (StepState.NOT_RUN, StepState.STALE)
         if not (SPECS[Step(needed.step)].only_reads_records and is_out_of_date):
             raise StepNotProvedError(step, needed)
-        run_step(rollout, Step(needed.step))
+        execute_step(rollout, Step(needed.step))
         status = rollout.status()
     return status
 

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from rollproof_evidence import home
 from rollproof_evidence.diagnostics import debug
+from rollproof_evidence.home import expand_path
 from rollproof_runtime import documents
 from rollproof_runtime.documents import Arguments, Document, Text, Texts
 from rollproof_runtime.git import GitError
@@ -78,7 +79,7 @@ def load(path: Path | None = None) -> Config:
     """Load a configuration file. With no path, load runtime.yaml from the config folder, or else use the defaults."""
     default_path = home.config_dir() / "runtime.yaml"
     if path:
-        path = path.expanduser().absolute()
+        path = expand_path(path).absolute()
     elif default_path.exists():
         path = default_path
     content = documents.read(path, _BAD_CONFIG) if path else b""

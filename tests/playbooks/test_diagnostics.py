@@ -6,9 +6,12 @@ import stat
 from pathlib import Path
 
 import pytest
+from invoke import Context
 
 from rollproof_evidence import crash
 from rollproof_evidence.store import Store
+from rollproof_playbooks import run_step
+from rollproof_playbooks.cli import run_steps
 from rollproof_playbooks.rollout import requirements
 from tests.support.github.server import TOKEN
 from tests.support.projects import rollproof
@@ -155,3 +158,40 @@ def test_evidence_with_an_unknown_step_is_a_newer_format(project, tmp_path, name
     assert "canary" in answer["error"]["message"]
     assert "damaged" not in answer.text
     assert "Upgrade Rollproof" in page.read_text()
+
+
+@pytest.mark.parametrize("flags", [["-d"], ["--debug", "--debug"], []], ids=str)
+def test_invokes_own_unredacted_log_stays_off(flags):
+    variables = {"API_TOKEN": SECRET, "INVOKE_DEBUG": "1", "ROLLPROOF_DEBUG": "1"}
+
+    answer = rollproof(*flags, "schema", "--command", f"no-such-program {SECRET}", **variables)
+
+    assert answer["code"] == "SERVER_UNREACHABLE"
+    assert SECRET not in answer.text
+
+
+@pytest.mark.parametrize("words", [["--token-command", "echo hunter2"], ["--token-command=echo hunter2"]])
+def test_a_crash_log_omits_a_token_command(monkeypatch, words):
+    monkeypatch.setattr("sys.argv", ["rollproof", "schema", *words])
+
+    message = crash.report(KeyError("bug")).message
+
+    log = crash_log({"error": {"message": message}}).read_text()
+    assert "rollproof schema" in log
+    assert "hunter2" not in log
+
+
+def test_a_path_in_an_unknown_users_home_is_a_bad_call(project):
+    answer = rollproof("status", "--playbook", "~no-such-user/rollout.yaml", cwd=project.checkout.path)
+
+    assert answer.exit_code == 2
+
+
+def test_ctrl_c_during_a_step_ends_the_users_own_task(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(run_steps, "run_one", interrupt)
+
+    with pytest.raises(KeyboardInterrupt):
+        run_step(Context(), "check")

@@ -7,6 +7,7 @@ from invoke.context import Context
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks import codes
 from rollproof_playbooks.cli.command import Answer, execute
 from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.step_specs import SPECS, Step
@@ -42,5 +43,7 @@ def run_step(context: Context, step: str, *, playbook: str | None = None) -> Ste
         return run_steps.run_one(Screen(json=False), playbook, Step(step))
 
     answer, exit_code = execute(context, work, json=False)
+    if answer["code"] == codes.INTERRUPTED and "error" in answer:  # Ctrl-C must stop the caller's task too.
+        raise KeyboardInterrupt
     summary = answer["error"]["message"] if "error" in answer else answer["summary"]
     return StepResult(Verdict(answer["verdict"]), answer["code"], summary, exit_code, answer)

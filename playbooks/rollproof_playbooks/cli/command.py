@@ -16,6 +16,7 @@ from invoke.tasks import Task
 from rollproof_evidence.diagnostics import DEBUG_VARIABLE
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks import codes
 from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.step_specs import SPECS, Step
 
@@ -112,7 +113,7 @@ def _as_rollproof_error(exception: BaseException) -> RollproofError:
     from rollproof_evidence.diagnostics import debug
 
     if isinstance(exception, KeyboardInterrupt):
-        return UnobservableError("INTERRUPTED", "Interrupted. Run the same command again to continue.")
+        return UnobservableError(codes.INTERRUPTED, "Interrupted. Run the same command again to continue.")
     if not isinstance(exception, RollproofError | OSError):
         return crash.report(exception)
     debug("".join(traceback.format_exception(exception)).rstrip())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from rollproof_evidence import verification
 from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.home import expand_path
 from rollproof_evidence.verdict import Verdict
 from rollproof_evidence.verification import OpenedEvidence
 
@@ -27,7 +28,7 @@ class EvidenceSource:
 
     def output_path(self, out: str) -> Path:
         """Return the path for --out. Raise if writing there would fail, or would damage the evidence."""
-        path = Path(out).expanduser()
+        path = expand_path(out)
         if path.resolve().is_relative_to(self.path.resolve()):
             raise RollproofError("BAD_CALL", f"--out: {out} is the evidence itself, or is inside it.")
         if path.is_dir() or not path.parent.is_dir():
@@ -36,7 +37,7 @@ class EvidenceSource:
 
     @contextmanager
     def open(self, key: str | None = None, expect_head: str | None = None) -> Iterator["LoadedEvidence"]:
-        key_file = None if key is None else Path(key).expanduser()
+        key_file = None if key is None else expand_path(key)
         with verification.open_evidence(self.path, key_file, expect_head) as opened:
             yield LoadedEvidence(self, opened)
 
@@ -67,7 +68,7 @@ class LoadedEvidence:
 
 def locate(path: str | None, playbook: str | None = None, rehearsal: bool = False) -> EvidenceSource:
     if path is not None:
-        return EvidenceSource(Path(path).expanduser())
+        return EvidenceSource(expand_path(path))
 
     from rollproof_playbooks.playbook import file as playbook_file
     from rollproof_playbooks.rollout.paths import RolloutPaths

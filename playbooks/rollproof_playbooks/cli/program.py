@@ -2,6 +2,7 @@
 
 import difflib
 import gc
+import logging
 import os
 import re
 import signal
@@ -75,9 +76,10 @@ class _Program(Program):
 def main() -> None:
     gc.set_threshold(100_000)  # Imports and records create tens of thousands of objects, and none of them is garbage.
     argv = list(sys.argv)
-    # Before the task's name, --debug would turn on invoke's own log, which is not redacted.
-    debug = argv[1:2] == ["--debug"]
-    if debug:
+    logging.getLogger("invoke").disabled = True  # Invoke's own debug log has the command line, unredacted.
+    debug = False
+    while argv[1:2] in (["--debug"], ["-d"]):  # Before the task's name, these would be invoke's flags.
+        debug = True
         del argv[1]
     program = _Program(
         rollproof_evidence.__version__, ns, name="Rollproof", binary="rollproof", config_class=_OwnConfig

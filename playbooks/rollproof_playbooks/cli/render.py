@@ -130,6 +130,8 @@ def _describe_fix(failure: Record) -> str:
         failed = [f"`{check.name}`" for check in details.checks if check.verdict is Verdict.FAIL] if details else []
         if failed:
             return f"fix the failed {'check' if len(failed) == 1 else 'checks'} {list_some(failed)}, commit"
+    if failure.step == Step.RECHECK and failure.verdict is Verdict.FAIL:
+        return "fix the merged code in a new change, give the playbook that source and a new name"
     return f"fix the problem that `{failure.step}` reports above"
 
 

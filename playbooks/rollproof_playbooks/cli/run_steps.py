@@ -12,6 +12,7 @@ from rollproof_playbooks.cli.command import Answer
 from rollproof_playbooks.cli.evidence_source import EvidenceSource
 from rollproof_playbooks.cli.live_progress import LineProgress, show_progress
 from rollproof_playbooks.cli.screen import Screen
+from rollproof_playbooks.details import PortDetails
 from rollproof_playbooks.git import user_repo
 from rollproof_playbooks.playbook import file as playbook_file
 from rollproof_playbooks.playbook.file import PlaybookFile
@@ -42,6 +43,9 @@ def run_all(screen: Screen, file: PlaybookFile, *, rehearsal: bool) -> Answer:
     source = file.playbook.change.source
     if current_branch := user_repo.find_other_branch(file.repository, source):
         screen.say(f"This run used {source} (from change.source). You are on {current_branch}.")
+    port = PortDetails.read(status.steps[Step.PORT].record) if status.merged else None
+    if port and status_reader.current_source(file) not in (None, port.source):
+        screen.say(f"{source} now has other commits, which were not rolled out. Give a new change a new name.")
     render.show_result(screen, status, verdict, rollout.paths)
     render.show_next(screen, status, file, stopped_by)
     return answer
@@ -54,7 +58,7 @@ def run_one(screen: Screen, playbook: str | None, step: Step, action: Action | N
         action = partial(approve.ask_person, partial(prompts.confirm_approval, screen))
     with _open(screen, file, rehearsal=False) as (rollout, progress):
         runner.record_outside_changes(rollout)
-        record = runner.run_step(rollout, step, action)
+        record = runner.execute_step(rollout, step, action)
         status = rollout.status()
     if step not in progress.steps_shown:
         screen.row(record.verdict, record.step, record.summary)
@@ -76,7 +80,7 @@ def record_current_requirements(screen: Screen, source: EvidenceSource) -> None:
         current = evidence.status().requirements
     if recorded != current:
         with _open(screen, source.playbook, rehearsal=False) as (rollout, _):
-            runner.run_step(rollout, Step.REVIEW)
+            runner.execute_step(rollout, Step.REVIEW)
 
 
 @contextmanager

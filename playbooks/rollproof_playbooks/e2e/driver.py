@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
+from rollproof_evidence.home import expand_path
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.details import E2eDetails
@@ -61,7 +62,7 @@ def drive(
 def _create_flow(settings: E2eSettings, session: Session, checkout: Path) -> Iterator[Flow]:
     """Yield the bounded-worker flow in a scratch workspace, or else the playbook's own list of calls."""
     if settings.profile and settings.verify:
-        parent = checkout / Path(settings.root or ".").expanduser()
+        parent = checkout / expand_path(settings.root or ".")
         with scratch_workspace.create(session, parent, settings.profile, settings.timeout) as workspace:
             expected = bounded_worker.expected_calls(workspace, settings.verify)
             yield Flow(expected, settings.timeout, bounded_worker.REQUIRED_FIELDS)

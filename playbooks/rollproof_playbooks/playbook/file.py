@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.home import expand_path
 from rollproof_playbooks import codes
 from rollproof_playbooks.playbook.model import Playbook
 from rollproof_runtime import documents
@@ -45,7 +46,7 @@ def find_repository(folder: Path | None = None) -> Repository:
 def locate(repository: Repository, given_path: str | None) -> Path:
     """Return the playbook's path: `given_path`, or rollout.yaml in the current folder or at the repository's top."""
     if given_path:
-        return Path(given_path).expanduser()
+        return expand_path(given_path)
     return Path(DEFAULT_NAME) if Path(DEFAULT_NAME).exists() else Path(repository.top, DEFAULT_NAME)
 
 

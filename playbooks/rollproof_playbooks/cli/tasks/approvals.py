@@ -1,9 +1,9 @@
 """Tasks in which a person approves a head or attests a criterion."""
 
 from functools import partial
-from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.home import expand_path
 from rollproof_playbooks.cli.command import Answer, required, step_command
 from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.cli.tasks.evidence import VERIFICATION_FLAGS, show_verification
@@ -39,7 +39,7 @@ def approve(
             return sign_approval.sign(screen, evidence, output, show_verification(screen, evidence))
     if approval is None:
         return run_steps.run_one(screen, playbook, Step.APPROVE)
-    signed = approval_file.read_approval(Path(approval).expanduser())
+    signed = approval_file.read_approval(expand_path(approval))
     return run_steps.run_one(screen, playbook, Step.APPROVE, partial(approve_step.import_signed, signed))
 
 

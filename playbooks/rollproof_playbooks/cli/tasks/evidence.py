@@ -1,8 +1,8 @@
 """Tasks that read evidence, and that manage keys."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rollproof_evidence.home import expand_path
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.command import Answer, command, required
 from rollproof_playbooks.cli.screen import Screen
@@ -90,7 +90,7 @@ def trust(screen: Screen, key: str | None = None) -> Answer:
     """Trust the evidence and the approvals that a key signs."""
     from rollproof_evidence import keys
 
-    key_id = keys.trust_key(Path(required("key", key)).expanduser())
+    key_id = keys.trust_key(expand_path(required("key", key)))
     screen.row(Verdict.PASS, "trust", f"Key {key_id[:16]} is trusted.")
     return {"verdict": Verdict.PASS, "keyId": key_id}
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.home import expand_path
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.command import Answer, command, names, parsed, seconds, step_command
 from rollproof_playbooks.cli.screen import Screen
@@ -79,7 +80,7 @@ def schema(
     from rollproof_playbooks.playbook.model import SchemaSettings
     from rollproof_runtime import client
 
-    earlier = [Snapshot.from_file(Path(against).expanduser())] if against is not None else []
+    earlier = [Snapshot.from_file(expand_path(against))] if against is not None else []
     endpoint = _parse_endpoint(url, command, token_env, token_command)
     snapshot = Snapshot.take(partial(client.connect, endpoint, seconds("timeout", timeout)))
     settings = SchemaSettings.model_validate({"require": names(require), "allowBreaking": names(allow_breaking)})
@@ -87,7 +88,7 @@ def schema(
     assert isinstance(outcome.details, SchemaDetails)
     # A surface that failed against a saved surface must not replace that file.
     if save and (outcome.verdict is Verdict.PASS or not _is_same_file(save, against)):
-        Path(save).expanduser().write_bytes(snapshot.to_json())
+        expand_path(save).write_bytes(snapshot.to_json())
     for change in outcome.details.changes:
         screen.say(f"  {change.kind:8} {change.path}: {change.what}")
     screen.row(outcome.verdict, "schema", outcome.summary)
@@ -117,7 +118,7 @@ def contract(
     from rollproof_playbooks.outcome import combine_items
     from rollproof_runtime import client
 
-    folder = Path(root or tempfile.gettempdir()).expanduser()
+    folder = expand_path(root or tempfile.gettempdir())
     if not folder.is_dir():
         raise RollproofError("BAD_CALL", f"--root: {folder} is not a folder.")
     selected = only.replace(",", " ").split()
@@ -145,7 +146,7 @@ def stop(screen: Screen, playbook: str | None = None) -> Answer:
 
 
 def _is_same_file(path: str, other: str | None) -> bool:
-    return other is not None and Path(path).expanduser().resolve() == Path(other).expanduser().resolve()
+    return other is not None and expand_path(path).resolve() == expand_path(other).resolve()
 
 
 def _parse_endpoint(

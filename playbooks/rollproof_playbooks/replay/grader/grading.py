@@ -5,11 +5,11 @@ import os
 import re
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from pathlib import Path
 from typing import Any, Self
 
 from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_evidence.home import expand_path
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Subject
 from rollproof_evidence.text import list_some
@@ -92,7 +92,7 @@ class GradingResult:
 
 def read_patch(path: str) -> bytes:
     """Read a patch file. Refuse a patch that was saved in a form that git cannot apply."""
-    patch = files.read_bytes(Path(path).expanduser(), "BAD_PATCH")
+    patch = files.read_bytes(expand_path(path), "BAD_PATCH")
     if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         problem = "is UTF-16"
     elif re.search(rb"^\x1b\[[\d;]*mdiff --git ", patch, re.MULTILINE):
