@@ -1,33 +1,20 @@
 """Remove secrets from text before it is hashed or shown."""
 
-import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from rollproof_evidence import secret_rules
 from rollproof_evidence.text import ESCAPE_SEQUENCE, plain_text
 
 if TYPE_CHECKING:
     from pydantic import JsonValue
 
 _MASK = b"[redacted]"
-_MIN_SECRET_LENGTH = 8
 _MAX_LINE_LENGTH = 1 << 16
 _CONTROL_BYTES = bytes(code for code in range(32) if code not in b"\t\n\r")
 _INVISIBLE = re.compile(rb"%b|[%b]" % (ESCAPE_SEQUENCE.encode(), _CONTROL_BYTES))
-_SECRET_NAME = re.compile(
-    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)|_(KEY|PAT|PASS)$",
-    re.IGNORECASE,
-)
-_LOCATION_NAME = re.compile(r"_(FILE|PATH|DIR|URL)$", re.IGNORECASE)
-# Separate patterns, each with a literal start, are scanned many times faster than one alternation.
-_TOKEN_SHAPES = (
-    (re.compile(rb"gh[pousr]_[A-Za-z0-9]{30,}"), _MASK),
-    (re.compile(rb"github_pat_[A-Za-z0-9_]{30,}"), _MASK),
-    (re.compile(rb"(https?://)[^/\s@\"']{1,1024}@"), rb"\1" + _MASK + b"@"),
-    (re.compile(rb"://[^/\s:@\"']{0,256}:[^/\s@\"']{1,1024}@"), b"://" + _MASK + b"@"),
-)
 
 _secrets_seen: set[str] = set()
 """Every secret that this process has handled, whatever its source."""
@@ -39,50 +26,79 @@ def remember_secret(secret: str) -> None:
 
 
 def remember_secrets_in(environment: Mapping[str, str]) -> None:
-    """Remember the value of every variable whose name suggests a secret."""
-    for secret in _find_secrets(environment):
+    """Remember every secret that an environment holds."""
+    for _name, secret in secret_rules.find_in_variables(environment):
         remember_secret(secret)
 
 
-def _find_secrets(environment: Mapping[str, str]) -> list[str]:
-    return [
-        value for name, value in environment.items() if _SECRET_NAME.search(name) and not _LOCATION_NAME.search(name)
-    ]
+def create_process_redactor() -> "Redactor":
+    """Return a redactor for every secret that this process knows."""
+    redactor = Redactor(os.environ)
+    for secret in list(_secrets_seen):
+        redactor.add(secret)
+    return redactor
 
 
 def redact_text(text: str) -> str:
     """Return text that is safe to print: it has no control characters and no secret that this process knows."""
-    redactor = Redactor(os.environ)
-    for secret in list(_secrets_seen):
-        redactor.add(secret)
-    return redactor.clean(plain_text(text).encode()).decode()
+    return create_process_redactor().clean(plain_text(text).encode()).decode()
 
 
 class Redactor:
-    """A filter that masks the values of secret variables, forge tokens and credentials in URLs."""
+    """A filter that masks known secrets in their usual encodings, and whatever has the shape of a secret."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        self._secrets: list[bytes] = []
+        self._names_by_secret: dict[str, str] = {}
+        self._forms: list[bytes] = []
+        """Every encoding of every secret, longest first."""
         self.add_from_environment(environment)
 
-    def add_from_environment(self, environment: Mapping[str, str]) -> None:
-        """Add the value of every variable whose name suggests a secret."""
-        for secret in _find_secrets(environment):
-            self.add(secret)
+    @property
+    def secrets(self) -> list[str]:
+        return list(self._names_by_secret)
 
-    def add(self, secret: str) -> None:
-        """Mask this secret in all later text, both as it is and as JSON escapes it."""
-        remember_secret(secret)
-        forms = set(self._secrets)
-        # Text is redacted line by line, so each line of a secret counts as a secret of its own.
-        for line in map(bytes.strip, secret.encode(errors="surrogateescape").splitlines()):
-            if len(line) < _MIN_SECRET_LENGTH:
-                continue
-            forms.add(line)
-            for ensure_ascii in (True, False):
-                quoted = json.dumps(line.decode(errors="surrogateescape"), ensure_ascii=ensure_ascii)
-                forms.add(quoted[1:-1].encode(errors="surrogateescape"))
-        self._secrets = sorted(forms, key=len, reverse=True)
+    def add_from_environment(self, environment: Mapping[str, str]) -> None:
+        """Add every secret that an environment holds."""
+        for name, secret in secret_rules.find_in_variables(environment):
+            self.add(secret, name)
+
+    def add(self, secret: str, name: str = "token") -> None:
+        """Mask this secret in all later text. `name` says where it is from, and may be shown."""
+        if secret not in self._names_by_secret:
+            remember_secret(secret)
+            self._names_by_secret[secret] = name
+            self._forms = sorted({*self._forms, *secret_rules.list_encodings(secret)}, key=len, reverse=True)
+
+    def sparing(self, names: Collection[str]) -> "Redactor":
+        """Return a redactor that leaves these names whole, as it must if a password is also the name of a check."""
+        spared = {secret for secret in self._names_by_secret if any(secret in name for name in names)}
+        if not spared:
+            return self
+        redactor = Redactor({})
+        for secret, name in self._names_by_secret.items():
+            if secret not in spared:
+                redactor.add(secret, name)
+        return redactor
+
+    def find_known(self, data: bytes) -> Iterator[tuple[str, bytes]]:
+        """Yield the name and the text of each known secret in the data, unless its value is an ordinary word."""
+        for secret, name in self._names_by_secret.items():
+            for line in map(str.strip, secret.splitlines()):
+                # One line of a secret such as a JSON key file may be ordinary text too.
+                is_telling = line == secret.strip() or secret_rules.looks_random(secret_rules.encode(line))
+                if is_telling and not secret_rules.is_ordinary_text(line):
+                    yield from ((name, form) for form in secret_rules.list_encodings(line) if form in data)
+
+    def clean_excerpt(self, text: str) -> str:
+        """Mask the secrets in text that was cut from a stream, and so may start or end in the middle of one."""
+        data = self.clean(text.encode(errors="replace"))
+        for form in self._forms:
+            for length in range(min(len(form) - 1, len(data)), secret_rules.MIN_SECRET_LENGTH - 1, -1):
+                if data.startswith(form[-length:]):
+                    data = _MASK + data[length:]
+                if data.endswith(form[:length]):
+                    data = data[:-length] + _MASK
+        return data.decode(errors="replace")
 
     def clean(self, data: bytes) -> bytes:
         """Return `data` with its secrets masked.
@@ -105,11 +121,15 @@ class Redactor:
         return line if masked == visible else masked
 
     def _mask(self, data: bytes) -> bytes:
-        for secret in self._secrets:
-            data = data.replace(secret, _MASK)
-        for shape, replacement in _TOKEN_SHAPES:
-            data = shape.sub(replacement, data)
-        return data
+        for form in self._forms:
+            data = data.replace(form, _MASK)
+        pieces = []
+        position = 0
+        for found in sorted(secret_rules.find_by_shape(data), key=lambda found: found.start):
+            if found.start >= position:
+                pieces += [data[position : found.start], _MASK]
+            position = max(position, found.end)
+        return b"".join([*pieces, data[position:]])
 
     def clean_json(self, value: "JsonValue") -> "JsonValue":
         """Return a JSON value with the secrets in its strings masked. Keys are left as they are."""
@@ -124,7 +144,12 @@ class Redactor:
     def split(self, data: bytes) -> tuple[bytes, bytes]:
         """Split a stream's data into a cleaned part and a remainder, which may end with the start of a secret."""
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-        longest_secret = len(self._secrets[0]) if self._secrets else 0
+        # A private key is recognised only as a whole, so its lines wait for its last line.
+        key_start = data.rfind(b"-----BEGIN ", max(0, end - secret_rules.MAX_KEY_BYTES), end)
+        is_key = key_start >= 0 and secret_rules.PRIVATE_KEY_START.match(data, key_start)
+        if is_key and data.find(b"-----END ", key_start, end) < 0:
+            end = data.rfind(b"\n", 0, key_start) + 1
+        longest_secret = len(self._forms[0]) if self._forms else 0
         held_back = 2048 + longest_secret
         if len(data) - end <= _MAX_LINE_LENGTH + held_back:
             return self.clean(data[:end]), data[end:]

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -53,6 +53,8 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.redactor = Redactor(os.environ)
+        self.names: Collection[str] = ()
+        """Names that records must keep whole, because a later verdict looks them up. Logs are redacted regardless."""
         self._signer = keys.load_signer()
         self._scratch = folder / layout.SCRATCH
         for name in (layout.RECORDS, layout.BLOBS, layout.SCRATCH):
@@ -65,18 +67,18 @@ class Store:
         return self._signer.public_key.keyid
 
     @contextmanager
-    def writer(self, name: str) -> Iterator[BlobWriter]:
+    def writer(self, name: str, *, keep_names: bool = False) -> Iterator[BlobWriter]:
         """Open a new blob for streaming. The blob is discarded unless `finish` is called inside the block."""
         path = self._scratch / f".{os.urandom(8).hex()}.tmp"
         try:
             with path.open("xb") as file:
-                yield BlobWriter(name, file, self.redactor)
+                yield BlobWriter(name, file, self.redactor.sparing(self.names) if keep_names else self.redactor)
         finally:
             path.unlink(missing_ok=True)
 
-    def put(self, name: str, content: bytes) -> Blob:
-        """Redact `content`, and stage it as a blob."""
-        with self.writer(name) as writer:
+    def put(self, name: str, content: bytes, *, keep_names: bool = False) -> Blob:
+        """Redact `content`, and stage it as a blob. Pass `keep_names` for data that a later verdict reads."""
+        with self.writer(name, keep_names=keep_names) as writer:
             writer.write(content)
             return writer.finish()
 
@@ -88,7 +90,8 @@ class Store:
     def append(self, claim: Claim) -> ChainEntry:
         """Redact and sign a claim, and store it with its blobs as the chain's next record."""
         fields = claim.model_dump(mode="json")
-        fields |= {name: self.redactor.clean_json(fields[name]) for name in ("summary", "commands", "details")}
+        redactor = self.redactor.sparing(self.names)
+        fields |= {name: redactor.clean_json(fields[name]) for name in ("summary", "commands", "details")}
         # A variable such as CACHE_KEY may hold a commit's id. A detail that names a commit is not a secret.
         fields["details"] |= {
             name: value for name, value in claim.details.items() if _COMMIT_OR_RANGE.fullmatch(str(value))

@@ -7,7 +7,7 @@ upstream: {remote: origin, branch: main}
 change:
   source: add-search
 setup:
-  - {run: npm ci, inputs: [package.json, package-lock.json]}
+  - npm ci
 checks:
   test:
     run: npx vitest run --reporter=default --reporter=json --outputFile=report.json

@@ -4,6 +4,7 @@ They are stored in records and printed by --json. The codes of the lower package
 """
 
 PORT_CONFLICT = "PORT_CONFLICT"
+UNCLEAR_CHANGE = "UNCLEAR_CHANGE"
 UPSTREAM_MOVED = "UPSTREAM_MOVED"
 BRANCH_MOVED = "BRANCH_MOVED"
 PR_CONFLICTED = "PR_CONFLICTED"

@@ -193,7 +193,7 @@ class _Recording:
         rollout = self.rollout
         default_subject = Subject() if SPECS[step].creates_head else self.status.subject(step)
         stored_requirements = rollout.store.put(
-            requirements.BLOB_NAME, self.status.requirements.model_dump_json().encode()
+            requirements.BLOB_NAME, self.status.requirements.model_dump_json().encode(), keep_names=True
         )
         claim = Claim(
             rollout=rollout.playbook.name,

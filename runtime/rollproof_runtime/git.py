@@ -2,11 +2,13 @@
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import UnobservableError
+from rollproof_runtime.process import marks
 
 GIT_NOT_FOUND = "GIT_NOT_FOUND"
 
@@ -23,6 +25,19 @@ _DEFAULT_SETTINGS = {
     "gc.auto": "0",
     "maintenance.auto": "false",
 }
+
+_marks: list[str] = []
+"""The marks that every git command gets. See `marking`."""
+
+
+@contextmanager
+def marking(mark: str) -> Iterator[None]:
+    """Mark every git command that starts during the block, in any thread, so that a watchdog can find it."""
+    _marks.append(mark)
+    try:
+        yield
+    finally:
+        _marks.remove(mark)
 
 
 class GitError(UnobservableError):
@@ -77,6 +92,8 @@ class Git:
     settings: tuple[tuple[str, str], ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     timeout: float = 1800
+    mark: str | None = None
+    """A process mark for these commands alone."""
 
     def with_variables(self, **variables: str) -> "Git":
         """Return a copy that also sets these environment variables."""
@@ -97,6 +114,8 @@ class Git:
         environment |= {**_DEFAULT_VARIABLES, **self.variables, "GIT_CONFIG_COUNT": str(len(settings))}
         for index, (key, value) in enumerate(settings):
             environment |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        if _marks or self.mark:
+            environment = marks.add_mark(environment, ":".join(filter(None, [*_marks, self.mark])))
         debug(f"git {' '.join(arguments)} (in {self.folder})")
         try:
             process = subprocess.Popen(
@@ -134,7 +153,11 @@ class Git:
         return None if result.code == 1 else result.check_output().decode().strip()
 
     def is_ancestor(self, older: str, newer: str) -> bool:
-        result = self.try_run("merge-base", "--is-ancestor", older, newer)
+        return self.succeeds("merge-base", "--is-ancestor", older, newer)
+
+    def succeeds(self, *arguments: str, stdin: bytes | None = None) -> bool:
+        """Run a command that answers with exit code 0 or 1. Raises GitError for any other code."""
+        result = self.try_run(*arguments, stdin=stdin)
         if result.code == 1:
             return False
         result.check_output()

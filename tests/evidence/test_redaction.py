@@ -1,5 +1,9 @@
+import base64
+import html
 import json
 from itertools import pairwise
+from urllib.parse import quote, quote_plus
+from xml.sax import saxutils
 
 import pytest
 from hypothesis import given
@@ -59,3 +63,86 @@ def test_a_secret_is_found_through_colour_codes_and_json_escapes():
     coloured = '\033[1mkept\033[m\nis Grü\033[01;31m\033[Kße"1234\033[m5678\n'.encode()
     assert redactor.clean(coloured) == b"\033[1mkept\033[m\nis [redacted]\n"
     assert redactor.clean(json.dumps(['Grüße"12345678']).encode()) == b'["[redacted]"]'
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("MYSQL_PWD", "DB_PW", "PGPASSWORD", "SMTP_PASS", "API_KEYS", "APIKEY2", "SECRET_KEY_BASE", "SENTRY_DSN"),
+        *("AUTHORIZATION", "NPM_CONFIG__AUTH", "REDISCLI_AUTH", "SESSION_COOKIE", "SLACK_WEBHOOK_URL"),
+    ],
+)
+def test_the_names_that_people_give_secrets_are_known(name):
+    assert Redactor({name: SECRET}).clean(SECRET.encode()) == b"[redacted]"
+
+
+@pytest.mark.parametrize(
+    "name", ["PWD", "OLDPWD", "SSH_AUTH_SOCK", "GIT_AUTHOR_NAME", "KEYBOARD", "TOKEN_URL", "BYPASS"]
+)
+def test_other_variables_are_not_secrets(name):
+    assert Redactor({name: SECRET}).clean(SECRET.encode()) == SECRET.encode()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("AUTHORIZATION", f"Bearer {SECRET}"),
+        ("API_KEYS", f"first-key-000,{SECRET}"),
+        ("DATABASE_URL", f"postgres://app:{SECRET}@db/app"),
+        ("DATABASE_URL", f"postgres://db/app?user=app&password={SECRET}"),
+        ("STORAGE", f"AccountName=a;AccountKey={SECRET};Other=b"),
+    ],
+)
+def test_a_secret_inside_a_variable_is_masked_by_itself(name, value):
+    assert Redactor({name: value}).clean(SECRET.encode()) == b"[redacted]"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("GET /x?user=a&access_token=sunshine&b=1", "GET /x?user=a&access_token=[redacted]&b=1"),
+        ("Server=db;Password=sunshine;", "Server=db;Password=[redacted];"),
+        ("host=db password=k3y9Zq77x", "host=db password=[redacted]"),
+        ("redis://:sunshine@cache", "redis://[redacted]@cache"),
+        ("connect(user=user, password=password)", "connect(user=user, password=password)"),
+        ("ssh://git@host/x?token=${TOKEN}", "ssh://git@host/x?token=${TOKEN}"),
+    ],
+)
+def test_a_password_is_known_by_its_place(text, expected):
+    assert Redactor({}).clean(text.encode()).decode() == expected
+
+
+@given(
+    secret=st.text("abcXYZ019 &<>\"'/+=ü", min_size=12, max_size=90).map(lambda text: f"k{text}9"),
+    cut=st.integers(0, 2),
+)
+def test_a_secret_is_masked_in_the_usual_encodings(secret, cut):
+    redactor = Redactor({"API_KEY": secret})
+    exact_forms = (html.escape(secret), saxutils.escape(secret), quote(secret), quote_plus(secret))
+
+    for form in exact_forms:
+        assert redactor.clean(form.encode()) == b"[redacted]"
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        cleaned = redactor.clean(encode(b"user:"[cut:] + secret.encode() + b"\n"))
+        assert len(cleaned.replace(b"[redacted]", b"")) <= 14
+
+
+@given(size=st.integers(1, 200))
+def test_a_private_key_is_masked_however_it_is_split(tmp_path, size):
+    key = (
+        "-----BEGIN RSA "
+        + "PRIVATE KEY-----\n"
+        + ("MIIE" * 16 + "\n") * 4
+        + "MIIEMIIE==\n-----END RSA PRIVATE KEY-----\n"
+    )
+    store = Store(tmp_path / "evidence")
+    with store.writer("log") as writer:
+        for start in range(0, len(key), size):
+            writer.write(key[start : start + size].encode())
+        blob = writer.finish()
+
+    assert b"MIIE" not in store.path(blob).read_bytes()
+
+
+def test_the_part_of_a_secret_at_the_edge_of_an_excerpt_is_masked():
+    assert Redactor({"API_KEY": SECRET}).clean_excerpt(f"{SECRET[4:]} and {SECRET[:-3]}") == "[redacted] and [redacted]"

@@ -130,7 +130,7 @@ def test_setup_runs_again_only_when_its_inputs_change(project, tmp_path):
         "setup": [{"run": install, "inputs": ["README.md"]}],
         "checks": {"c": "cmp README.md build/README.md && ls deps/lib"},
     }
-    for files, runs in (({"one": "1"}, 1), ({"two": "2"}, 1), ({"README.md": "new\n"}, 2)):
+    for files, runs in (({"src/one": "1"}, 1), ({"src/two": "2"}, 1), ({"README.md": "new\n"}, 2)):
         project.move_upstream(files)
         assert project.checked(**keys).exit_code == 0
         assert len((tmp_path / "runs").read_text()) == runs

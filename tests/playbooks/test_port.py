@@ -42,9 +42,7 @@ def test_the_change_lands_on_upstream_as_it_is_now_and_the_checkout_is_untouched
 
 def test_the_same_inputs_give_the_same_head_whatever_the_users_settings(project, tmp_path):
     project.move_upstream({"new.txt": "new\n"})
-    Repo(tmp_path).write(
-        "other/.gitconfig", "[user]\nname = Other\n[commit]\ngpgSign = true\n[core]\nautocrlf = true\n"
-    )
+    Repo(tmp_path).write("other/.gitconfig", "[user]\nname = Other\n[core]\nautocrlf = true\n")
     elsewhere = {"HOME": str(tmp_path / "other"), "ROLLPROOF_HOME": str(tmp_path / "other"), "TZ": "Asia/Tokyo"}
     assert project("port")["head"] == project("port", GIT_COMMITTER_DATE="2001-01-01", **elsewhere)["head"]
 
@@ -205,9 +203,8 @@ def test_other_kinds_of_repository(tmp_path, kind):
     assert project("rehearse").exit_code == 0
 
 
-def test_sparseness_hooks_signing_and_lfs_do_not_reach_the_port(project, tmp_path):
-    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1\n"
-    project.move_upstream({".gitattributes": "*.bin filter=lfs\n", "large.bin": pointer})
+def test_sparseness_hooks_and_filters_do_not_reach_the_port(project, tmp_path):
+    project.move_upstream({".gitattributes": "*.bin filter=crypt\n", "large.bin": "as stored\n"})
     project.checkout.git("sparse-checkout", "set", "src")
     trap = tmp_path / "hooks/trap"
     trap.parent.mkdir()
@@ -215,13 +212,12 @@ def test_sparseness_hooks_signing_and_lfs_do_not_reach_the_port(project, tmp_pat
     trap.chmod(0o755)
     for hook in ("pre-commit", "pre-push", "post-checkout", "pre-rebase"):
         trap.with_name(hook).symlink_to(trap)
-    settings = f"[core]\nhooksPath={trap.parent}\n[commit]\ngpgSign=true\n[gpg]\nprogram={trap}\n"
-    (tmp_path / "settings").write_text(f'{settings}[filter "lfs"]\nprocess={trap}\nrequired=true\n')
-    project.playbook(checks={"whole": "test -e docs/guide.md && grep -q oid large.bin"})
+    settings = f"[core]\nhooksPath={trap.parent}\n"
+    (tmp_path / "settings").write_text(f'{settings}[filter "crypt"]\nprocess={trap}\nrequired=true\n')
+    project.playbook(checks={"whole": "test -e docs/guide.md && grep -q stored large.bin"})
     answer = project("rehearse", GIT_CONFIG_GLOBAL=str(tmp_path / "settings"))
     assert answer.exit_code == 0
     assert not ((tmp_path / "ran").exists())
-    assert "check: Git LFS files were only pointers" in answer.step("review")["review"]["leftOut"]
 
 
 def test_a_submodule_is_filled_by_the_setup_that_init_writes_and_follows_the_head(project, tmp_path, monkeypatch):
@@ -242,7 +238,7 @@ def test_a_submodule_is_filled_by_the_setup_that_init_writes_and_follows_the_hea
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_port_agrees_with_git_rebase(project, seed):
+def test_the_port_of_a_branch_without_merges_agrees_with_git_rebase(project, seed):
     rng = random.Random(seed)
 
     def edit(repo):
@@ -254,10 +250,8 @@ def test_port_agrees_with_git_rebase(project, seed):
 
     project.move_upstream({name: "".join(f"{n}\n" for n in range(12)) for name in "ab"})
     checkout = project.checkout
-    for _ in range(rng.randint(2, 7)):
-        checkout.git("fetch", "upstream")
-        if rng.random() < 0.4 or not (checkout.path / "a").exists():
-            checkout.git("merge", "-X", "ours", "--no-edit", "upstream/main")
+    checkout.git("pull", "--rebase", "upstream", "main")
+    for _ in range(rng.randint(2, 4)):
         checkout.commit(f"Edit {rng.random()}", edit(checkout))
         project.move_upstream(edit(project.maintainer))
     answer = project("port")

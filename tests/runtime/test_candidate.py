@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from rollproof_evidence.errors import UnobservableError
-from tests.support.processes import Sleeper
+from tests.support.processes import Sleeper, eventually
 from tests.support.projects import rollproof
 from tests.support.repositories import Repo
 from tests.support.servers import Workspace, serving
@@ -214,3 +214,24 @@ def test_the_agents_tasks_list_show_cancel_and_clean(tmp_path, repo):
     assert rollproof("agents.cancel", "--id", running, **variables)["terminalReason"] == "cancelled"
     assert not sleeper.alive()
     assert rollproof("agents.show", "--id", agents["untouched"], **variables).outcome == (2, "UNKNOWN_AGENT")
+
+
+def test_a_secret_that_a_worker_prints_or_writes_is_neither_returned_nor_stored(tmp_path, repo):
+    key = "made-up-key-0123456789"
+    script = "echo $MODEL_KEY | tee src/key.txt; echo fine > src/a.txt; echo $MODEL_KEY >&2; exit 1"
+    with (
+        serving(tmp_path / "s", tmp_path, variables={"MODEL_KEY": key}) as session,
+        Workspace(session, repo.path) as workspace,
+    ):
+        agent = workspace.start(script, profile="keyed")
+        status = eventually(lambda: (reply := workspace.status(agent))["terminal"] and reply)
+        candidate = workspace.call("agent_reconcile", agentId=agent, includePatch=True)["candidate"]
+        verified = workspace.call("workspace_verify", toolchainId="posix", verifier="sh", args=["cat src/key.txt"])
+
+    assert status["latestResponse"] == "[redacted]\n"
+    assert status["detail"].endswith("[redacted]")
+    assert verified["stdout"] == "[redacted]\n"
+    assert candidate["patchOmits"] == ["src/key.txt"]
+    assert "+fine" in candidate["patch"]
+    stored = [path for path in (tmp_path / "s/home").rglob("*") if path.is_file()]
+    assert [path for path in stored if key.encode() in path.read_bytes()] == []

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -57,7 +58,7 @@ def rollproof(*arguments, cwd=None, stdin=subprocess.DEVNULL, program=ROLLPROOF,
         check=False,
     )
     if "--debug" not in arguments and "ROLLPROOF_DEBUG" not in variables:
-        assert "Traceback" not in done.stderr, done.stderr
+        assert not re.search("^Traceback", done.stderr, re.MULTILINE), done.stderr  # A quoted log is indented.
     answer = Answer(done.returncode, json.loads(done.stdout), done.stderr)
     assert answer.exit_code in _EXIT_CODES[answer["verdict"]]
     return answer

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import UnobservableError
@@ -14,9 +14,10 @@ from rollproof_evidence.record import Blob
 from rollproof_evidence.store import Store
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
+from rollproof_playbooks.checks import shell
 from rollproof_playbooks.outcome import Item
+from rollproof_playbooks.playbook.commands import Command
 from rollproof_playbooks.playbook.field_types import format_command
-from rollproof_playbooks.playbook.model import Command
 from rollproof_playbooks.progress import Progress
 from rollproof_runtime.process.boundary import Boundary, CommandExit, Ending, OutputTail
 
@@ -42,9 +43,9 @@ class CommandRunner:
     command_lines: list[str] = field(default_factory=list)
     _stop_fd: int | None = None
 
-    def store_blob(self, name: str, content: bytes) -> Blob:
-        """Store content as a blob of the step's record."""
-        return self.add_blob(self.store.put(name, content))
+    def store_blob(self, name: str, content: bytes, *, keep_names: bool = False) -> Blob:
+        """Store content as a blob of the step's record. See `Store.put` for `keep_names`."""
+        return self.add_blob(self.store.put(name, content, keep_names=keep_names))
 
     def add_blob(self, blob: Blob) -> Blob:
         """Add a blob that is already staged to the step's record."""
@@ -64,24 +65,28 @@ class CommandRunner:
             os.close(self._stop_fd)
             self._stop_fd = None
 
-    def run(self, name: str, command: Command, folder: Path) -> tuple[Item, Blob]:
-        """Run a command, and return its result and its log.
+    def run(self, name: str, command: Command, folder: Path, raw_log: IO[bytes] | None = None) -> tuple[Item, Blob]:
+        """Run a command, and return its result and its log. `raw_log` gets the output before it is redacted.
 
         Exit code 0 is PASS. Another exit code or a timeout is FAIL. A command that could not run is UNKNOWN.
         """
         command_line = format_command(command.run)
         self.command_lines.append(command_line)
         self.progress.activity(name, "")
+        variables = self.environment | command.env
+        argv = shell.build_argv(command, variables)
         with self.store.writer(f"{name}.log") as log, Boundary(cancel_fd=self._stop_fd, merge_stderr=True) as boundary:
 
             def on_output(data: bytes) -> None:
+                if raw_log:
+                    raw_log.write(data)
                 redacted = log.write(data)
                 lines = redacted[-500:].strip().splitlines()
                 if lines:
                     self.progress.activity(name, lines[-1].decode(errors="replace"))
 
             debug(f"{name}: starting `{command_line}` (in {folder})")
-            boundary.launch(command.run, str(folder), self.environment | command.env, command.timeout)
+            boundary.launch(argv, str(folder), variables, command.timeout)
             result = boundary.wait(on_output)
             debug(f"{name}: {_describe_exit(result)}")
             blob = self.add_blob(log.finish())

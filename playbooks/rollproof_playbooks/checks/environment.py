@@ -29,13 +29,13 @@ def environment_without_tokens() -> dict[str, str]:
 
 def build_command_environment(checkouts: Iterable[str], secret_names: Iterable[str] = ()) -> dict[str, str]:
     """Return the environment for commands, without tokens, the named secrets, or any path into `checkouts`."""
-    roots = tuple(os.path.join(os.path.realpath(checkout), "") for checkout in checkouts)
+    roots = to_roots(checkouts)
     secrets = set(secret_names)
     environment = {}
     for name, value in environment_without_tokens().items():
         if _CHECKOUT_VARIABLES.fullmatch(name) or name in secrets:
             continue
-        parts = [part for part in value.split(os.pathsep) if name in _ALWAYS_KEPT or not _is_under(part, roots)]
+        parts = [part for part in value.split(os.pathsep) if name in _ALWAYS_KEPT or not is_under(part, roots)]
         if name == "PATH":
             parts = [part for part in parts if os.path.isabs(part) and not _is_user_python_environment(part, roots)]
         if parts:
@@ -43,7 +43,12 @@ def build_command_environment(checkouts: Iterable[str], secret_names: Iterable[s
     return environment
 
 
-def _is_under(path: str, roots: tuple[str, ...]) -> bool:
+def to_roots(folders: Iterable[str]) -> tuple[str, ...]:
+    """Return the folders' real paths, each with a final slash."""
+    return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
+
+
+def is_under(path: str, roots: tuple[str, ...]) -> bool:
     return os.path.isabs(path) and os.path.join(os.path.realpath(path), "").startswith(roots)
 
 
@@ -55,10 +60,17 @@ def _is_user_python_environment(bin_folder: str, roots: tuple[str, ...]) -> bool
         return True
     if not ((prefix / "pyvenv.cfg").exists() or (prefix / "conda-meta").exists()):
         return False
-    for pattern in ("*.pth", "*.egg-link", "*.dist-info/direct_url.json"):
-        for path in prefix.glob(f"lib/python*/site-packages/{pattern}"):
+    return any(has_editable_install(site, roots) for site in prefix.glob("lib/python*/site-packages"))
+
+
+def has_editable_install(site_packages: Path, roots: tuple[str, ...]) -> bool:
+    """Return whether a Python's package folder has an editable install of something under `roots`."""
+    for pattern in ("*.pth", "*.egg-link", "__editable__*.py", "*.dist-info/direct_url.json"):
+        for path in site_packages.glob(pattern):
             with suppress_and_log(OSError):
-                targets = re.findall(r'(?:^|file://)(/[^\n"]*)', path.read_text(errors="replace"), re.MULTILINE)
-                if any(_is_under(unquote(target), roots) for target in targets):
+                targets = re.findall(
+                    r"""(?:^|file://|['"])(/[^\n"']*)""", path.read_text(errors="replace"), re.MULTILINE
+                )
+                if any(is_under(unquote(target), roots) for target in targets):
                     return True
     return False

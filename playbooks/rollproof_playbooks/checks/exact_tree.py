@@ -1,19 +1,17 @@
 """Run the playbook's setup and then other commands, and check that the tree matches its commit before and after."""
 
-import hashlib
-import os
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.text import list_some
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
 from rollproof_playbooks.checks.command_runner import CommandRunner
-from rollproof_playbooks.git.checkout import Checkout, SetupOutput
+from rollproof_playbooks.checks.setup_cache import SetupCache
+from rollproof_playbooks.git.checkout import Checkout
 from rollproof_playbooks.outcome import Item
-from rollproof_playbooks.playbook.model import Setup
+from rollproof_playbooks.playbook.commands import Setup
 from rollproof_runtime.git import escape_undecodable
 from rollproof_runtime.workspace import baseline
 from rollproof_runtime.workspace.baseline import Baseline
@@ -37,23 +35,22 @@ def run_on_commit(
 ) -> TreeRun:
     """Check out `commit`, run the setup commands that cannot be reused, and call `work` on the result."""
     checkout.check_out(commit)
-    keys = _compute_setup_keys(checkout, setup)
-    reusable = _count_reusable_setups(checkout, keys)
-    checkout.update_state(made=checkout.setup_outputs[:reusable])
-    checkout.remove_stray_paths()
+    checkout.match_fresh_clone()
+    cache = SetupCache(checkout, commit, setup, commands.environment)
+    reusable = cache.keep_reusable()
 
     with checkout.in_use():
         before = baseline.take(str(checkout.path))
         setup_items = [_reused_item(index) for index in range(reusable)]
         for index in range(reusable, len(setup)):
-            item, _log = commands.run(_setup_name(index), setup[index], checkout.path)
+            with cache.observe_reads(before) as reads:
+                item, _log = commands.run(_setup_name(index), setup[index], checkout.path)
             commands.progress.item_finished(item)
             setup_items.append(item)
             if item.verdict is not Verdict.PASS:
                 checkout.update_state(made=())
                 return TreeRun(tuple(setup_items), (), item.model_copy(update={"code": codes.SETUP_FAILED}))
-            output = SetupOutput(key=keys[index], paths=tuple(sorted(checkout.stray_paths())))
-            checkout.update_state(made=(*checkout.setup_outputs, output))
+            cache.add(reads)
         items = work()
         problem = _find_tree_problem(checkout, commit, before)
     if problem:
@@ -68,45 +65,14 @@ def run_on_commit(
     return TreeRun(tuple(setup_items), tuple(items), problem)
 
 
-def _count_reusable_setups(checkout: Checkout, keys: list[str]) -> int:
-    """Return how many setup commands need not run again.
-
-    Either every command that has run is reused, or none is: a later command may have written into the output
-    of an earlier command.
-    """
-    outputs = checkout.setup_outputs
-    if [output.key for output in outputs] != keys[: len(outputs)]:
-        return 0
-    if not all(os.path.lexists(checkout.path / path) for output in outputs for path in output.paths):
-        return 0
-    return len(outputs)
-
-
 def _setup_name(index: int) -> str:
     return f"setup {index + 1}"
 
 
 def _reused_item(index: int) -> Item:
-    return Item(name=_setup_name(index), verdict=Verdict.PASS, code="REUSED", summary="Its inputs have not changed.")
-
-
-def _compute_setup_keys(checkout: Checkout, setup: Sequence[Setup]) -> list[str]:
-    """Return a digest for each setup command, which covers the command, its inputs and all earlier commands.
-
-    If a command names no inputs, the whole tree is its input.
-    """
-    digest = hashlib.sha256()
-    keys = []
-    for index, command in enumerate(setup):
-        digest.update(command.model_dump_json(exclude_defaults=True).encode())
-        if not command.inputs:
-            digest.update(checkout.git.run("rev-parse", "HEAD^{tree}"))
-        listings = [checkout.git.run("ls-files", "--stage", "-z", "--", f":(){path}") for path in command.inputs]
-        if listings and not any(listings):
-            raise RollproofError("BAD_PLAYBOOK", f"setup.{index}.inputs: no tracked file matches {command.inputs[0]}.")
-        digest.update(b"".join(listings))
-        keys.append(digest.hexdigest())
-    return keys
+    return Item(
+        name=_setup_name(index), verdict=Verdict.PASS, code="REUSED", summary="Nothing that it read has changed."
+    )
 
 
 def _find_tree_problem(checkout: Checkout, commit: str, before: Baseline) -> Item | None:
@@ -117,13 +83,15 @@ def _find_tree_problem(checkout: Checkout, commit: str, before: Baseline) -> Ite
     with tempfile.TemporaryDirectory() as scratch:
         scanner = WorkspaceScanner(before, scratch)
         scan = scanner.scan()
-    if not (scan.changed or scan.unknown or scan.ignored or scanner.head != commit):
+    submodules = checkout.find_edited_submodules()
+    if not (scan.changed or scan.unknown or scan.ignored or scanner.head != commit or submodules):
         checkout.update_state(in_use=False)
     edited = [
         path
         for path, change in scan.changed.items()
         if change is ChangeKind.FILE and (before.index_entries(path) or not scanner.differs_on_disk(path))
     ]
+    edited = list({*edited, *submodules})
     if edited or scanner.head != commit:
         changed = list_some(map(escape_undecodable, sorted(edited))) or "HEAD"
         summary = (

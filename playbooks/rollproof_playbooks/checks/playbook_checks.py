@@ -10,13 +10,14 @@ from rollproof_evidence.record import Subject
 from rollproof_evidence.text import list_some
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
-from rollproof_playbooks.checks import exact_tree, test_reports
+from rollproof_playbooks.checks import diff_check, exact_tree, test_reports
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.checks.test_reports import CaseResult, TestReport
 from rollproof_playbooks.details import CheckDetails
 from rollproof_playbooks.git.checkout import Checkout
 from rollproof_playbooks.outcome import Item
-from rollproof_playbooks.playbook.model import DIFF_CHECK, Check, Playbook
+from rollproof_playbooks.playbook.commands import Check
+from rollproof_playbooks.playbook.model import Playbook
 from rollproof_runtime.workspace.files import FileTree
 
 MAX_PARALLEL_CHECKS = 16
@@ -26,7 +27,7 @@ def run_all(playbook: Playbook, checkout: Checkout, subject: Subject, commands: 
     """Run the setup and every check on the subject's commit."""
 
     def run_checks() -> list[Item]:
-        return [_run_diff_check(checkout, subject, commands), *_run_in_order(playbook.checks, checkout.path, commands)]
+        return [diff_check.run(checkout, subject, commands), *_run_in_order(playbook.checks, checkout.path, commands)]
 
     result = exact_tree.run_on_commit(checkout, str(subject.commit), playbook.setup, commands, run_checks)
     checks = (result.problem, *result.items) if result.problem else result.items
@@ -109,25 +110,3 @@ def _run_in_order(checks: Mapping[str, Check], folder: Path, commands: CommandRu
                 commands.progress.item_finished(item)
                 order.done(item.name)
     return [done[name] for name in checks]
-
-
-def _run_diff_check(checkout: Checkout, subject: Subject, commands: CommandRunner) -> Item:
-    """Look for whitespace errors and conflict markers in the change, with `git diff --check`."""
-    arguments = ("diff", "--check", "--no-ext-diff", "--no-textconv", str(subject.base), str(subject.commit))
-    result = checkout.git.try_run(*arguments)
-    if not result.output:
-        result.check_output()  # A nonzero exit with no findings means that git itself failed.
-    commands.command_lines.append(f"git {' '.join(arguments)}")
-    log = commands.store_blob(f"{DIFF_CHECK}.log", result.output)
-    first_problem, _, _ = result.output.partition(b"\n")
-    item = Item(
-        name=DIFF_CHECK,
-        verdict=Verdict.FAIL if result.code else Verdict.PASS,
-        code=codes.CHECK_FAILED if result.code else "PASSED",
-        summary=first_problem.decode(errors="replace") or "No whitespace error or conflict marker.",
-        exit_code=result.code,
-        log=log.sha256,
-        excerpt=commands.excerpt(log) or None,
-    )
-    commands.progress.item_finished(item)
-    return item

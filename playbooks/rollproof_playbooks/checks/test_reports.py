@@ -1,6 +1,8 @@
 """Parse test reports, in JUnit XML or Vitest's JSON. Exit code 0 alone does not show that any test ran."""
 
+import codecs
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +13,13 @@ from pydantic import BaseModel, StrictInt, ValidationError
 from pydantic.alias_generators import to_camel
 
 MAX_REPORT_BYTES = 256 << 20
-_FAILURE_TAGS = ["failure", "error"]
+_FAILURE_TAGS = ["failure", "error", "flakyFailure", "flakyError", "rerunFailure", "rerunError", "rerun"]
+"""The tags that a suite's count of failures may refer to. A flaky test failed at first, and then passed."""
+_NOT_RUN_WORDS = {"disabled", "notrun", "skipped", "suppressed", "ignored", "pending", "todo", "untested"}
+_FAILED_WORDS = {"fail", "failed", "failure", "error"}
+_CONTROL_BYTES = bytes(code for code in range(32) if code not in b"\t\n\r")
+_CONTROL_REFERENCE = re.compile(rb"&#(0*([0-8]|1[124-9]|2\d|3[01])|x0*([0-8bcef]|1[0-9a-f]));", re.IGNORECASE)
+_SCRIPT_PATH = re.compile(r"(\S+|/.+|.+[._-](test|spec))\.[cm]?[jt]sx?")
 _NOT_A_REPORT = "not a JUnit or Vitest report"
 
 
@@ -79,33 +87,51 @@ class _VitestReport(_VitestModel):
 
 def parse(content: bytes) -> TestReport:
     """Parse a report in either format. Raise ValueError if the content is not a complete report."""
+    content = content.removeprefix(codecs.BOM_UTF8)
     is_json = content.lstrip().startswith(b"{")
     return TestReport(tuple(_parse_vitest(content) if is_json else _parse_junit(content)))
 
 
 def _parse_junit(content: bytes) -> Iterator[ReportedCase]:
     """Yield every <testcase> at any depth, because Node's runner puts cases outside any suite."""
+    if not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        # XML forbids control characters, but runners copy them from a test's output, such as its colour codes.
+        content = _CONTROL_REFERENCE.sub(b"", content.translate(None, _CONTROL_BYTES))
     try:
         root = fromstring(content)
     except (ParseError, LookupError) as error:  # An unknown encoding raises LookupError.
         raise ValueError(f"{_NOT_A_REPORT} ({error})") from error
     if root.tag not in ("testsuite", "testsuites"):
         raise ValueError("not a JUnit report")
+    node_files = {case for case in root.findall("testcase") if root.tag == "testsuites" and _is_node_file(case)}
     for element in root.iter("testcase"):
-        yield ReportedCase(element.get("classname", ""), element.get("name", ""), _read_junit_result(element))
+        result = _read_junit_result(element)
+        if element in node_files:
+            if result is not CaseResult.FAILED:
+                continue
+            result = CaseResult.ERROR
+        yield ReportedCase(element.get("classname", ""), element.get("name", ""), result)
     for suite in root.iter("testsuite"):
         for attribute, tags in (("tests", ["testcase"]), ("failures", _FAILURE_TAGS), ("errors", _FAILURE_TAGS)):
             if int(suite.get(attribute) or 0) and all(suite.find(f".//{tag}") is None for tag in tags):
                 raise ValueError(f"suite {suite.get('name')} counts {suite.get(attribute)} {attribute} and lists none")
 
 
+def _is_node_file(case: Element) -> bool:
+    """Return whether a case stands for a whole file. Node lists one if the file has no test, or could not be loaded."""
+    return case.get("classname") == "test" and _SCRIPT_PATH.fullmatch(case.get("name", "")) is not None
+
+
 def _read_junit_result(case: Element) -> CaseResult:
     tags = {child.tag for child in case}
+    statuses = {case.get("status", "").lower(), case.get("result", "").lower()}
+    if case.find("skipped[@type='todo']") is not None:  # A todo may fail without failing the run.
+        return CaseResult.SKIPPED
     if "error" in tags or not case.get("name"):  # pytest.exit() leaves a nameless case.
         return CaseResult.ERROR
-    if "failure" in tags:
+    if "failure" in tags or statuses & _FAILED_WORDS:
         return CaseResult.FAILED
-    if "skipped" in tags:
+    if (tags | statuses) & _NOT_RUN_WORDS:
         return CaseResult.SKIPPED
     return CaseResult.PASSED
 

@@ -20,7 +20,7 @@ def build(target: Target, commit: str, commands: CommandRunner) -> Path:
     """
     runtime = target.service.runtime
     folder = target.service.folder / "checkouts" / f"{commit[:12]}-{os.urandom(2).hex()}"
-    checkout = Checkout(folder, target.clone.path, linked=False)
+    checkout = Checkout(folder, target.clone, copy_of=target.clone.path)
     setup = (*target.setup, *runtime.build) if runtime.start or runtime.build else ()
     problem = exact_tree.run_on_commit(checkout, commit, setup, commands, list).problem
     if problem is None:

@@ -12,7 +12,7 @@ import psutil
 from rollproof_evidence import durable
 from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks import codes
-from rollproof_playbooks.deploy import processes
+from rollproof_playbooks.deploy import log_filter, processes
 from rollproof_playbooks.deploy.service import Service
 from rollproof_playbooks.playbook.field_types import format_command
 from rollproof_playbooks.state_file import StateFile
@@ -98,7 +98,7 @@ def _start_temporary(
     exit_stack: ExitStack, argv: tuple[str, ...], folder: Path, variables: dict[str, str], log_path: Path
 ) -> int:
     """Start a process that is killed, with all its descendants, when `exit_stack` closes."""
-    log = exit_stack.enter_context(log_path.open("ab", buffering=0))
+    log = exit_stack.enter_context(log_filter.open_log(log_path, variables))
     boundary = exit_stack.enter_context(Boundary(merge_stderr=True))
     pid = boundary.launch(argv, str(folder), variables)
     if pid is None:

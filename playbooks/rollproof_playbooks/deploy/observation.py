@@ -10,7 +10,7 @@ from rollproof_evidence.diagnostics import debug, suppress_and_log
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_playbooks import codes
 from rollproof_playbooks.checks.command_runner import CommandRunner, read_tail
-from rollproof_playbooks.deploy import instances, processes, proof
+from rollproof_playbooks.deploy import instances, log_filter, processes, proof
 from rollproof_playbooks.deploy.proof import ServerObservation
 from rollproof_playbooks.deploy.service import Service
 from rollproof_playbooks.deploy.target import Target
@@ -50,6 +50,7 @@ def store_log(target: Target, log: Path, commands: CommandRunner) -> None:
     """Add the end of a log to the evidence."""
     with suppress_and_log(RollproofError):
         get_endpoint(target)  # The token must be redacted even if no connection was ever made.
+    log_filter.wait_until_written(log)
     commands.store_blob(log.name, read_tail(log, _MAX_LOG_BYTES).encode())
 
 

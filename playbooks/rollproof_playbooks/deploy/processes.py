@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from rollproof_evidence.diagnostics import debug, suppress_and_log
+from rollproof_playbooks.deploy import log_filter
 from rollproof_playbooks.playbook.field_types import format_command
 from rollproof_runtime.process import marks
 
@@ -18,7 +19,7 @@ def start_detached(
 ) -> "subprocess.Popen[bytes]":
     """Start a process that outlives this one."""
     debug(f"Starting `{format_command(argv)}` in {folder}")
-    with log_path.open("ab") as log:
+    with log_filter.open_log(log_path, variables) as log:
         marked = marks.add_mark(variables, marks.new_mark())
         return subprocess.Popen(
             argv, cwd=folder, env=marked, start_new_session=True, stdin=subprocess.DEVNULL, stdout=log, stderr=log

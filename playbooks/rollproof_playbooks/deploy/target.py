@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rollproof_evidence.redaction import Redactor
 from rollproof_playbooks.deploy.service import Service
 from rollproof_playbooks.git.clone import Clone
-from rollproof_playbooks.playbook.model import Setup
+from rollproof_playbooks.playbook.commands import Setup
 from rollproof_playbooks.progress import Progress
 
 

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from rollproof_evidence import home
 from rollproof_evidence.errors import RollproofError, UnobservableError
-from rollproof_evidence.record import Blob
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.checks import test_reports
+from rollproof_playbooks.checks import shell, test_reports
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.e2e import scratch_workspace
 from rollproof_playbooks.e2e.contract_witnesses import WITNESSES
@@ -31,7 +30,8 @@ class ContractSuiteRun(NamedTuple):
     """The result of running the whole suite as one of a playbook's witnesses."""
 
     item: Item
-    log: Blob
+    output: bytes
+    """The log, before redaction."""
     report: test_reports.TestReport | None
 
 
@@ -59,18 +59,21 @@ def run_as_witness(name: str, witness: Witness, folder: Path, commands: CommandR
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as data_folder:
             variables = commands.environment | witness.env | {home.HOME_VARIABLE: data_folder}
-            with client.connect(Endpoint(command=witness.run, folder=str(folder), environment=variables)) as session:
+            with client.connect(
+                Endpoint(command=shell.build_argv(witness, variables), folder=str(folder), environment=variables)
+            ) as session:
                 items = run_suite(session, folder, witness.profile)
     except UnobservableError as error:
         item = Item(name=name, verdict=error.verdict or Verdict.UNKNOWN, code=error.code, summary=error.message)
-        return ContractSuiteRun(item, commands.store_blob(f"{name}.log", error.message.encode()), None)
+        commands.store_blob(f"{name}.log", error.message.encode())
+        return ContractSuiteRun(item, error.message.encode(), None)
     commands.store_blob(f"{name}.traffic.jsonl", session.traffic())
     log_text = "".join(f"{item.verdict} {item.name}: {item.summary}\n" for item in items)
     log = commands.store_blob(f"{name}.log", log_text.encode())
     report = test_reports.TestReport(tuple(map(_to_reported_case, items)))
     verdict, code, summary = combine_items(items, "witnesses", "PASSED")
     item = Item(name=name, verdict=verdict, code=code, summary=summary, log=log.sha256, tests=report.counts())
-    return ContractSuiteRun(item, log, report)
+    return ContractSuiteRun(item, log_text.encode(), report)
 
 
 def _to_reported_case(item: Item) -> test_reports.ReportedCase:

@@ -90,6 +90,10 @@ class Forge(Protocol):
     @property
     def timeouts(self) -> Timeouts: ...
 
+    @property
+    def push_url(self) -> str:
+        """The git URL that the branch is pushed to."""
+
     def branch_head(self) -> str | None: ...
 
     def push(self, commit: str, lease: str | None) -> None:

@@ -15,7 +15,7 @@ from rollproof_playbooks.checks import playbook_checks
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.forges import local_merge
 from rollproof_playbooks.forges.interface import CiResult, CiSnapshot, Conclusion, PullRequest, Reviews, Timeouts
-from rollproof_playbooks.git import user_repo
+from rollproof_playbooks.git import stale_locks, user_repo
 from rollproof_playbooks.git.checkout import Checkout
 from rollproof_playbooks.git.clone import Clone, isolated_git
 from rollproof_playbooks.outcome import StepFailedError
@@ -71,6 +71,10 @@ class LocalForge:
         isolated_git(path).run("update-ref", "-d", f"refs/heads/{playbook.branch}")
         return cls(path, playbook, clone)
 
+    @property
+    def push_url(self) -> str:
+        return str(self._path)
+
     def branch_head(self) -> str | None:
         return self._git.resolve_commit(self._branch_ref)
 
@@ -105,7 +109,7 @@ class LocalForge:
     def start_ci(self, subject: Subject, commands: CommandRunner) -> None:
         head = str(subject.commit)
         self._state_path("ci", head).unlink(missing_ok=True)
-        fresh_clone = Checkout(self._scratch / "ci", self._path, linked=False)
+        fresh_clone = Checkout(self._scratch / "ci", self._clone, copy_of=self._path)
         try:
             checks = playbook_checks.run_all(self._playbook, fresh_clone, subject, commands).checks
         finally:
@@ -145,6 +149,8 @@ class LocalForge:
         self._push(merged, self._target_ref, onto, codes.UPSTREAM_MOVED)
 
     def _push(self, commit: str, ref: str, lease: str | None, moved_code: str) -> None:
+        # The git that receives the push is our own child, so a kill can have left its locks.
+        stale_locks.remove([self._path / f"{ref}.lock", self._path / "HEAD.lock"], self._path)
         result = self._clone.push(str(self._path), commit, ref, lease, moved_code)
         if result.code:
             raise StepFailedError("PUSH_REFUSED", f"{self._path} refused the push to {ref}: {result.stderr}")

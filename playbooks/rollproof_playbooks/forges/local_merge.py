@@ -28,7 +28,7 @@ def create_merge(clone: Clone, request: MergeRequest, method: str | None, scratc
     if method != "merge" and clone.git.is_ancestor(request.onto, request.head):
         return request.head
     if method == "rebase":
-        return _rebase(Checkout(scratch, clone.path), request)
+        return _rebase(Checkout(scratch, clone), request)
     git = as_committer_of(clone.git, request.head)
     parents = ("-p", request.onto, "-p", request.head)
     return git.read_line("commit-tree", *parents, "-m", f"Merge {request.branch}", _merge_trees(git, request))

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from rollproof_evidence.model import Model
 from rollproof_evidence.text import list_some
-from rollproof_playbooks.git.clone import isolated_git
+from rollproof_playbooks.git import lfs, line_endings
+from rollproof_playbooks.git.clone import Clone, isolated_git
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.git import escape_undecodable, join_nul
@@ -25,7 +26,7 @@ class SetupOutput(Model):
     """A setup command that has run, and the untracked paths that it created."""
 
     key: str
-    """A digest of the command, its inputs and all earlier setup commands."""
+    """A digest of the command, its variables and tools, and all earlier setup commands."""
     paths: tuple[str, ...]
 
 
@@ -38,26 +39,31 @@ class _CheckoutState(StateFile):
     """Whether git or a command may have changed the tree since. It stays set if Rollproof is killed."""
     made: tuple[SetupOutput, ...] = ()
     """The setup commands whose output is in the checkout, in order."""
+    attributes: str | None = None
+    """The listing of the .gitattributes files that every file was written under. None if that is not known."""
 
 
 class Checkout:
-    """A folder with one commit checked out: a worktree of `repository` if `linked`, otherwise a clone of it."""
+    """A folder with one commit checked out: a worktree of the clone, or a separate clone of `copy_of`."""
 
     def __init__(
         self,
         path: Path,
-        repository: Path,
+        clone: Clone,
         *,
-        linked: bool = True,
+        copy_of: Path | None = None,
         notify: Callable[[str], object] = lambda message: None,
     ) -> None:
         self.path = path
         # If a command removes .git, git must fail. It must not find a user's repository in a parent folder.
         self.git = isolated_git(path).with_variables(GIT_CEILING_DIRECTORIES=str(path.parent))
         self.set_aside = path.with_name(f"{path.name}.set-aside")
-        self._repository = repository
-        self._linked = linked
+        self.clone = clone
+        self.is_worktree = copy_of is None
+        """Whether this is a worktree, which later runs use again. A separate clone is used for one run."""
+        self._repository = copy_of or clone.path
         self._notify = notify
+        self.setup_records_path = path.with_name(f"{path.name}.setup.json")
         self._state_path = path.with_name(f"{path.name}.json")
 
     @property
@@ -92,14 +98,51 @@ class Checkout:
                 f"{self.path} has {user_changes}. Move what you want to keep to your source branch, "
                 "then discard the rest with `rollproof port --discard`.",
             )
-        if self._state.placed is None or not self.path.exists():
+        is_new = self._state.placed is None or not self.path.exists()
+        if is_new:
             self._create(commit)
         elif self._state.placed == commit:
             return
-        self._empty_submodules()
+        self.empty_submodules()
         self.update_state(placed=commit, in_use=True)
         self.git.run("checkout", "--quiet", "--force", "--detach", commit)
-        self.update_state(in_use=False)
+        attributes = self._list_attributes()
+        is_uniform = is_new or attributes == self._state.attributes
+        self.update_state(in_use=False, attributes=attributes if is_uniform else None)
+
+    def match_fresh_clone(self) -> None:
+        """Give the files the bytes that a fresh clone would: converted by today's attributes, and with LFS content."""
+        attributes = self._list_attributes()
+        commit = str(self._state.placed)
+        if self._state.attributes != attributes:  # git leaves a file alone if only its attributes change.
+            self.update_state(in_use=True)
+            for path in self.git.read_fields("ls-files", "-z"):
+                if not (self.path / path).is_dir():
+                    (self.path / path).unlink(missing_ok=True)
+            self.git.run("checkout", "--quiet", "--force", "--detach", commit)
+            self.update_state(attributes=attributes, in_use=False)
+        if attributes and lfs.is_installed() and lfs.is_used(self.git, commit):
+            lfs.fill_checkout(self.clone, self.git, commit)
+
+    def list_submodules(self) -> list[str]:
+        if not (self.path / ".gitmodules").exists():
+            return []
+        entries = self.git.read_fields("ls-files", "--stage", "-z")
+        return [entry.partition("\t")[2] for entry in entries if entry.startswith(f"{_SUBMODULE_MODE} ")]
+
+    def find_edited_submodules(self) -> list[str]:
+        """Return the submodules that are at another commit, or in which a tracked file was changed."""
+        pathspecs = [f":(literal){path}" for path in self.list_submodules()]
+        if not pathspecs:
+            return []
+        return self.git.read_fields("diff", "--ignore-submodules=untracked", "--name-only", "-z", "--", *pathspecs)
+
+    def empty_submodules(self) -> None:
+        """Empty each submodule's folder. git would leave what a setup put there for another commit."""
+        for path in self.list_submodules():
+            if (self.path / path).is_dir():
+                remove_path(self.path / path)
+                (self.path / path).mkdir()
 
     def discard(self, commit: str | None = None) -> None:
         """Reset to `commit`, or to the last commit checked out. Changed files are moved to the set-aside folder."""
@@ -132,9 +175,9 @@ class Checkout:
                 self._remove_index_lock()
 
     def remove(self) -> None:
-        for path in (self.path, self._state_path):
+        for path in (self.path, self._state_path, self.setup_records_path):
             remove_path(path)
-        if self._linked and self._repository.exists():
+        if self.is_worktree and self._repository.exists():
             isolated_git(self._repository).run("worktree", "prune")
 
     @property
@@ -145,7 +188,7 @@ class Checkout:
         self.remove()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         git = isolated_git(self._repository)
-        if self._linked:
+        if self.is_worktree:
             git.run("worktree", "add", "--force", "--force", "--detach", "--no-checkout", str(self.path), commit)
         else:
             git.run(
@@ -154,23 +197,18 @@ class Checkout:
             if not self.git.resolve_commit(commit):  # A clone of a shallow repository gets only its branches.
                 self.git.run("fetch", "--quiet", "--update-shallow", "origin", commit)
 
-    def _empty_submodules(self) -> None:
-        """Empty each submodule's folder. A setup filled it for another commit, and git would leave that content."""
-        if (self.path / ".gitmodules").exists():
-            self.update_state(made=())
-            for entry in self.git.read_fields("ls-files", "--stage", "-z"):
-                if not entry.startswith(f"{_SUBMODULE_MODE} "):
-                    continue
-                _, _, path = entry.partition("\t")
-                folder = self.path / path
-                if folder.is_dir():
-                    remove_path(folder)
-                    folder.mkdir()
-
     def _changed_paths(self) -> set[str]:
         """Return tracked paths that are edited or hidden from git status, and untracked paths that no setup created."""
         status = Repository.discover(str(self.path)).status()
-        return {*status.modified, *status.staged, *self._hidden_paths(), *self._without_setup_outputs(status.untracked)}
+        modified = set(status.modified)
+        if modified:  # That status ran with no filter, so it may have taken a file's LFS content for an edit.
+            line_endings.exempt_unnormalized(self.git, modified)
+            modified.intersection_update(self.git.read_fields("diff", "--no-renames", "--name-only", "-z"))
+        untracked = self._without_setup_outputs(status.untracked)
+        return {*modified, *status.staged, *self._hidden_paths(), *self.find_edited_submodules(), *untracked}
+
+    def _list_attributes(self) -> str:
+        return self.git.read_line("ls-files", "--stage", "--", ":(glob)**/.gitattributes")
 
     def _hidden_paths(self) -> list[str]:
         """Return the paths that are marked assume-unchanged or skip-worktree."""

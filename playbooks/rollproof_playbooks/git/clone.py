@@ -1,25 +1,31 @@
 """Rollproof's own bare clone. All git work happens here, so the user's repository is never written to."""
 
+import hashlib
 import os
 import shutil
+from functools import cached_property
 from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.record import Subject
 from rollproof_playbooks import codes
-from rollproof_playbooks.git import user_repo
+from rollproof_playbooks.git import ownership, transfer, user_repo
 from rollproof_playbooks.outcome import StepFailedError
+from rollproof_playbooks.playbook.model import Upstream
 from rollproof_runtime.git import Git, GitResult
 from rollproof_runtime.workspace.repository import Repository
 
-_FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow")
+_FETCH = ("fetch", "--progress", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow")
+_ALLOW_BARE = ("safe.bareRepository", "all")
+BRANCHES_PREFIX = "refs/rollproof/branches/"
+"""Where the clone keeps upstream's long-lived branches."""
 # These settings are written to the clone, so that they also apply to a person who resolves a conflict there.
 _SETTINGS = {"core.autocrlf": "false", "core.attributesFile": os.devnull, "rerere.enabled": "true"}
 
 
 def isolated_git(folder: Path) -> Git:
     """Return a git runner that ignores the user's settings, so that the same inputs give the same commits."""
-    return Git(folder, (("core.attributesFile", os.devnull),)).with_variables(
+    return Git(folder, (("core.attributesFile", os.devnull), _ALLOW_BARE)).with_variables(
         GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1", GIT_ATTR_NOSYSTEM="1"
     )
 
@@ -33,15 +39,28 @@ def as_committer_of(git: Git, commit: str) -> Git:
 class Clone:
     """A bare clone of the user's `repository`, at `path`."""
 
-    def __init__(self, path: Path, repository: Repository) -> None:
+    def __init__(self, path: Path, repository: Repository, upstream: Upstream) -> None:
         self.path = path
         self.git = isolated_git(path)
-        self._repository = repository
+        self.repository = repository
+        self.upstream = upstream
+
+    @cached_property
+    def upstream_url(self) -> str:
+        return user_repo.remote_url(self.repository, self.upstream.remote)
 
     @property
+    def target_ref(self) -> str:
+        """The ref for upstream's target branch. Its reflog has every base that was fetched from there."""
+        digest = hashlib.sha256(f"{self.upstream.remote}\0{self.upstream.branch}".encode()).hexdigest()
+        return f"refs/rollproof/targets/{digest[:16]}"
+
+    @cached_property
     def remote_git(self) -> Git:
         """A git runner for talking to remotes, with the user's credentials and transport settings."""
-        return user_repo.with_credentials(Git(self.path, (("safe.bareRepository", "all"),)), self._repository)
+        # A pack is always indexed, because git reports no progress while it unpacks one.
+        git = Git(self.path, (_ALLOW_BARE, ("fetch.unpackLimit", "1")))
+        return user_repo.with_credentials(git, self.repository)
 
     def create_if_missing(self) -> None:
         """Create the clone if it does not exist. For a partial clone, start empty and fetch what is needed later."""
@@ -50,16 +69,25 @@ class Clone:
         draft = self.path.with_suffix(".draft")
         shutil.rmtree(draft, ignore_errors=True)
         git = Git(self.path.parent)
-        if any(setting.key.endswith((".promisor", ".partialclone")) for setting in self._repository.settings()):
-            git.run("init", "--bare", "--template=", f"--object-format={self._repository.algorithm}", str(draft))
+        if any(setting.key.endswith((".promisor", ".partialclone")) for setting in self.repository.settings()):
+            git.run("init", "--bare", "--template=", f"--object-format={self.repository.algorithm}", str(draft))
         else:
             # Hard links would let git touch the user's files: it updates the time of an object that already exists.
-            source = self._repository.common_dir
+            source = self.repository.common_dir
             git.run("clone", "--bare", "--no-hardlinks", "--template=", "--origin=origin", "--", source, str(draft))
             isolated_git(draft).run("config", "--remove-section", "remote.origin")
         for key, value in _SETTINGS.items():
             isolated_git(draft).run("config", key, value)
         draft.rename(self.path)
+
+    def fetch_upstream(self) -> str:
+        """Fetch the target branch and upstream's other long-lived branches, and return the target's commit."""
+        prefixes: tuple[str, ...] = ownership.LONG_LIVED_PREFIXES
+        if (self.path / "shallow").exists():  # Each further branch could bring its whole history.
+            prefixes = () if self.upstream.branch in ownership.MAIN_BRANCHES else ownership.MAIN_BRANCHES
+        refspecs = [f"+refs/heads/{prefix}*:{BRANCHES_PREFIX}{prefix}*" for prefix in prefixes]
+        git = self.remote_git.with_settings(("core.logAllRefUpdates", "always"))
+        return self._fetch(git, self.upstream_url, f"refs/heads/{self.upstream.branch}", self.target_ref, refspecs)
 
     def fetch_branch(self, url: str, branch: str) -> str:
         """Fetch a branch, and return its current commit."""
@@ -67,10 +95,17 @@ class Clone:
 
     def fetch_ref(self, url: str, ref: str) -> str:
         """Fetch a full ref name, and return its current commit."""
-        target = "refs/rollproof/fetched"
-        result = self.remote_git.try_run(*_FETCH, "--", url, f"+{ref}:{target}")
+        return self._fetch(self.remote_git, url, ref, "refs/rollproof/fetched", [])
+
+    def list_remote_ref(self, url: str, ref: str, *options: str) -> GitResult:
+        arguments = ("ls-remote", *options, "--", url, ref)
+        return transfer.run(self.remote_git, *arguments, max_silence=transfer.MAX_FETCH_SILENCE_SECONDS)
+
+    def _fetch(self, git: Git, url: str, ref: str, target: str, more_refspecs: list[str]) -> str:
+        arguments = (*_FETCH, "--prune", "--", url, f"+{ref}:{target}", *more_refspecs)
+        result = transfer.run(git, *arguments, max_silence=transfer.MAX_FETCH_SILENCE_SECONDS)
         if result.code:
-            if self.remote_git.try_run("ls-remote", "--exit-code", "--", url, ref).code == 2:
+            if self.list_remote_ref(url, ref, "--exit-code").code == 2:
                 raise RollproofError(
                     "UNKNOWN_REF", f"upstream.branch: {url} has no branch {ref.removeprefix('refs/heads/')}."
                 )
@@ -83,8 +118,8 @@ class Clone:
         missing = [commit for commit in (source.tip, source.after) if commit and not self.git.resolve_commit(commit)]
         if missing:
             # Version 2 of the protocol can fetch any commit, whether or not a branch ends at it.
-            git = Git(self.path, (("protocol.version", "2"), ("safe.bareRepository", "all")))
-            git.run(*_FETCH, "--", self._repository.git_dir, *missing)
+            git = Git(self.path, (("protocol.version", "2"), _ALLOW_BARE))
+            git.run(*_FETCH, "--", self.repository.git_dir, *missing)
 
     def push(
         self, url: str, commit: str, ref: str, lease: str | None, moved_code: str = codes.BRANCH_MOVED
@@ -92,11 +127,13 @@ class Clone:
         """Push `commit` to `ref`, but only if the remote ref is at `lease`. If `lease` is None, it must not exist."""
         flags = (
             "--porcelain",
+            "--progress",
             "--no-follow-tags",
             "--no-recurse-submodules",
             f"--force-with-lease={ref}:{lease or ''}",
         )
-        result = self.remote_git.try_run("push", *flags, "--", url, f"{commit}:{ref}")
+        arguments = ("push", *flags, "--", url, f"{commit}:{ref}")
+        result = transfer.run(self.remote_git, *arguments, max_silence=transfer.MAX_PUSH_SILENCE_SECONDS)
         if b"(stale info)" in result.output:
             raise StepFailedError(moved_code, f"{ref} moved on the forge before the push. Nothing was overwritten.")
         return result

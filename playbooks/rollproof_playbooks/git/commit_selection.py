@@ -1,118 +1,104 @@
-"""Choose which of the change's commits are replayed, and which of their paths."""
+"""Choose which of the source's commits are replayed, and work out the tree that replaying them must give."""
 
-import os
-import tempfile
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from rollproof_evidence.errors import RollproofError
+from rollproof_playbooks.git import linear_history, ownership, path_filter, trees, upstream_history, user_repo
+from rollproof_playbooks.git.already_upstream import find_taken_commits
+from rollproof_playbooks.git.clone import Clone
+from rollproof_playbooks.git.commits import Commit, list_changes, list_commits, read_commits
 from rollproof_playbooks.git.user_repo import SourceRange
 from rollproof_playbooks.playbook.model import ChangeSettings
-from rollproof_runtime.git import Git, join_nul
+from rollproof_runtime.git import Git
 
-# The reasons for dropping a commit.
+# The reasons for dropping a commit. `ownership` has more.
 ALREADY_UPSTREAM = "already upstream"
 ONLY_EXCLUDED = "only excluded paths"
 MERGE = "a merge"
 
 
-@dataclass(frozen=True)
+@dataclass
 class CommitSelection:
     """The commits to replay, and what is left out."""
 
-    picks: dict[str, str]
-    """Maps each source commit, oldest first, to the commit to pick: itself, or a copy without excluded paths."""
-    dropped: dict[str, str]
+    expected: trees.TreeMerge
+    """The three-way merge of upstream and the filtered source, based where the author's work begins."""
+    picks: dict[str, str] = field(default_factory=dict)
+    """Maps each source commit, oldest first, to the commit to pick: itself, or a copy."""
+    dropped: dict[str, str] = field(default_factory=dict)
     """Maps each dropped commit to the reason."""
-    excluded: set[str]
+    excluded: set[str] = field(default_factory=set)
     """The changed paths that the playbook keeps out."""
+    restored: int = 0
+    """The number of picks that upstream took earlier and then undid."""
 
 
-@dataclass(frozen=True)
-class _SourceCommit:
-    id: str
-    parents: list[str]
-    is_upstream: bool
-    """Whether upstream already has a commit with the same patch."""
-
-
-def select_commits(git: Git, base: str, source: SourceRange, change: ChangeSettings) -> CommitSelection:
+def select_commits(
+    clone: Clone, base: str, source: SourceRange, change: ChangeSettings, pull_branch: str
+) -> CommitSelection:
     """Decide for each commit of the source whether to pick it whole, pick part of it, or drop it."""
-    if git.try_run("merge-base", base, source.tip).code and not source.after:
-        shallow = git.read_line("rev-parse", "--is-shallow-repository") == "true"
-        advice = "Your repository is shallow: run `git fetch --unshallow`." if shallow else "Name its commits as A..B."
-        raise RollproofError("NO_COMMON_HISTORY", f"{change.source} shares no history with upstream. {advice}")
-    commits = _list_source_commits(git, base, source)
-    forbidden = forbidden_paths(git, [commit.id for commit in commits], change)
-    changes = _list_changes(git, [commit.id for commit in commits if commit.is_upstream or forbidden[commit.id]])
-    selection = CommitSelection(picks={}, dropped={}, excluded=set())
-    for commit in commits:
-        excluded = forbidden[commit.id]
-        kept = [f"{entry}\t{path}" for path, entry in changes[commit.id].items() if path not in excluded]
-        if len(commit.parents) > 1:
-            selection.dropped[commit.id] = MERGE
-        elif commit.is_upstream and changes[commit.id]:
-            selection.dropped[commit.id] = ALREADY_UPSTREAM
-        elif not excluded:
-            selection.picks[commit.id] = commit.id
-        elif kept:
-            selection.picks[commit.id] = _copy_commit_with_entries(git, commit.id, commit.parents, kept)
-            selection.excluded.update(excluded)
-        else:
-            selection.dropped[commit.id] = ONLY_EXCLUDED
-            selection.excluded.update(excluded)
+    git = clone.git
+    limit = [f"^{source.after}"] if source.after else []
+    commits = list_commits(git, f"{base}..{source.tip}", *limit)
+    not_ours: dict[str, str] = {}
+    if commits and not source.after:
+        name = user_repo.find_branch_name(clone.repository, change.source)
+        history = upstream_history.read_history(clone, base, commits, (name, pull_branch))
+        if not history.purged:  # A force push may have replaced all of upstream's history.
+            _refuse_unrelated_history(git, base, source, change)
+        not_ours = ownership.find_upstream_commits(commits, history, change.source)
+    own = [commit for commit in commits if commit.id not in not_ours]
+    if not own:
+        return CommitSelection(trees.TreeMerge(trees.read_tree_id(git, base), frozenset()))
+    selection = _select_own_commits(git, base, own, change)
+    selection.dropped = not_ours | selection.dropped
     return selection
 
 
-def forbidden_paths(git: Git, commits: list[str], change: ChangeSettings) -> dict[str, set[str]]:
-    """Return, for each commit, the paths that it changes and that the playbook keeps out."""
-    if not (change.include or change.exclude):
-        return {commit: set() for commit in commits}
-    changed = _list_changes(git, commits)
-    allowed = _list_changes(git, commits, *_build_pathspecs(change))
-    return {commit: changed[commit].keys() - allowed[commit].keys() for commit in commits}
+def _refuse_unrelated_history(git: Git, base: str, source: SourceRange, change: ChangeSettings) -> None:
+    if git.try_run("merge-base", base, source.tip).code:
+        shallow = git.read_line("rev-parse", "--is-shallow-repository") == "true"
+        advice = "Your repository is shallow: run `git fetch --unshallow`." if shallow else "Name its commits as A..B."
+        raise RollproofError("NO_COMMON_HISTORY", f"{change.source} shares no history with upstream. {advice}")
 
 
-def _list_source_commits(git: Git, base: str, source: SourceRange) -> list[_SourceCommit]:
-    """List the commits that git rebase would consider, oldest first."""
-    options = ("--reverse", "--topo-order", "--parents", "--right-only", "--cherry-mark")
-    limit = [f"^{source.after}"] if source.after else []
-    commits = []
-    for line in git.read_line("rev-list", *options, f"{base}...{source.tip}", *limit).splitlines():
-        # Each line starts with a mark. "=" means that upstream already has the commit's patch.
-        commit, *parents = line[1:].split()
-        commits.append(_SourceCommit(commit, parents, is_upstream=line.startswith("=")))
-    return commits
+def _select_own_commits(git: Git, base: str, own: Sequence[Commit], change: ChangeSettings) -> CommitSelection:
+    fork = linear_history.find_fork_point(git, own)
+    line = linear_history.flatten(git, own, fork)
+    line_ids = list(line.values())
+    forbidden = path_filter.find_forbidden_paths(git, line_ids, change)
+    excluded = {path for paths in forbidden.values() for path in paths}
+    changes = list_changes(git, line_ids if change.include or change.exclude else [])
+    filtered_tip = own[-1].tree
+    if excluded:
+        fork_tree = trees.read_tree_id(git, fork)
+        filtered_tip = trees.take_paths(git, filtered_tip, fork_tree, excluded)
+        deleted = trees.find_changed_paths(git, fork_tree, filtered_tip, "--diff-filter=D")
+        # The last entry is the change as a whole, for a file that one commit copies and another deletes.
+        whole_change = trees.write_commit(git, own[-1].tree, *filter(None, [fork]))
+        path_filter.refuse_split_renames(git, [*line_ids, whole_change], deleted, excluded)
+    ported_paths = {path for entries in changes.values() for path in entries} - excluded
+    path_filter.refuse_missed_exclusions(git, line_ids, ported_paths, change)
 
-
-def _build_pathspecs(change: ChangeSettings) -> list[str]:
-    """Turn `include` and `exclude` into pathspecs. The ":()" keeps a leading colon from being read as magic."""
-    return [*(f":(){path}" for path in change.include), *(f":(exclude){path}" for path in change.exclude)]
-
-
-def _list_changes(git: Git, commits: list[str], *pathspecs: str) -> defaultdict[str, dict[str, str]]:
-    """Return each commit's changed paths, each with its new mode and object id."""
-    changes: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    if not commits:
-        return changes
-    command = ("diff-tree", "--stdin", "-r", "-z", "--root", "--no-renames", "--", *pathspecs)
-    fields = iter(git.read_fields(*command, stdin="".join(f"{commit}\n" for commit in commits).encode()))
-    # git prints a commit's id, and then two fields for each of its changes: ":MODE MODE ID ID STATUS" and the path.
-    for field in fields:
-        if not field.startswith(":"):
-            entries = changes[field]
+    taken = find_taken_commits(git, base, fork, line_ids)
+    selection = CommitSelection(trees.merge_trees(git, fork, base, filtered_tip), restored=len(taken.undone))
+    parents = {commit.id: commit.parents for commit in read_commits(git, line_ids if excluded else [])}
+    for commit in own:
+        pick = line.get(commit.id)
+        if pick is None:
+            selection.dropped[commit.id] = MERGE if len(commit.parents) > 1 else ALREADY_UPSTREAM
+        elif pick in taken.kept:
+            selection.dropped[commit.id] = ALREADY_UPSTREAM
+        elif not forbidden[pick]:
+            selection.picks[commit.id] = pick
         else:
-            _old_mode, new_mode, _old_id, new_id, _status = field.split()
-            entries[next(fields)] = f"{new_mode} {new_id}"
-    return changes
-
-
-def _copy_commit_with_entries(git: Git, commit: str, parents: list[str], entries: list[str]) -> str:
-    """Write a copy of `commit` that changes only these index entries, and return the copy's id."""
-    with tempfile.TemporaryDirectory() as scratch:
-        staging = git.with_variables(GIT_INDEX_FILE=os.path.join(scratch, "index"))
-        staging.run("read-tree", *(parents or ["--empty"]))
-        staging.run("update-index", "-z", "--index-info", stdin=join_nul(entries))
-        tree = staging.read_line("write-tree")
-    _tree_line, _, rest = git.run("cat-file", "commit", commit).partition(b"\n")
-    return git.read_line("hash-object", "-w", "-t", "commit", "--stdin", stdin=f"tree {tree}\n".encode() + rest)
+            selection.excluded.update(forbidden[pick])
+            kept = [f"{entry}\t{path}" for path, entry in changes[pick].items() if path not in forbidden[pick]]
+            if kept:
+                parent = next(iter(parents[pick]), None)
+                tree = trees.write_tree_with(git, parent, kept)
+                selection.picks[commit.id] = trees.copy_commit(git, pick, tree, parent)
+            else:
+                selection.dropped[commit.id] = ONLY_EXCLUDED
+    return selection

@@ -32,6 +32,14 @@ class PortState(StateFile):
     """The paths whose conflicts a person resolved."""
     reused: tuple[str, ...] = ()
     """The paths whose conflicts were resolved by reusing an earlier resolution."""
+    expected_tree: str | None = None
+    """The three-way merge of upstream and the whole change. Release 0.2.0 did not work it out."""
+    expected_conflicts: tuple[str, ...] = ()
+    """The paths for which that merge has no answer."""
+    edited: tuple[str, ...] = ()
+    """The other paths in which the head differs from that merge. Only a person's work may cause such a difference."""
+    restored: int = 0
+    """The number of picks that upstream took earlier and then undid."""
 
     @property
     def tip(self) -> str:

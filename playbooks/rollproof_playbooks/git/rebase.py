@@ -6,6 +6,7 @@ import re
 import shlex
 from pathlib import Path
 
+from rollproof_playbooks.git import line_endings
 from rollproof_playbooks.git.checkout import Checkout, remove_path
 from rollproof_playbooks.git.clone import as_committer_of
 from rollproof_playbooks.state_file import StateFile
@@ -53,9 +54,11 @@ class Rebase:
         todo = self._worktree.path.with_name("todo")
         todo.write_text("".join(f"pick {commit}\n" for commit in picks))
         git = self._git.with_variables(GIT_SEQUENCE_EDITOR=f"cp {shlex.quote(str(todo))}")
-        return self._continue_with_saved_resolutions(
-            git.try_run("rebase", "--interactive", "--empty=drop", "--committer-date-is-author-date", "HEAD")
-        )
+        command = ("rebase", "--interactive", "--empty=drop", "--committer-date-is-author-date", "HEAD")
+        result = git.try_run(*command)
+        if result.code and not self.is_stopped() and self._exempt_unnormalized():
+            result = git.try_run(*command)
+        return self._continue_with_saved_resolutions(result)
 
     def resume(self, conflicts: dict[str, str]) -> dict[str, str]:
         """Save how a person resolved and staged `conflicts`, and continue. Return the next conflicts, if any."""
@@ -81,8 +84,8 @@ class Rebase:
 
     def unstaged(self) -> list[str]:
         """Return the paths that have unstaged edits."""
-        self._git.try_run("update-index", "-q", "--refresh")
-        return self._git.read_fields("diff-files", "--name-only", "-z")
+        self._exempt_unnormalized()
+        return self._list_modified()
 
     def find_conflict_markers(self, paths: list[str], sides: list[str]) -> list[str]:
         """Return the paths that contain a conflict marker.
@@ -118,6 +121,9 @@ class Rebase:
         while result.code:
             by_rerere = re.findall(r"^Staged '(.*)' using previous resolution\.$", result.stderr, re.MULTILINE)
             conflicts = self.conflicts()
+            if self._exempt_unnormalized() and self.is_stopped() and not (conflicts or by_rerere):
+                result = self._git.try_run("rebase", "--continue")
+                continue
             if not self.is_stopped() or not (conflicts or by_rerere):
                 raise GitError(f"git rebase failed: {result.stderr}")
             saved = self._read_resolutions()
@@ -129,6 +135,13 @@ class Rebase:
             result = self._commit_and_continue()
         return {}
 
+    def _list_modified(self) -> list[str]:
+        self._git.try_run("update-index", "-q", "--refresh")
+        return self._git.read_fields("diff-files", "--ignore-submodules=untracked", "--name-only", "-z")
+
+    def _exempt_unnormalized(self) -> bool:
+        return line_endings.exempt_unnormalized(self._git, self._list_modified())
+
     def _read_resolutions(self) -> dict[str, str]:
         resolutions = _Resolutions.read(self._resolutions_path)
         return resolutions.known if resolutions else {}
@@ -136,7 +149,9 @@ class Rebase:
     def _apply_resolutions(self, entries: dict[str, str]) -> None:
         for path, entry in entries.items():
             self._git.run("update-index", "--force-remove", "--", path)
-            Path(self._worktree.path, path).unlink(missing_ok=True)
+            file = Path(self._worktree.path, path)
+            if file.is_symlink() or not file.is_dir():  # A folder here is a submodule, or belongs to other paths.
+                file.unlink(missing_ok=True)
             if entry:
                 self._git.run("update-index", "-z", "--index-info", stdin=join_nul([f"{entry}\t{path}"]))
                 self._git.run("checkout-index", "--force", "--index", "--", path)

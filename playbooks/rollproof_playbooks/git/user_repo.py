@@ -5,10 +5,11 @@ import re
 from dataclasses import dataclass
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_runtime.git import Git
+from rollproof_runtime.git import Git, split_nul
 from rollproof_runtime.workspace.repository import Repository, get_setting
 
-_TRANSPORT_KEYS = re.compile(r"(credential|http|url|ssh|protocol)\..*|core\.(sshcommand|askpass|gitproxy)", re.DOTALL)
+_TRANSPORT_KEYS = r"^(credential|http|url|ssh|protocol)\.|^core\.(sshcommand|askpass|gitproxy)$"
+_REF_PATTERNS = ("refs/{}", "refs/tags/{}", "refs/heads/{}", "refs/remotes/{}", "refs/remotes/{}/HEAD")
 _TRANSPORT_VARIABLES = ("GIT_ASKPASS", "GIT_SSH", "GIT_SSL_", "GIT_PROXY_", "GIT_HTTP_", "GIT_ALLOW_PROTOCOL")
 
 
@@ -30,16 +31,58 @@ def resolve_source(repository: Repository, source: str) -> SourceRange:
         raise RollproofError("UNKNOWN_REF", f"change.source: expected a ref or A..B, found {source}.")
 
     def resolve_commit(name: str) -> str:
-        commit = repository.git.resolve_commit(name.strip() or "HEAD")
-        if commit is None:
+        revision = f"{name.strip() or 'HEAD'}^{{commit}}"
+        git = repository.git.with_settings(("core.warnAmbiguousRefs", "true"))
+        result = git.try_run("rev-parse", "--verify", "--end-of-options", revision)
+        if "is ambiguous" in result.stderr:
+            _refuse_ambiguous_ref(git, re.split(r"[~^]|@\{", revision)[0])
+        if result.code:
             message = f"change.source: {name} is not a commit in {repository.top}. Check its spelling, or fetch it."
             raise RollproofError("UNKNOWN_REF", message)
-        return commit
+        return result.output.decode().strip()
 
     first, is_range, last = source.partition("..")
     if is_range:
         return SourceRange(tip=resolve_commit(last), after=resolve_commit(first))
     return SourceRange(tip=resolve_commit(first))
+
+
+def _refuse_ambiguous_ref(git: Git, name: str) -> None:
+    """Raise unless every ref that the name could mean is at the same commit."""
+    commits = {
+        ref: commit for ref in (form.format(name) for form in _REF_PATTERNS) if (commit := git.resolve_commit(ref))
+    }
+    if len(commits) < 2 or len(set(commits.values())) > 1:
+        choices = " or ".join(commits) or "a longer commit id"
+        raise RollproofError("AMBIGUOUS_REF", f"change.source: {name} is ambiguous. Write {choices}.")
+
+
+def find_branch_name(repository: Repository, source: str) -> str:
+    """Return the name of the branch that a source refers to, without its remote. Any other source is returned as is."""
+    name = re.split(r"[~^]", source)[0]
+    result = repository.git.try_run("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", name)
+    return re.sub(r"^refs/(heads|remotes/[^/]+)/", "", os.fsdecode(result.output).strip()) or source
+
+
+def find_remote_names(repository: Repository, remote: str) -> list[str]:
+    """Return the user's remotes that have this name, URL or path."""
+
+    def normalize(url: str) -> str:
+        if not re.match(r"[^/]*:", url):
+            url = os.path.realpath(os.path.join(repository.top, os.path.expanduser(url)))
+        return url.removeprefix("file://").rstrip("/").removesuffix(".git")
+
+    settings = read_settings(repository.git, r"^remote\..*\.url$")
+    urls = {key.removeprefix("remote.").removesuffix(".url"): url for key, url in settings}
+    wanted = normalize(urls.get(remote, remote))
+    return [name for name, url in urls.items() if normalize(url) == wanted]
+
+
+def read_settings(git: Git, pattern: str, *options: str) -> list[tuple[str, str]]:
+    """Return the settings whose keys match a regular expression, from every scope and included file, in order."""
+    entries = split_nul(git.try_run("config", *options, "-z", "--get-regexp", pattern).output)
+    parts = (entry.partition("\n") for entry in entries)
+    return [(key, value if has_value else "true") for key, has_value, value in parts]
 
 
 def find_other_branch(repository: Repository, source: str) -> str | None:
@@ -72,10 +115,9 @@ def configured_url(repository: Repository, remote: str, *, push: bool = False) -
 
 def with_credentials(git: Git, repository: Repository) -> Git:
     """Return `git` with the credentials and transport settings that the user's repository has."""
-    settings = [
-        (setting.key, setting.value)
-        for setting in repository.settings()
-        if setting.scope == "local" and _TRANSPORT_KEYS.fullmatch(setting.key)
-    ]
+    # Global settings are copied too, because `includeIf "gitdir:"` applies them only in the user's repository.
+    settings = read_settings(repository.git, _TRANSPORT_KEYS)
+    # The values of these keys add up, so each is emptied first. Otherwise a global value would count twice.
+    resets = [(key, "") for key in dict(settings) if key.endswith((".helper", ".extraheader"))]
     variables = {name: value for name, value in os.environ.items() if name.startswith(_TRANSPORT_VARIABLES)}
-    return git.with_settings(*settings).with_variables(**variables)
+    return git.with_settings(*resets, *settings).with_variables(**variables)

@@ -90,7 +90,7 @@ def write_playbook(given_path: str | None) -> WrittenPlaybook:
         "version": 1,
         "name": source,
         "upstream": upstream,
-        "change": {"source": source},
+        "change": {"source": f"refs/heads/{source}" if git.resolve_commit(f"refs/tags/{source}") else source},
         "setup": draft.setup,
         "checks": draft.checks,
         "forge": _detect_forge(repository, upstream["remote"]),

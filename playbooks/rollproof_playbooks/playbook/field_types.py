@@ -22,6 +22,20 @@ def format_command(argv: tuple[str, ...]) -> str:
     return shlex.join(argv)
 
 
+def has_pipe(script: str) -> bool:
+    return re.search(r"(?<![|>])\|(?!\|)", _remove_quoted_text(script)) is not None
+
+
+def has_several_statements(script: str) -> bool:
+    return re.search(r"[;\n]|(?<![&<>|])&(?![&>])", _remove_quoted_text(script).strip(" \t\r\n;")) is not None
+
+
+def _remove_quoted_text(script: str) -> str:
+    """Remove escaped characters, comments and quoted text. Text with a command substitution stays."""
+    quoted = r"""(?s)\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#[^\n]*"""
+    return re.sub(quoted, lambda match: match[0] if re.match(r'(?s)".*(\$\(|`)', match[0]) else "", script)
+
+
 def expand_command(value: object) -> object:
     """Accept a bare command as short for `{run: COMMAND}`."""
     return {"run": value} if isinstance(value, str | list) else value

@@ -5,9 +5,15 @@ import posixpath
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    model_validator,
+)
 
 from rollproof_playbooks.playbook.addresses import validate_api_url, validate_http_url, validate_repo_name
+from rollproof_playbooks.playbook.commands import CheckOrRun, Command, CommandOrRun, Script, Setups
 from rollproof_playbooks.playbook.field_types import (
     NOT_ALLOWED_IN_A_REF,
     Argv,
@@ -16,15 +22,12 @@ from rollproof_playbooks.playbook.field_types import (
     RelativePath,
     RelativePaths,
     StepName,
-    expand_command,
     format_command,
-    wrap_in_list,
 )
 from rollproof_runtime.documents import (
     Arguments,
     Document,
     JsonObject,
-    Scalar,
     Seconds,
     Text,
     Texts,
@@ -46,30 +49,10 @@ class ChangeSettings(Document):
     source: Text
     include: RelativePaths = ()
     exclude: RelativePaths = ()
+    allow_secrets: Texts = ()
 
 
-class Command(Document):
-    run: Argv
-    timeout: Seconds = 1800
-    env: Variables = {}
-
-
-class Setup(Command):
-    inputs: RelativePaths = ()
-
-
-class Check(Command):
-    needs: Texts = ()
-    report: RelativePath | None = None
-
-
-_Setup = Annotated[Setup, BeforeValidator(expand_command, json_schema_input_type=str | list[Scalar] | Setup)]
-_Check = Annotated[Check, BeforeValidator(expand_command, json_schema_input_type=str | list[Scalar] | Check)]
-_Command = Annotated[Command, BeforeValidator(expand_command, json_schema_input_type=str | list[Scalar] | Command)]
-Setups = Annotated[tuple[_Setup, ...], BeforeValidator(wrap_in_list, json_schema_input_type=_Setup | list[_Setup])]
-
-
-class Witness(Command):
+class Witness(Script):
     files: RelativePaths = ()
     fails_with: Pattern | None = None
     failing_test: Text | None = None
@@ -126,9 +109,9 @@ class RuntimeSettings(Document):
     probe: Argv | None = None
     start_timeout: Seconds = 60
     command: Argv | None = None
-    reload: _Command | None = None
+    reload: CommandOrRun | None = None
     instance: Argv | None = None
-    rollback: _Command | None = None
+    rollback: CommandOrRun | None = None
 
     @model_validator(mode="after")
     def _require_one_kind(self) -> Self:
@@ -212,7 +195,7 @@ class Playbook(Document):
     upstream: Upstream
     change: ChangeSettings
     setup: Setups = ()
-    checks: dict[Text, _Check] = Field(default={}, max_length=500)
+    checks: dict[Text, CheckOrRun] = Field(default={}, max_length=500)
     witnesses: dict[Text, Witness] = Field(default={}, max_length=500)
     forge: ForgeSettings | None = None
     approval: ApprovalSettings = ApprovalSettings()
@@ -239,6 +222,18 @@ class Playbook(Document):
             commands += [*self.runtime.build, self.runtime.reload, self.runtime.rollback]
         mappings = [command.env for command in commands if command]
         return [*mappings, self.runtime.env] if self.runtime else mappings
+
+    def list_names(self) -> list[str]:
+        """Return the names that records refer to. A command or a variable's value is not a name."""
+        names = [self.name, self.branch, self.upstream.branch, self.change.source, *self.change.allow_secrets]
+        names += [*self.checks, *self.witnesses, *(criterion.text for criterion in self.criteria)]
+        if self.forge:
+            names += [self.forge.repo or "", *self.forge.required_checks, *self.forge.allow_skipped]
+        if self.surface:
+            names += [*self.surface.require, *self.surface.annotations, *self.surface.allow_breaking]
+        if self.e2e:
+            names += [call.tool for call in self.e2e.calls]
+        return names
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:

@@ -14,6 +14,7 @@ from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis, Record
 from rollproof_evidence.review import Proof
 from rollproof_playbooks.details import PortDetails
+from rollproof_playbooks.playbook.commands import STRICT_SHELL
 from rollproof_playbooks.playbook.model import Criterion, ForgeSettings, Playbook
 from rollproof_playbooks.state_file import StateFile
 from rollproof_playbooks.step_specs import SPECS, Phase, Step, StepSpec, steps_where
@@ -119,7 +120,13 @@ def digest(text: str) -> str:
 def definition_digest(playbook: Playbook, step: Step) -> str:
     """Return the digest of the playbook keys that define a step."""
     keys = set(SPECS[step].playbook_keys or _ALL_KEYS)
-    return digest(playbook.model_dump_json(include=keys, exclude=_KEYS_THAT_DEFINE_NOTHING, exclude_defaults=True))
+    # Release 0.2.0 had no strict shell. What it proved is reopened before the merge, but not after it.
+    context = STRICT_SHELL if SPECS[step].is_about_head else None
+    return digest(
+        playbook.model_dump_json(
+            include=keys, exclude=_KEYS_THAT_DEFINE_NOTHING, exclude_defaults=True, context=context
+        )
+    )
 
 
 def _criterion_requirement(criterion: Criterion) -> CriterionRequirement:
@@ -137,6 +144,8 @@ def _criterion_requirement(criterion: Criterion) -> CriterionRequirement:
 def _describe_relaxed_settings(playbook: Playbook) -> Iterator[str]:
     defaults = ForgeSettings(kind="local")
     forge = playbook.forge or defaults
+    if playbook.change.allow_secrets:
+        yield f"port: allowed, though it looks like a secret: {', '.join(playbook.change.allow_secrets)}"
     if not playbook.checks:
         yield "check: only the built-in diff check runs"
     if forge.allow_skipped:

@@ -13,14 +13,14 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import Record
 from rollproof_evidence.store import Store
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.checks import environment
+from rollproof_playbooks.checks import editable_installs, environment
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.deploy.service import Service
 from rollproof_playbooks.deploy.target import Target
 from rollproof_playbooks.forges import registry, waiting
 from rollproof_playbooks.forges.ci_verdict import RequiredChecks
 from rollproof_playbooks.forges.interface import Forge
-from rollproof_playbooks.git import port_state
+from rollproof_playbooks.git import port_state, stale_locks
 from rollproof_playbooks.git.checkout import Checkout, remove_path
 from rollproof_playbooks.git.clone import Clone
 from rollproof_playbooks.outcome import Outcome
@@ -31,6 +31,8 @@ from rollproof_playbooks.rollout import playbook_location, status_reader
 from rollproof_playbooks.rollout.paths import RolloutPaths
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_playbooks.step_specs import Step
+from rollproof_runtime.git import marking
+from rollproof_runtime.process import marks, watchdog
 
 if TYPE_CHECKING:
     from rollproof_playbooks.mcp_schema.snapshot import Snapshot
@@ -61,23 +63,24 @@ class Rollout:
     def store(self) -> Store:
         """The evidence store. Its redactor knows the secrets that the playbook declares."""
         store = Store(self.paths.evidence)
+        store.names = [*self.playbook.list_names(), str(home.data_dir())]
         for variables in self.playbook.declared_variables():
             store.redactor.add_from_environment(variables)
         if self.playbook.token_variable:
-            store.redactor.add(os.environ.get(self.playbook.token_variable, ""))
+            store.redactor.add(os.environ.get(self.playbook.token_variable, ""), self.playbook.token_variable)
         return store
 
     @cached_property
     def clone(self) -> Clone:
-        return Clone(self.paths.clone, self.file.repository)
+        return Clone(self.paths.clone, self.file.repository, self.playbook.upstream)
 
     @cached_property
     def worktree(self) -> Checkout:
-        return Checkout(self.paths.worktree, self.paths.clone, notify=self.progress.notify)
+        return Checkout(self.paths.worktree, self.clone, notify=self.progress.notify)
 
     @cached_property
     def base_worktree(self) -> Checkout:
-        return Checkout(self.paths.base_worktree, self.paths.clone)
+        return Checkout(self.paths.base_worktree, self.clone)
 
     @cached_property
     def environment(self) -> dict[str, str]:
@@ -86,7 +89,8 @@ class Rollout:
         listing = repository.git.read_fields("worktree", "list", "--porcelain", "-z")
         checkouts = [line.removeprefix("worktree ") for line in listing if line.startswith("worktree ")]
         secret_names = [self.playbook.token_variable] if self.playbook.token_variable else []
-        return environment.build_command_environment([repository.top, *checkouts], secret_names)
+        variables = environment.build_command_environment([repository.top, *checkouts], secret_names)
+        return editable_installs.hide([repository.top, *checkouts], variables, self.paths.top / "isolation")
 
     @cached_property
     def forge(self) -> Forge:
@@ -150,7 +154,8 @@ class Rollout:
         from rollproof_playbooks.mcp_schema.snapshot import Snapshot  # The MCP SDK is slow to import.
 
         base = str(status.subject(Step.PORT).base)
-        content = self.store.redactor.clean(self.clone.git.try_run("show", f"{base}:{path}").output)
+        redactor = self.store.redactor.sparing(self.store.names)
+        content = redactor.clean(self.clone.git.try_run("show", f"{base}:{path}").output)
         return Snapshot.from_json(content, f"schema.against: {path} at {base[:12]}")
 
 
@@ -169,6 +174,10 @@ def open_rollout(file: PlaybookFile, progress: Progress, *, rehearsal: bool = Fa
         except BlockingIOError:
             message = f"Another run of {file.playbook.name} is in progress. Wait for it; `rollproof status` shows it."
             raise RollproofError("ROLLOUT_BUSY", message) from None
+        mark = marks.new_mark()
+        exit_stack.enter_context(watchdog.watch(mark, paths.top / "watchdog"))
+        exit_stack.enter_context(marking(mark))
+        stale_locks.remove_from_clone(paths.clone)
         playbook_location.remember(file)
         remove_path(paths.scratch)
         exit_stack.callback(remove_path, paths.scratch)

@@ -3,9 +3,11 @@
 from rollproof_evidence.record import Basis, Subject
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
+from rollproof_playbooks.checks import secret_scan
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.details import PrDetails
 from rollproof_playbooks.forges import waiting
+from rollproof_playbooks.git import lfs
 from rollproof_playbooks.outcome import Outcome
 from rollproof_playbooks.rollout import history
 from rollproof_playbooks.rollout.rollout import Rollout
@@ -37,6 +39,11 @@ def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Out
             "Bring that work into your source and delete the branch, or set forge.branch."
         )
         return Outcome(Verdict.FAIL, codes.BRANCH_MOVED, summary, basis=Basis.FORGE)
+    if remote_head != head:
+        # The port was scanned too, but this process may know secrets that the port's process did not.
+        allowed = rollout.playbook.change.allow_secrets
+        secret_scan.refuse_secrets(rollout.clone.git, str(subject.base), head, rollout.store.redactor, allowed)
+    lfs.upload_change(rollout.clone, forge.push_url, str(subject.base), head)
     if remote_head != head:
         commands.command_lines.append(f"git push --force-with-lease={branch}:{remote_head or ''} {head}:{branch}")
         forge.push(head, remote_head)

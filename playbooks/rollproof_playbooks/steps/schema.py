@@ -28,7 +28,8 @@ _SURFACE_BLOB = "surface.json"
 def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
     reloaded = status.require_reload()
     with observation.require_same_instance(rollout.target, reloaded):
-        current_blob = commands.store_blob(_SURFACE_BLOB, observation.take_snapshot(rollout.target).to_json())
+        surface = observation.take_snapshot(rollout.target).to_json()
+        current_blob = commands.store_blob(_SURFACE_BLOB, surface, keep_names=True)
 
     earlier_surfaces = []
     before = None
@@ -70,7 +71,7 @@ def read_baseline(rollout: Rollout, status: RolloutStatus, commands: CommandRunn
     snapshot = _read_old_surface(target, str(merged.commit), has_saved_surface=bool(settings.against))
     if snapshot is None:
         return None
-    commands.store_blob(_SURFACE_BLOB, snapshot.to_json())
+    commands.store_blob(_SURFACE_BLOB, snapshot.to_json(), keep_names=True)
     outcome = schema_verdict.judge(snapshot, settings)
     details = BaselineDetails.model_validate({**dict(outcome.details or ()), "before_reload": True})
     subject = _identify_old_server(target, snapshot)

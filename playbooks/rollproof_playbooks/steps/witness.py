@@ -4,21 +4,25 @@ import mmap
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import Subject
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
-from rollproof_playbooks.checks import exact_tree, playbook_checks
+from rollproof_playbooks.checks import exact_tree, load_failures, playbook_checks
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.checks.test_reports import CaseResult, TestReport
 from rollproof_playbooks.details import WitnessDetails
+from rollproof_playbooks.git import trees
 from rollproof_playbooks.git.checkout import Checkout
 from rollproof_playbooks.outcome import Item, Outcome, combine_items
-from rollproof_playbooks.playbook.model import Setup, Witness
+from rollproof_playbooks.playbook.commands import Setup
+from rollproof_playbooks.playbook.model import Witness
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_playbooks.step_specs import Step
@@ -30,7 +34,8 @@ class _WitnessRun:
     """One run of a witness's command, before it is judged."""
 
     item: Item
-    log: Path
+    output: bytes | mmap.mmap
+    """The command's output before redaction, which must never change a verdict."""
     report: TestReport | None
 
 
@@ -44,7 +49,8 @@ class _WitnessRunner:
         """Run the witness on one commit, and judge the run."""
 
         def work() -> list[Item]:
-            return [judge(self.witness, self._run_command(name, checkout.path))]
+            with self._run_command(name, checkout.path) as witness_run:
+                return [judge(self.witness, witness_run)]
 
         tree_run = exact_tree.run_on_commit(checkout, commit, self.setup, self.commands, work)
         problem = tree_run.problem
@@ -57,16 +63,24 @@ class _WitnessRunner:
         self.commands.progress.item_finished(item)
         return item
 
-    def _run_command(self, name: str, folder: Path) -> _WitnessRun:
+    @contextmanager
+    def _run_command(self, name: str, folder: Path) -> Iterator[_WitnessRun]:
         if self.witness.suite:
             from rollproof_playbooks.e2e import contract  # The MCP SDK is slow to import.
 
-            item, log, report = contract.run_as_witness(name, self.witness, folder, self.commands)
-        else:
-            playbook_checks.clear_report(folder, self.witness.report)
-            item, log = self.commands.run(name, self.witness, folder)
+            suite = contract.run_as_witness(name, self.witness, folder, self.commands)
+            yield _WitnessRun(suite.item, suite.output, suite.report)
+            return
+        playbook_checks.clear_report(folder, self.witness.report)
+        with tempfile.TemporaryFile(dir=folder.parent) as raw_log:  # The file has no name, so no kill can leave it.
+            item, _log = self.commands.run(name, self.witness, folder, raw_log)
             item, report = playbook_checks.apply_report(item, folder, self.witness.report, self.commands)
-        return _WitnessRun(item, self.commands.store.path(log), report)
+            raw_log.flush()
+            if not raw_log.tell():
+                yield _WitnessRun(item, b"", report)
+                return
+            with mmap.mmap(raw_log.fileno(), 0, access=mmap.ACCESS_READ) as output:
+                yield _WitnessRun(item, output, report)
 
 
 def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
@@ -77,7 +91,8 @@ def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Out
         runner = _WitnessRunner(witness, rollout.playbook.setup, commands)
         base = _commit_base_with_files(rollout.clone.git, head, name, witness.files)
         rollout.base_worktree.discard()
-        on_base = runner.run(f"{name} on base", rollout.base_worktree, base, _judge_base)
+        new_files = trees.find_changed_paths(rollout.clone.git, base, str(head.commit), "--diff-filter=A")
+        on_base = runner.run(f"{name} on base", rollout.base_worktree, base, partial(_judge_base, new_files))
         on_head = runner.run(f"{name} on head", rollout.free_worktree(), str(head.commit), _judge_head)
         witnesses.append(_combine_runs(name, on_base, on_head))
         runs += [on_base, on_head]
@@ -110,7 +125,8 @@ def _commit_base_with_files(git: Git, head: Subject, name: str, files: Iterable[
     return git.read_line("hash-object", "-w", "-t", "commit", "--stdin", stdin=commit.encode())
 
 
-def _judge_base(witness: Witness, run: _WitnessRun) -> Item:
+def _judge_base(new_files: set[str], witness: Witness, run: _WitnessRun) -> Item:
+    """Judge the run on the base. `new_files` are the files that the head has and the base lacks."""
     item = run.item
     if item.verdict is Verdict.PASS:
         summary = "The witness passes without the change, so it proves nothing about the change."
@@ -121,7 +137,10 @@ def _judge_base(witness: Witness, run: _WitnessRun) -> Item:
     test = witness.failing_test
     if test and not (run.report and CaseResult.FAILED in run.report.results_of(test)):
         return _with_result(item, Verdict.FAIL, "WRONG_FAILURE", f"The witness fails, but not in test {test}.")
-    if witness.fails_with and not _log_matches(run.log, witness.fails_with):
+    if not test and (reason := load_failures.explain(witness, run.output, run.report, new_files)):
+        summary = f"The witness fails, but its test did not run: {reason}"
+        return _with_result(item, Verdict.FAIL, "WRONG_FAILURE", summary)
+    if witness.fails_with and not re.search(witness.fails_with.encode(), run.output, re.MULTILINE):
         summary = f"The witness fails, but nothing in its output matches {witness.fails_with}."
         return _with_result(item, Verdict.FAIL, "WRONG_FAILURE", summary)
     passed = _with_result(item, Verdict.PASS, "FAILED_AS_DECLARED", "Fails as declared.")
@@ -146,10 +165,3 @@ def _judge_head(witness: Witness, run: _WitnessRun) -> Item:
 
 def _with_result(item: Item, verdict: Verdict, code: str, summary: str) -> Item:
     return item.model_copy(update={"verdict": verdict, "code": code, "summary": summary})
-
-
-def _log_matches(log: Path, pattern: str) -> bool:
-    if not log.stat().st_size:
-        return False
-    with log.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return re.search(pattern.encode(), content, re.MULTILINE) is not None

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.text import list_some
+from rollproof_runtime.agents.output_redactor import OutputRedactor
 from rollproof_runtime.agents.records import MAX_LISTED_PATHS, Agent, Candidate, TurnProgress
 from rollproof_runtime.agents.store import AgentStore, VerifierWrites
 from rollproof_runtime.git import GitError, escape_undecodable
@@ -82,10 +83,12 @@ def build_candidate(
     )
 
 
-def write_patch(candidate: Candidate, scanner: WorkspaceScanner, scratch: str, target: str) -> Candidate:
+def write_patch(
+    candidate: Candidate, scanner: WorkspaceScanner, scratch: str, target: str, redactor: OutputRedactor
+) -> Candidate:
     """Write the Candidate's patch to `target`, and return the Candidate with the paths that the patch omits."""
     try:
-        omitted = patch.write(scanner, candidate.changed, scratch, target)
+        omitted = patch.write(scanner, candidate.changed, scratch, target, redactor.has_secret)
     except (GitError, OSError) as error:
         debug(f"Could not write {target}: {error}")
         omitted = list(candidate.changed)

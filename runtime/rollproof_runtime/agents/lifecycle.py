@@ -1,5 +1,6 @@
 """Look up, wait for and cancel agents. A turn whose supervisor is gone never reads as running."""
 
+import os
 import sqlite3
 import tempfile
 import time
@@ -8,6 +9,7 @@ from dataclasses import replace
 from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents import attribution, control_fifo
+from rollproof_runtime.agents.output_redactor import OutputRedactor
 from rollproof_runtime.agents.records import Agent, Candidate, TerminalReason
 from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.process import marks
@@ -96,4 +98,6 @@ def _rebuild_candidate(store: AgentStore, agent: Agent) -> Candidate:
         candidate = attribution.build_candidate(scanner, agent.contract.bounds, foreign, violation=None)
         if agent.progress.scope is ScopeState.SCOPE_VIOLATION:
             candidate = replace(candidate, scope=ScopeState.SCOPE_VIOLATION)
-        return attribution.write_patch(candidate, scanner, scratch, attribution.patch_path(store, agent))
+        return attribution.write_patch(
+            candidate, scanner, scratch, attribution.patch_path(store, agent), OutputRedactor(os.environ)
+        )

@@ -18,6 +18,7 @@ from dataclasses import replace
 from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime.agents import attribution, control_fifo
+from rollproof_runtime.agents.output_redactor import OutputRedactor
 from rollproof_runtime.agents.records import (
     Candidate,
     ProviderHealth,
@@ -61,6 +62,7 @@ class _Supervisor:
         self._store = AgentStore(spec.state_dir)
         self._scratch = os.path.join(self._store.agent_folder(spec.agent.id), "scratch")
         self._provider = registry.create_adapter(spec.request)
+        self._redactor = OutputRedactor(spec.environment)
         self._watch = FileWatcher(enabled=spec.use_events)
         self._scanner: WorkspaceScanner | None = None
         self._monitor: ScopeMonitor | None = None
@@ -208,11 +210,11 @@ class _Supervisor:
             changed=attribution.display_paths(changed, self._scanner.baseline.workspace if self._scanner else ""),
             changed_count=len(changed),
             session=report.session,
-            response=report.response,
+            response=self._redactor.clean(report.response),
             response_bytes=report.response_bytes,
             usage=report.usage,
             failure=report.failure,
-            detail=self._exit.failure or report.detail,
+            detail=self._redactor.clean(self._exit.failure or report.detail),
             last_activity=max(activity, default=None),
             last_mutation=self._last_mutation,
             watch=self._monitor.mechanism if self._monitor else None,
@@ -265,7 +267,7 @@ class _Supervisor:
             why = "A process of the worker could not be killed, and may still write."
             candidate = replace(candidate, scope=ScopeState.UNKNOWN, unknown={candidate.workspace: why}, detail=why)
         target = attribution.patch_path(self._store, self._agent)
-        return attribution.write_patch(candidate, scanner, self._scratch, target)
+        return attribution.write_patch(candidate, scanner, self._scratch, target, self._redactor)
 
 
 def main() -> None:

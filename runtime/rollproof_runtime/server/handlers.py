@@ -1,11 +1,13 @@
 """The tool handlers. Each one unpacks its request, calls the runtime and builds the result."""
 
+import os
 from contextvars import ContextVar
 from typing import BinaryIO
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_runtime import profiles
 from rollproof_runtime.agents import attribution, lifecycle, readiness, reconciliation, turns, verifiers, workspaces
+from rollproof_runtime.agents.output_redactor import OutputRedactor
 from rollproof_runtime.agents.records import MAX_LISTED_PATHS, Agent, Contract, Workspace
 from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.config import Config
@@ -138,13 +140,14 @@ class ToolHandlers:
             timeout=request.timeout_ms / 1000,
             cancel_fd=CALL_ABANDONED.get().fileno(),
         )
+        redactor = OutputRedactor(os.environ)
         return results.VerifierResult(
             ok=run.exit.code == 0,
             exit_code=run.exit.code,
             timed_out=run.exit.ending is Ending.TIMEOUT,
             duration_ms=run.exit.duration_ms,
-            stdout=run.stdout.text(),
-            stderr=run.stderr.text(),
+            stdout=redactor.clean(run.stdout.text()),
+            stderr=redactor.clean(run.stderr.text()),
             stdout_bytes=run.stdout.total,
             stderr_bytes=run.stderr.total,
             truncated=run.stdout.truncated or run.stderr.truncated or len(run.changed or ()) > MAX_LISTED_PATHS,

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from rollproof_evidence.diagnostics import debug
 from rollproof_runtime.git import Git
@@ -18,10 +18,13 @@ class _NotPatchableError(Exception):
     """A change that a patch cannot hold, or must not reveal."""
 
 
-def write(scanner: WorkspaceScanner, paths: Iterable[str], scratch: str, target: str) -> list[str]:
+def write(
+    scanner: WorkspaceScanner, paths: Iterable[str], scratch: str, target: str, has_secret: Callable[[bytes], bool]
+) -> list[str]:
     """Write a patch of the changes to `paths` into the file `target`, and return the paths that were left out.
 
-    Paths in the patch are relative to the top of the repository, as in git's own patches.
+    Paths in the patch are relative to the top of the repository, as in git's own patches. A file with a secret is left
+    out, because a patch with masked text would apply and give the wrong content.
     """
     old_commands = []
     new_commands = []
@@ -30,6 +33,8 @@ def write(scanner: WorkspaceScanner, paths: Iterable[str], scratch: str, target:
     for path in paths:
         try:
             old_command, new_command = _build_import_commands(scanner, path)
+            if has_secret(old_command + new_command):
+                raise _NotPatchableError("the file contains a secret")
         except (OSError, _NotPatchableError) as error:
             debug(f"{path} is left out of the patch: {error}")
             left_out.append(path)

@@ -19,8 +19,9 @@ from rollproof_playbooks.deploy.service import Service
 from rollproof_playbooks.deploy.target import Target
 from rollproof_playbooks.details import ReloadDetails
 from rollproof_playbooks.outcome import StepFailedError
+from rollproof_playbooks.playbook.commands import Command
 from rollproof_playbooks.playbook.field_types import format_command
-from rollproof_playbooks.playbook.model import Command, RuntimeSettings
+from rollproof_playbooks.playbook.model import RuntimeSettings
 from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.polling import poll
 

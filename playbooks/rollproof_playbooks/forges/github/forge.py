@@ -60,9 +60,13 @@ class GitHubForge:
         self._pushed_commits = {record.subject.commit for record in pr_records}
         self._number = _find_recorded_number(pr_records)
 
+    @property
+    def push_url(self) -> str:
+        return self._address.push_url
+
     def branch_head(self) -> str | None:
         ref = f"refs/heads/{self._branch}"
-        result = self._clone.remote_git.try_run("ls-remote", "--", self._address.push_url, ref)
+        result = self._clone.list_remote_ref(self._address.push_url, ref)
         if result.code:
             raise self._push_error(result)
         for line in result.output.decode(errors="replace").splitlines():
