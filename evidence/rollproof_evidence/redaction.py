@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pydantic import JsonValue
 
 _MASK = b"[redacted]"
+_MIN_CUT_LENGTH = 16
 _MAX_LINE_LENGTH = 1 << 16
 _CONTROL_BYTES = bytes(code for code in range(32) if code not in b"\t\n\r")
 _INVISIBLE = re.compile(rb"%b|[%b]" % (ESCAPE_SEQUENCE.encode(), _CONTROL_BYTES))
@@ -115,6 +116,15 @@ class Redactor:
             return data
         return b"".join(map(self._mask_split_secrets, data.splitlines(keepends=True)))
 
+    def _mask_cut_secrets(self, data: bytes) -> bytes:
+        """Mask the start of a secret whose end was cut off, as it is where a summary quotes part of a reply."""
+        for secret in map(secret_rules.encode, self._names_by_secret):
+            start = secret[:_MIN_CUT_LENGTH]
+            while len(secret) > len(start) and (position := data.find(start)) >= 0 and secret_rules.looks_random(start):
+                length = len(os.path.commonprefix([secret, data[position : position + len(secret)]]))  # noqa: RUF071
+                data = data[:position] + _MASK + data[position + length :]
+        return data
+
     def _mask_split_secrets(self, line: bytes) -> bytes:
         visible = _INVISIBLE.sub(b"", line)
         masked = self._mask(visible)
@@ -134,7 +144,7 @@ class Redactor:
     def clean_json(self, value: "JsonValue") -> "JsonValue":
         """Return a JSON value with the secrets in its strings masked. Keys are left as they are."""
         if isinstance(value, str):
-            return self.clean(value.encode(errors="backslashreplace")).decode()
+            return self._mask_cut_secrets(self.clean(value.encode(errors="backslashreplace"))).decode(errors="replace")
         if isinstance(value, list):
             return [self.clean_json(item) for item in value]
         if isinstance(value, dict):

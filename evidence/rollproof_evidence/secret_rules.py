@@ -20,7 +20,8 @@ _SECRET_NAME = re.compile(
 )
 _LOCATION_NAME = re.compile(r"_(FILE|PATH|DIR|URL|URI|ENDPOINT|HOST)$", re.IGNORECASE)
 _WEBHOOK_NAME = re.compile(r"(WEBHOOK|DEPLOY_HOOK)\w*_UR[LI]$", re.IGNORECASE)
-_PLACEHOLDER = re.compile(rb"[$<{(*\[]|%s|\.\.\.|EXAMPLE")
+_PLACEHOLDER = re.compile(rb"^([<{(\[]|\$[A-Za-z_]\w*$|\*+$)|\$[{(]|\{\{|\{\w*\}|%s|\.\.\.|EXAMPLE")
+_CALL_OR_INDEX = re.compile(rb"[A-Za-z_][\w.]*[(\[]")
 _BASE64_LINE_LENGTH = 76
 
 # Each pattern starts with literal text, which is scanned for many times faster than an alternation.
@@ -69,8 +70,10 @@ def find_in_variables(environment: Mapping[str, str]) -> Iterator[tuple[str, str
         elif "://" in value or "=" in value:
             data = encode(value)
             for found in _find_passwords(data):
-                if found.is_certain:
-                    yield name, data[found.start : found.end].rpartition(b":")[2].decode(errors="surrogateescape")
+                text = data[found.start : found.end].decode(errors="surrogateescape")
+                password = text.partition(":")[2] if found.kind == "url-password" and ":" in text else text
+                if found.is_certain or (password != text and not is_ordinary_text(password)):
+                    yield name, password
 
 
 def find_by_shape(data: bytes) -> Iterator[FoundSecret]:
@@ -90,8 +93,11 @@ def find_by_shape(data: bytes) -> Iterator[FoundSecret]:
 
 def looks_random(value: bytes) -> bool:
     """Return whether a value is unlikely to be a word, a number, a path, a placeholder or a piece of code."""
+    if len(value) < MIN_SECRET_LENGTH or _PLACEHOLDER.search(value):
+        return False
     has_letters_and_digits = re.search(rb"[A-Za-z]", value) and re.search(rb"[0-9]", value)
-    return len(value) >= MIN_SECRET_LENGTH and bool(has_letters_and_digits) and not _PLACEHOLDER.search(value)
+    changes_case_often = len(re.findall(rb"[a-z][A-Z]", value)) >= max(3, len(value) / 5)
+    return bool(has_letters_and_digits or changes_case_often)
 
 
 def is_ordinary_text(value: str) -> bool:
@@ -146,11 +152,16 @@ def _find_passwords(data: bytes) -> Iterator[FoundSecret]:
     for match in _PARAMETER.finditer(data):
         value = match["value"]
         is_parameter = _STARTS_PARAMETER.search(data, max(0, match.start() - 40), match.start())
-        if is_parameter and not _PLACEHOLDER.match(value):
+        if is_parameter and not _PLACEHOLDER.search(value):
             yield FoundSecret("password", *match.span("value"), is_certain=looks_random(value))
-        elif looks_random(value) and not re.fullmatch(rb"[A-Za-z_]+\d?([._][A-Za-z_]+\d?)*", value):
-            # The value is not a name in code, as it is in `connect(password=args.password2)`.
+        elif looks_random(value) and not _is_code(value):
             yield FoundSecret("password", *match.span("value"))
+
+
+def _is_code(value: bytes) -> bool:
+    """Return whether a value is an expression, as it is in `connect(password=args.password2)`."""
+    is_name = all(re.fullmatch(rb"[A-Za-z]*\d?", part) for part in re.split(rb"[._]", value))
+    return is_name or _CALL_OR_INDEX.match(value) is not None
 
 
 def _is_long_and_random(value: bytes) -> bool:

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rollproof_evidence import secret_rules
 from rollproof_evidence.redaction import Redactor
 from rollproof_evidence.store import Store
 from tests.support.records import claim
@@ -146,3 +147,23 @@ def test_a_private_key_is_masked_however_it_is_split(tmp_path, size):
 
 def test_the_part_of_a_secret_at_the_edge_of_an_excerpt_is_masked():
     assert Redactor({"API_KEY": SECRET}).clean_excerpt(f"{SECRET[4:]} and {SECRET[:-3]}") == "[redacted] and [redacted]"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_certain"),
+    [
+        ("postgres://app:Xk9$mP2vLq7zR4@db", True),
+        ("postgres://app:qWmZxKpLrTnVbHsJ@db", True),
+        ("Server=db;Password=Zr7*kQ2mW9xT;", True),
+        ("postgres://app:$DB_PASSWORD2@db", False),
+        ("postgres://app:myDatabasePassword@db", False),
+        ("f(token=sha256(data), password=keys2[0])", False),
+        ("token=" + "a_" * 200 + "b1", False),
+    ],
+)
+def test_a_password_is_told_from_a_placeholder_and_from_code(text, is_certain):
+    assert any(found.is_certain for found in secret_rules.find_by_shape(text.encode())) is is_certain
+
+
+def test_a_secret_that_a_summary_cuts_off_is_masked():
+    assert Redactor({"API_KEY": SECRET * 2}).clean_json(f"Got {SECRET}s3cr… and more") == "Got [redacted]… and more"

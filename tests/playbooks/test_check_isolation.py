@@ -147,3 +147,11 @@ def test_a_witness_whose_test_did_not_run_on_the_base_has_not_failed(project, wi
 
     assert answer["code"] == "WRONG_FAILURE"
     assert "its test did not run" in answer["summary"]
+
+
+def test_what_a_check_writes_to_gits_config_and_refs_does_not_last(project):
+    script = "git config app.ready && exit 1; git config app.ready yes; git tag v9; git checkout -b mine"
+    keys = {"setup": "git config app.installed yes", "checks": {"test": f"git config app.installed; {script}"}}
+
+    assert project.checked(**keys).exit_code == 0
+    assert project.checked(**keys).exit_code == 0

@@ -302,3 +302,52 @@ def test_a_submodules_resolution_is_reused(project, amend):
     project.move_upstream({"later.txt": "later\n"})
 
     assert ported(project("port")).git("rev-parse", "HEAD:library") == "4" * 40
+
+
+@pytest.mark.parametrize("merge_flag", ["--ff-only", "--no-ff"])
+def test_a_branch_that_upstream_merged_and_reverted_needs_a_range(project, merge_flag):
+    start = project.upstream.head
+    project.maintainer.git("pull", merge_flag, "--no-edit", project.checkout.path, "change")
+    project.maintainer.git("push", project.upstream.path, "main")
+    project.checkout.commit("Fix it", {"src/fix.txt": "fix\n"})
+    assert changed_files(project("port")) == ["src/fix.txt"]
+    project.move_upstream({"src/feature.txt": None})
+    if merge_flag == "--no-ff":
+        project.checkout.git("reflog", "expire", "--expire=now", "--all")
+
+    answer = project("port")
+
+    assert answer.outcome == (2, "UNCLEAR_SOURCE")
+    assert f"{start[:12]}..change ports them again" in answer["error"]["message"]
+    project.playbook(change={"source": f"{start}..change"})
+    assert changed_files(project("port")) == ["src/feature.txt", "src/fix.txt"]
+    project.playbook(change={"source": "change~1..change"})
+    assert changed_files(project("port")) == ["src/fix.txt"]
+
+
+def test_a_resolved_conflict_does_not_excuse_a_difference_in_another_file(project):
+    project.checkout.commit("Add it", {"shared.txt": "shared\n", "README.md": "mine\n"})
+    project.checkout.commit("Remove it", {"shared.txt": None})
+    project.move_upstream({"shared.txt": "shared\n", "README.md": "theirs\n"})
+    Repo(project("port")["worktree"]).sh("echo both > README.md; git add --all")
+
+    answer = project("port", "--continue")
+
+    assert answer.outcome == (1, "UNCLEAR_CHANGE")
+    assert answer["resolvedByHand"] == ["README.md"]
+
+
+def test_an_edit_beside_a_conflict_is_kept_when_the_source_is_rebased(project):
+    project.move_upstream({"list.txt": NUMBERS})
+    start_from(project, "main")
+    project.checkout.commit("Edit the list", {"list.txt": NUMBERS.replace("2\n", "mine\n", 1)})
+    project.move_upstream({"list.txt": NUMBERS.replace("2\n", "theirs\n", 1)})
+    worktree = Repo(project("port")["worktree"])
+    both = NUMBERS.replace("2\n", "both\n", 1)
+    worktree.write("list.txt", both.replace("25\n", "adapted\n"))
+    worktree.git("add", "--all")
+    ported(project("port", "--continue"))
+    start_from(project, "main")
+    project.checkout.commit("Edit the list", {"list.txt": both})
+
+    assert ported(project("port")).read("list.txt") == both.replace("25\n", "adapted\n")

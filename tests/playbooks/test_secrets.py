@@ -103,3 +103,12 @@ def test_a_servers_own_log_file_is_redacted(deployment, project, home):
 
     (log,) = Path(home).rglob("reload.log")
     assert "the key is [redacted]" in log.read_text()
+
+
+def test_a_private_key_that_replaces_a_placeholder_stops_the_rollout(project):
+    header, *_, footer = PRIVATE_KEY.splitlines()
+    project.move_upstream({"key.pem": f"{header}\nput it here\n{footer}\n"})
+    project.checkout.git("pull", "--rebase", "upstream", "main")
+    project.checkout.commit("Fill it in", {"key.pem": PRIVATE_KEY})
+
+    assert project("port").outcome == (1, "SECRET_IN_CHANGE")

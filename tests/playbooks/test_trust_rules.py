@@ -74,11 +74,12 @@ def test_which_commits_belong_to_upstream(authors, history, source, expected):
         (PathChange("src/run.sh", FILE, PROGRAM), True),
         (PathChange("src/link", LINK, LINK), True),
         (PathChange("src/.gitattributes", NONE, FILE), True),
+        (PathChange("lib/conf.js", NONE, FILE), True),
         (PathChange("flags/fast", NONE, FILE), True),
     ],
 )
 def test_which_changes_make_a_setup_run_again(change, runs_again):
-    reads = ObservedReads(files=("app/package.json",), folders=("patches/",))
+    reads = ObservedReads(files=("app/package.json", "lib/conf/index.js"), folders=("patches/",))
 
     assert bool(setup_inputs.find_cause(reads, "test -e ./flags/fast || npm ci", [change])) is runs_again
 
@@ -143,6 +144,11 @@ def test_a_junit_report_is_read_as_its_writer_means_it(cases, expected):
         ("make check", "sh: 0: cannot open tests/limit.sh: No such file", False),
         ("npx vitest run limit", "\x1b[31mNo test files found, exiting with code 1", False),
         ("npx vitest run", "⎯⎯⎯⎯⎯⎯ Failed Suites 1 ⎯⎯⎯⎯⎯⎯⎯", False),
+        ("python3 -m tools.verify", "/usr/bin/python3: No module named tools.verify", False),
+        ("bash -eo pipefail verify.sh", "bash: verify.sh: No such file or directory", False),
+        ("cd app && node verify.js", "  code: 'MODULE_NOT_FOUND',\n  requireStack: []", False),
+        ("wc < new.conf", "bash: line 1: new.conf: No such file or directory", True),
+        pytest.param("npm test", "x" * 1_000_000, True, id="a long line"),
         ("npx jest", "  ● Test suite failed to run", False),
         ("npm run test:limit", 'npm error Missing script: "test:limit"', False),
         ("go test ./...", "FAIL\texample.test/limit [build failed]", False),

@@ -9,6 +9,7 @@ from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.checks.setup_cache import SetupCache
+from rollproof_playbooks.git import shared_state
 from rollproof_playbooks.git.checkout import Checkout
 from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.playbook.commands import Setup
@@ -39,7 +40,7 @@ def run_on_commit(
     cache = SetupCache(checkout, commit, setup, commands.environment)
     reusable = cache.keep_reusable()
 
-    with checkout.in_use():
+    with shared_state.restoring(checkout) as has_git_state_changed, checkout.in_use():
         before = baseline.take(str(checkout.path))
         setup_items = [_reused_item(index) for index in range(reusable)]
         for index in range(reusable, len(setup)):
@@ -50,7 +51,7 @@ def run_on_commit(
             if item.verdict is not Verdict.PASS:
                 checkout.update_state(made=())
                 return TreeRun(tuple(setup_items), (), item.model_copy(update={"code": codes.SETUP_FAILED}))
-            cache.add(reads)
+            cache.add(reads, is_reusable=not has_git_state_changed())
         items = work()
         problem = _find_tree_problem(checkout, commit, before)
     if problem:

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Collection
 
-from rollproof_evidence.text import plain_text, truncate
+from rollproof_evidence.text import plain_text
 from rollproof_playbooks.checks.test_reports import CaseResult, TestReport
 from rollproof_playbooks.playbook.field_types import format_command
 from rollproof_playbooks.playbook.model import Witness
@@ -14,14 +14,18 @@ _MAX_OUTPUT_BYTES = 4 << 20
 _RUNNER_MESSAGES = re.compile(
     "|".join(
         (
-            r"^ERROR: (file or directory )?not found: .*|^_+ ERROR collecting .*|.*\bno tests ran in .*",  # pytest
+            r"^ERROR: (file or directory )?not found: .*|^_+ ERROR collecting .*|\bno tests ran in .*",  # pytest
             r"^ImportError while loading conftest.*",
-            r".*unittest\.loader\._FailedTest.*|^Ran 0 tests.*",
-            r"^(Error: )?No tests?( files?)? found.*|.*\bFailed Suites \d.*|.*Test suite failed to run.*",  # JavaScript
+            r"unittest\.loader\._FailedTest.*|^Ran 0 tests.*",
+            r"^(Error: )?No tests?( files?)? found.*|\bFailed Suites \d.*|Test suite failed to run.*",  # JavaScript
             r"^Could not find '.*|^npm (error|ERR!) Missing script.*|^ ?Exception during run: .*",
             r"^FAIL\s.*\[(build|setup) failed\].*|^no Go files in .*",
             r"^error: (could not compile|no test target named) .*",  # cargo
-            r"^make.*: \*\*\* No rule to make target .*",
+            # An interpreter that cannot find the script or module that it was told to run:
+            r"^\S*sh: (0: cannot open .*|[^:\n]+: No such file or directory)|^\s*requireStack: \[\]",
+            r"^\S*python[\d.]*: (can't open file|No module named|Error while finding module) .*",
+            r"^\S*ruby: No such file .*|^Can't open perl script .*|^Could not open input file: .*",
+            r"^make(\[\d+\])?: \*\*\* No rule to make target .*",
         )
     ),
     re.MULTILINE,
@@ -53,7 +57,7 @@ def explain(
     message = _RUNNER_MESSAGES.search(output)
     if not message and witness.files:  # With no files, an import of the new code can be the whole test.
         message = _SCRIPT_LOAD_ERRORS.search(output)
-    return truncate(message[0].strip(" _⎯\n"), 200) if message else None
+    return message[0].strip(" _⎯\n") if message else None
 
 
 def _find_missing_test(command: str, output: str, new_files: Collection[str]) -> str | None:

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from rollproof_playbooks.git.commits import to_lines
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_runtime.git import Git, escape_undecodable
 
+_CONTEXT = "--unified=120"
+"""A private key is known by its first line, which stays the same when the key is replaced."""
 _MESSAGE = "(message)"
 
 
@@ -24,8 +27,9 @@ class _AddedText(NamedTuple):
 def refuse_secrets(git: Git, base: str, head: str, redactor: Redactor, allowed: Collection[str]) -> None:
     """Raise SECRET_IN_CHANGE if `base..head` adds a secret. `allowed` names false alarms, each as PATH:KIND."""
     commits_by_name: dict[str, str] = {}
-    log_options = ("--reverse", "--format=%ncommit %H%n%w(0,4,4)%B", "--patch", "--text", "--unified=0", "--no-prefix")
+    log_options = ("--reverse", "--format=%ncommit %H%n%w(0,4,4)%B", "--patch", "--text", _CONTEXT, "--no-prefix")
     log = git.run("log", *log_options, "--find-renames", "--stdin", stdin=to_lines([f"{base}..{head}"]))
+    log = re.sub(rb"\n-[^\n]*", b"", log)  # Removed lines reveal nothing new.
     if not any(_find_secrets(log, redactor)):  # One pass over everything is much faster than one for each file.
         return
     for added in _split_added_text(log):
@@ -53,7 +57,7 @@ def _find_secrets(text: bytes, redactor: Redactor) -> Iterator[tuple[str, bytes]
 
 
 def _split_added_text(log: bytes) -> Iterator[_AddedText]:
-    """Yield each commit's message, and the lines that it adds to each file."""
+    """Yield each commit's message, and the lines that it adds to each file, with their context."""
     for entry in log.split(b"\ncommit ")[1:]:
         commit, _, rest = entry.partition(b"\n")
         message, *diffs = (b"\n" + rest).split(b"\ndiff --git ")
@@ -62,7 +66,7 @@ def _split_added_text(log: bytes) -> Iterator[_AddedText]:
             _, has_content, body = diff.partition(b"\n+++ ")
             path, *lines = body.split(b"\n")
             if has_content:
-                added = b"\n".join(line[1:] for line in lines if line.startswith(b"+"))
+                added = b"\n".join(line[1:] for line in lines if line.startswith((b"+", b" ")))
                 yield _AddedText(commit.decode(), _unquote_path(path.removesuffix(b"\t")), added)
 
 

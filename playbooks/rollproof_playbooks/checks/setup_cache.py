@@ -75,10 +75,11 @@ class SetupCache:
         index = before.origins[0].index
         return file_reads.observe(self._checkout.path, ["", *filter(index.has_folder, filter(None, before.listings))])
 
-    def add(self, reads: FileReads) -> None:
-        """Record the next command, which has just passed."""
+    def add(self, reads: FileReads, *, is_reusable: bool) -> None:
+        """Record the next command, which has just passed. It is not reusable if part of its effect will be undone."""
         checkout = self._checkout
-        key = self._compute_key(len(self._records))  # The command may have installed a tool.
+        # The key is computed again, because the command may have installed a tool.
+        key = self._compute_key(len(self._records)) if is_reusable else ""
         outputs = (*checkout.setup_outputs, SetupOutput(key=key, paths=tuple(sorted(checkout.stray_paths()))))
         checkout.update_state(made=outputs)
         roots = [*(path for output in outputs for path in output.paths), *checkout.list_submodules()]

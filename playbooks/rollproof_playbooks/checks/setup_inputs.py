@@ -2,7 +2,8 @@
 
 1. If the command's reads could not be observed, or it read .git, any other commit affects it.
 2. A file that it read affects it. So does a path that its command line names.
-3. A new path affects it beside a file that it read, in a folder that it listed, or at the top if it read anything.
+3. A new path affects it in a folder that it listed, and in any folder on the way to what it read, where it could
+   take that file's place.
 4. A test for a file's existence or mode, or the read of a link, does not show as a read. So a deletion, a new mode,
    and a change to a link or a submodule affect it anywhere. So do attributes, which change how files are checked out.
 """
@@ -41,8 +42,8 @@ def find_cause(reads: ObservedReads | None, command: str, changes: Iterable[Path
     if ".git" in reads.files:
         return "it read .git"
     files = set(reads.files)
-    folders = {*reads.folders, *map(parent_folder, files)}
-    if folders:
+    folders = {*reads.folders, *(folder for path in (*files, *reads.folders) for folder in folders_above(path))}
+    if files or folders:
         folders.add("")
     named = set(map(posixpath.normpath, re.findall(r"[\w./@+-]+", command)))
     for change in changes:

@@ -4,13 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_playbooks.git import linear_history, ownership, path_filter, trees, upstream_history, user_repo
+from rollproof_evidence.text import list_some
+from rollproof_playbooks.git import (
+    landed_commits,
+    linear_history,
+    ownership,
+    path_filter,
+    trees,
+    upstream_history,
+    user_repo,
+)
 from rollproof_playbooks.git.already_upstream import find_taken_commits
 from rollproof_playbooks.git.clone import Clone
 from rollproof_playbooks.git.commits import Commit, list_changes, list_commits, read_commits
 from rollproof_playbooks.git.user_repo import SourceRange
 from rollproof_playbooks.playbook.model import ChangeSettings
-from rollproof_runtime.git import Git
+from rollproof_runtime.git import Git, escape_undecodable
 
 # The reasons for dropping a commit. `ownership` has more.
 ALREADY_UPSTREAM = "already upstream"
@@ -41,9 +50,9 @@ def select_commits(
     git = clone.git
     limit = [f"^{source.after}"] if source.after else []
     commits = list_commits(git, f"{base}..{source.tip}", *limit)
+    name = user_repo.find_branch_name(clone.repository, change.source)
     not_ours: dict[str, str] = {}
     if commits and not source.after:
-        name = user_repo.find_branch_name(clone.repository, change.source)
         history = upstream_history.read_history(clone, base, commits, (name, pull_branch))
         if not history.purged:  # A force push may have replaced all of upstream's history.
             _refuse_unrelated_history(git, base, source, change)
@@ -51,9 +60,26 @@ def select_commits(
     own = [commit for commit in commits if commit.id not in not_ours]
     if not own:
         return CommitSelection(trees.TreeMerge(trees.read_tree_id(git, base), frozenset()))
-    selection = _select_own_commits(git, base, own, change)
+    restored: list[Commit] = []
+    if source.after:
+        undone = landed_commits.find_in_range(git, base, own, source.after)
+        restored = undone.commits if undone else []
+    elif not ownership.is_long_lived(name) and (undone := landed_commits.find_in_branch(clone, base, own, name)):
+        raise _undone_work_error(undone, change.source)
+    selection = _select_own_commits(git, base, [*restored, *own], change)
+    selection.restored += len(restored)
     selection.dropped = not_ours | selection.dropped
     return selection
+
+
+def _undone_work_error(undone: landed_commits.UndoneWork, source: str) -> RollproofError:
+    paths = list_some(map(escape_undecodable, sorted(undone.paths)))
+    return RollproofError(
+        ownership.UNCLEAR_SOURCE,
+        f"change.source: upstream merged the earlier commits of {source}, and has since undone their changes to "
+        f"{paths}. Name your commits as A..B. {undone.commits[0].parents[0][:12]}..{source} ports them again, and "
+        f"{undone.commits[-1].id[:12]}..{source} leaves them out.",
+    )
 
 
 def _refuse_unrelated_history(git: Git, base: str, source: SourceRange, change: ChangeSettings) -> None:

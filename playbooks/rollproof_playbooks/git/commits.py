@@ -26,9 +26,9 @@ class Commit:
         return self.author, self.authored_at, self.subject
 
 
-def list_commits(git: Git, *revisions: str) -> list[Commit]:
+def list_commits(git: Git, *revisions: str, options: tuple[str, ...] = ()) -> list[Commit]:
     """Return the commits that revisions such as A..B select, with parents before their children."""
-    return _log(git, revisions, "--reverse", "--topo-order")
+    return _log(git, revisions, "--reverse", "--topo-order", *options)
 
 
 def read_commits(git: Git, ids: Iterable[str]) -> list[Commit]:

@@ -28,6 +28,7 @@ _LONG_LIVED = re.compile(
     r"|((releases?|stable|support|maint|maintenance)[-/_]?)?v?\d+(\.(\d+|x))+"
     r"|(releases?|stable|support|maint|maintenance)[-/_]v?\d+"
 )
+UNCLEAR_SOURCE = "UNCLEAR_SOURCE"
 PURGED = "purged from upstream by a force push"
 
 
@@ -99,7 +100,7 @@ def _unclear_error(commits: Sequence[Commit], unclear: Sequence[Commit], reason:
     if starts:
         choices.append(f"{starts[0][:12]}..{source} ports them too")
     return RollproofError(
-        "UNCLEAR_SOURCE",
+        UNCLEAR_SOURCE,
         f"change.source: it is unclear where your work begins. {source} has {count_of(len(unclear), 'commit')} "
         f'{reason}, up to "{unclear[-1].subject}". Name your commits as A..B. {", and ".join(choices)}.',
     )

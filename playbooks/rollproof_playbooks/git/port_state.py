@@ -37,7 +37,9 @@ class PortState(StateFile):
     expected_conflicts: tuple[str, ...] = ()
     """The paths for which that merge has no answer."""
     edited: tuple[str, ...] = ()
-    """The other paths in which the head differs from that merge. Only a person's work may cause such a difference."""
+    """The other paths in which the head differs from that merge, because of a person's work."""
+    unclear: tuple[str, ...] = ()
+    """The paths in which the head differs from that merge for no such reason."""
     restored: int = 0
     """The number of picks that upstream took earlier and then undid."""
 

@@ -135,24 +135,31 @@ class Porter:
         return PortProgress(state, f'The port stopped at "{stopped_at.subject}".')
 
     def _finish(self, state: PortState, head: str) -> PortProgress:
+        git = self.clone.git
         self.clone.keep_commit(head)
-        state = state.model_copy(update={"head": head, "edited": self._find_unexpected_paths(state, head)})
+        conflicts = {*state.expected_conflicts, *state.resolved_by_hand}
+        unexpected: set[str] = set()
+        if state.expected_tree:
+            unexpected = trees.find_changed_paths(git, state.expected_tree, head) - conflicts
+        edited: set[str] = set()
+        if unexpected and (state.resolved_by_hand or state.reused):
+            edited = unexpected & trees.find_changed_paths(git, self._replay_without_person(state), head)
+        unclear = unexpected - edited
+        # A replay can follow a rename through several commits, where a single merge sees a deletion and a new file.
+        if unclear and conflicts & trees.find_changed_paths(git, state.base, head, "--diff-filter=D"):
+            unclear -= trees.find_changed_paths(git, state.base, head, "--diff-filter=A")
+        state = state.model_copy(
+            update={"head": head, "edited": tuple(sorted(edited)), "unclear": tuple(sorted(unclear))}
+        )
         self._save(state)
         return PortProgress(state)
 
-    def _find_unexpected_paths(self, state: PortState, head: str) -> tuple[str, ...]:
-        """Return the paths where the head differs from the three-way merge, although that merge has an answer."""
-        if state.expected_tree is None:
-            return ()
-        git = self.clone.git
-        conflicts = {*state.expected_conflicts, *state.resolved_by_hand}
-        paths = trees.find_changed_paths(git, state.expected_tree, head) - conflicts
-        if paths and not (state.resolved_by_hand or state.reused):
-            # A replay can follow a rename through several commits, where a single merge sees a deletion and a new file.
-            deleted = trees.find_changed_paths(git, state.base, head, "--diff-filter=D")
-            if not deleted.isdisjoint(conflicts):
-                paths -= trees.find_changed_paths(git, state.base, head, "--diff-filter=A")
-        return tuple(sorted(paths))
+    def _replay_without_person(self, state: PortState) -> str:
+        """Return the tree that the picks give if every conflict is left as it is."""
+        tree = state.base
+        for commit in read_commits(self.clone.git, state.picks.values()):
+            tree = trees.merge_trees(self.clone.git, next(iter(commit.parents), None), tree, commit.tree).tree
+        return tree
 
     def _save(self, state: PortState) -> None:
         state.write(port_state.state_path(self.worktree))

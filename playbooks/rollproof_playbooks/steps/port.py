@@ -94,10 +94,10 @@ def _refuse_wrong_port(porter: Porter, state: PortState, head: str, ported: list
     if excluded := {path for paths in forbidden.values() for path in paths}:
         porter.forget_port()
         raise StepFailedError("EXCLUDED_PATH", f"The port changes {list_paths(excluded)}, which the playbook excludes.")
-    if state.edited and not (state.resolved_by_hand or state.reused):
+    if state.unclear:
         raise StepFailedError(
             codes.UNCLEAR_CHANGE,
-            f"Replaying the commits and merging them at once give different results for {list_paths(state.edited)}. "
+            f"Replaying the commits and merging them at once give different results for {list_paths(state.unclear)}. "
             "Upstream has probably taken a commit that a later one of yours undoes. Name the commits that you want as "
             "A..B, or rebase the source onto upstream.",
         )

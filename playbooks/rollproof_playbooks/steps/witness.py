@@ -12,6 +12,8 @@ from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import Subject
+from rollproof_evidence.redaction import redact_text
+from rollproof_evidence.text import truncate
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
 from rollproof_playbooks.checks import exact_tree, load_failures, playbook_checks
@@ -138,7 +140,7 @@ def _judge_base(new_files: set[str], witness: Witness, run: _WitnessRun) -> Item
     if test and not (run.report and CaseResult.FAILED in run.report.results_of(test)):
         return _with_result(item, Verdict.FAIL, "WRONG_FAILURE", f"The witness fails, but not in test {test}.")
     if not test and (reason := load_failures.explain(witness, run.output, run.report, new_files)):
-        summary = f"The witness fails, but its test did not run: {reason}"
+        summary = f"The witness fails, but its test did not run: {truncate(redact_text(reason), 300)}"
         return _with_result(item, Verdict.FAIL, "WRONG_FAILURE", summary)
     if witness.fails_with and not re.search(witness.fails_with.encode(), run.output, re.MULTILINE):
         summary = f"The witness fails, but nothing in its output matches {witness.fails_with}."
