@@ -351,3 +351,14 @@ def test_an_edit_beside_a_conflict_is_kept_when_the_source_is_rebased(project):
     project.checkout.commit("Edit the list", {"list.txt": both})
 
     assert ported(project("port")).read("list.txt") == both.replace("25\n", "adapted\n")
+
+
+def test_upstreams_commit_dates_may_run_backwards(project, monkeypatch):
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2001-01-01T00:00:00")
+    for number in range(8):
+        project.move_upstream({"later.txt": f"{number}\n"})
+
+    answer = project("port")
+
+    assert changed_files(answer) == ["src/feature.txt"]
+    assert answer["dropped"] == []

@@ -48,14 +48,16 @@ def select_commits(
 ) -> CommitSelection:
     """Decide for each commit of the source whether to pick it whole, pick part of it, or drop it."""
     git = clone.git
-    limit = [f"^{source.after}"] if source.after else []
-    commits = list_commits(git, f"{base}..{source.tip}", *limit)
+    # The merge bases are named too, because git stops short of them if upstream's commit dates run backwards.
+    merge_bases = git.try_run("merge-base", "--all", base, source.tip).output.decode().split()
+    limits = [f"^{commit}" for commit in (base, *merge_bases, source.after) if commit]
+    commits = list_commits(git, source.tip, *limits)
     name = user_repo.find_branch_name(clone.repository, change.source)
     not_ours: dict[str, str] = {}
     if commits and not source.after:
         history = upstream_history.read_history(clone, base, commits, (name, pull_branch))
-        if not history.purged:  # A force push may have replaced all of upstream's history.
-            _refuse_unrelated_history(git, base, source, change)
+        if not merge_bases and not history.purged:  # A force push may have replaced all of upstream's history.
+            raise _unrelated_history_error(git, change.source)
         not_ours = ownership.find_upstream_commits(commits, history, change.source)
     own = [commit for commit in commits if commit.id not in not_ours]
     if not own:
@@ -82,11 +84,10 @@ def _undone_work_error(undone: landed_commits.UndoneWork, source: str) -> Rollpr
     )
 
 
-def _refuse_unrelated_history(git: Git, base: str, source: SourceRange, change: ChangeSettings) -> None:
-    if git.try_run("merge-base", base, source.tip).code:
-        shallow = git.read_line("rev-parse", "--is-shallow-repository") == "true"
-        advice = "Your repository is shallow: run `git fetch --unshallow`." if shallow else "Name its commits as A..B."
-        raise RollproofError("NO_COMMON_HISTORY", f"{change.source} shares no history with upstream. {advice}")
+def _unrelated_history_error(git: Git, source: str) -> RollproofError:
+    shallow = git.read_line("rev-parse", "--is-shallow-repository") == "true"
+    advice = "Your repository is shallow: run `git fetch --unshallow`." if shallow else "Name its commits as A..B."
+    return RollproofError("NO_COMMON_HISTORY", f"{source} shares no history with upstream. {advice}")
 
 
 def _select_own_commits(git: Git, base: str, own: Sequence[Commit], change: ChangeSettings) -> CommitSelection:
