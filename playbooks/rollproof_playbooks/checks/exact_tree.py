@@ -4,12 +4,11 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rollproof_evidence.text import list_some
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.checks.setup_cache import SetupCache
-from rollproof_playbooks.git import shared_state
+from rollproof_playbooks.git import shared_state, trees
 from rollproof_playbooks.git.checkout import Checkout
 from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.playbook.commands import Setup
@@ -87,14 +86,14 @@ def _find_tree_problem(checkout: Checkout, commit: str, before: Baseline) -> Ite
     submodules = checkout.find_edited_submodules()
     if not (scan.changed or scan.unknown or scan.ignored or scanner.head != commit or submodules):
         checkout.update_state(in_use=False)
-    edited = [
+    edited = {
         path
         for path, change in scan.changed.items()
         if change is ChangeKind.FILE and (before.index_entries(path) or not scanner.differs_on_disk(path))
-    ]
-    edited = list({*edited, *submodules})
+    }
+    edited.update(submodules)
     if edited or scanner.head != commit:
-        changed = list_some(map(escape_undecodable, sorted(edited))) or "HEAD"
+        changed = trees.list_paths(edited) or "HEAD"
         summary = (
             f"A command changed {changed}, so the results prove nothing about the head. "
             f"The edits are in {checkout.set_aside}."

@@ -17,7 +17,7 @@ from rollproof_playbooks.forges import local_merge
 from rollproof_playbooks.forges.interface import CiResult, CiSnapshot, Conclusion, PullRequest, Reviews, Timeouts
 from rollproof_playbooks.git import stale_locks, user_repo
 from rollproof_playbooks.git.checkout import Checkout
-from rollproof_playbooks.git.clone import Clone, isolated_git
+from rollproof_playbooks.git.clone import ALLOW_BARE, Clone, isolated_git
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_playbooks.playbook.model import Playbook
@@ -52,7 +52,7 @@ class LocalForge:
 
     def __init__(self, path: Path, playbook: Playbook, clone: Clone) -> None:
         self._path = path
-        self._git = Git(path, (("safe.bareRepository", "all"),))
+        self._git = Git(path, (ALLOW_BARE,))
         self._playbook = playbook
         self._clone = clone
         self._scratch = clone.path.with_name("scratch")

@@ -34,7 +34,7 @@ def find_taken_commits(git: Git, base: str, fork: str | None, line: Sequence[str
     copies = {patch_ids[commit]: commit for commit in sorted(marked.difference(line)) if commit in patch_ids}
     tree = trees.read_tree_id(git, base)
     for commit in read_commits(git, [commit for commit in line if commit in patch_ids]):
-        merge = _apply(git, commit, tree)
+        merge = trees.apply_commit(git, commit, tree)
         is_missing = bool(trees.find_changed_paths(git, tree, merge.tree) - merge.conflicts)
         if merge.conflicts and not is_missing:
             # Upstream has changed the same lines since. That builds on the commit, unless it was undone first.
@@ -58,10 +58,6 @@ def _read_patch_ids(git: Git, commits: set[str]) -> dict[str, str]:
     return {commit: patch_id for patch_id, commit in map(str.split, lines)}
 
 
-def _apply(git: Git, commit: Commit, onto: str) -> trees.TreeMerge:
-    return trees.merge_trees(git, next(iter(commit.parents), None), onto, commit.tree)
-
-
 def _was_undone(git: Git, commit: Commit, paths: frozenset[str], since_copy: str) -> bool:
     """Return whether the commit's edits to `paths` were missing at some point after upstream took them."""
 
@@ -72,7 +68,7 @@ def _was_undone(git: Git, commit: Commit, paths: frozenset[str], since_copy: str
 
     suspects = [*list_later_commits("-i", "-E", f"--grep={_REVERT_WORDS}"), *list_later_commits()[:_COMMITS_SEARCHED]]
     for suspect in dict.fromkeys(suspects):
-        merge = _apply(git, commit, suspect)
+        merge = trees.apply_commit(git, commit, suspect)
         if trees.find_changed_paths(git, suspect, merge.tree) & (paths - merge.conflicts):
             return True
     return False

@@ -8,12 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rollproof_evidence.model import Model
-from rollproof_evidence.text import list_some
-from rollproof_playbooks.git import lfs, line_endings
+from rollproof_playbooks.git import lfs, line_endings, trees
 from rollproof_playbooks.git.clone import Clone, isolated_git
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.state_file import StateFile
-from rollproof_runtime.git import escape_undecodable, join_nul
+from rollproof_runtime.git import join_nul
 from rollproof_runtime.workspace import index
 from rollproof_runtime.workspace.files import folders_above
 from rollproof_runtime.workspace.index import Index
@@ -83,8 +82,8 @@ class Checkout:
         head = self.git.resolve_commit("HEAD")
         if head != self._state.placed:
             return f"a commit that is not part of the port ({(head or 'none')[:12]})"
-        paths = sorted(self._changed_paths())
-        return f"uncommitted changes to {list_some(map(escape_undecodable, paths))}" if paths else None
+        paths = self._changed_paths()
+        return f"uncommitted changes to {trees.list_paths(paths)}" if paths else None
 
     def check_out(self, commit: str, *, known_clean: bool = False) -> None:
         """Check out a commit, or raise WORKTREE_DIRTY if that would overwrite a person's changes.

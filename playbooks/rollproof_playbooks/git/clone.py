@@ -9,14 +9,14 @@ from pathlib import Path
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.record import Subject
 from rollproof_playbooks import codes
-from rollproof_playbooks.git import ownership, transfer, user_repo
+from rollproof_playbooks.git import ownership, transfer, trees, user_repo
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.playbook.model import Upstream
 from rollproof_runtime.git import Git, GitResult
 from rollproof_runtime.workspace.repository import Repository
 
 _FETCH = ("fetch", "--progress", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow")
-_ALLOW_BARE = ("safe.bareRepository", "all")
+ALLOW_BARE = ("safe.bareRepository", "all")
 BRANCHES_PREFIX = "refs/rollproof/branches/"
 """Where the clone keeps upstream's long-lived branches."""
 # These settings are written to the clone, so that they also apply to a person who resolves a conflict there.
@@ -25,7 +25,7 @@ _SETTINGS = {"core.autocrlf": "false", "core.attributesFile": os.devnull, "rerer
 
 def isolated_git(folder: Path) -> Git:
     """Return a git runner that ignores the user's settings, so that the same inputs give the same commits."""
-    return Git(folder, (("core.attributesFile", os.devnull), _ALLOW_BARE)).with_variables(
+    return Git(folder, (("core.attributesFile", os.devnull), ALLOW_BARE)).with_variables(
         GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1", GIT_ATTR_NOSYSTEM="1"
     )
 
@@ -59,7 +59,7 @@ class Clone:
     def remote_git(self) -> Git:
         """A git runner for talking to remotes, with the user's credentials and transport settings."""
         # A pack is always indexed, because git reports no progress while it unpacks one.
-        git = Git(self.path, (_ALLOW_BARE, ("fetch.unpackLimit", "1")))
+        git = Git(self.path, (ALLOW_BARE, ("fetch.unpackLimit", "1")))
         return user_repo.with_credentials(git, self.repository)
 
     def create_if_missing(self) -> None:
@@ -118,7 +118,7 @@ class Clone:
         missing = [commit for commit in (source.tip, source.after) if commit and not self.git.resolve_commit(commit)]
         if missing:
             # Version 2 of the protocol can fetch any commit, whether or not a branch ends at it.
-            git = Git(self.path, (("protocol.version", "2"), _ALLOW_BARE))
+            git = Git(self.path, (("protocol.version", "2"), ALLOW_BARE))
             git.run(*_FETCH, "--", self.repository.git_dir, *missing)
 
     def push(
@@ -143,4 +143,4 @@ class Clone:
         self.git.run("update-ref", f"refs/rollproof/heads/{commit}", commit)
 
     def subject(self, commit: str, base: str | None) -> Subject:
-        return Subject(commit=commit, tree=self.git.read_line("rev-parse", f"{commit}^{{tree}}"), base=base)
+        return Subject(commit=commit, tree=trees.read_tree_id(self.git, commit), base=base)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_evidence.text import list_some
 from rollproof_playbooks.git import (
     landed_commits,
     linear_history,
@@ -19,7 +18,7 @@ from rollproof_playbooks.git.clone import Clone
 from rollproof_playbooks.git.commits import Commit, list_changes, list_commits, read_commits
 from rollproof_playbooks.git.user_repo import SourceRange
 from rollproof_playbooks.playbook.model import ChangeSettings
-from rollproof_runtime.git import Git, escape_undecodable
+from rollproof_runtime.git import Git
 
 # The reasons for dropping a commit. `ownership` has more.
 ALREADY_UPSTREAM = "already upstream"
@@ -75,7 +74,7 @@ def select_commits(
 
 
 def _undone_work_error(undone: landed_commits.UndoneWork, source: str) -> RollproofError:
-    paths = list_some(map(escape_undecodable, sorted(undone.paths)))
+    paths = trees.list_paths(undone.paths)
     return RollproofError(
         ownership.UNCLEAR_SOURCE,
         f"change.source: upstream merged the earlier commits of {source}, and has since undone their changes to "
@@ -110,7 +109,7 @@ def _select_own_commits(git: Git, base: str, own: Sequence[Commit], change: Chan
 
     taken = find_taken_commits(git, base, fork, line_ids)
     selection = CommitSelection(trees.merge_trees(git, fork, base, filtered_tip), restored=len(taken.undone))
-    parents = {commit.id: commit.parents for commit in read_commits(git, line_ids if excluded else [])}
+    parents = {commit.id: commit.first_parent for commit in read_commits(git, line_ids if excluded else [])}
     for commit in own:
         pick = line.get(commit.id)
         if pick is None:
@@ -123,7 +122,7 @@ def _select_own_commits(git: Git, base: str, own: Sequence[Commit], change: Chan
             selection.excluded.update(forbidden[pick])
             kept = [f"{entry}\t{path}" for path, entry in changes[pick].items() if path not in forbidden[pick]]
             if kept:
-                parent = next(iter(parents[pick]), None)
+                parent = parents[pick]
                 tree = trees.write_tree_with(git, parent, kept)
                 selection.picks[commit.id] = trees.copy_commit(git, pick, tree, parent)
             else:

@@ -21,6 +21,10 @@ class Commit:
     subject: str
 
     @property
+    def first_parent(self) -> str | None:
+        return self.parents[0] if self.parents else None
+
+    @property
     def identity(self) -> tuple[str, str, str]:
         """What stays the same when the commit is replayed."""
         return self.author, self.authored_at, self.subject

@@ -5,12 +5,11 @@ A rebase skips merge commits, and so loses whatever was edited or resolved in th
 
 from collections.abc import Sequence
 
-from rollproof_evidence.text import list_some
 from rollproof_playbooks import codes
 from rollproof_playbooks.git import trees
 from rollproof_playbooks.git.commits import Commit
 from rollproof_playbooks.outcome import StepFailedError
-from rollproof_runtime.git import Git, escape_undecodable
+from rollproof_runtime.git import Git
 
 
 def find_fork_point(git: Git, commits: Sequence[Commit]) -> str | None:
@@ -26,7 +25,7 @@ def find_fork_point(git: Git, commits: Sequence[Commit]) -> str | None:
         start = starts.pop()
         merge = trees.merge_commits(git, fork, start)
         if merge.conflicts:
-            paths = list_some(map(escape_undecodable, sorted(merge.conflicts)))
+            paths = trees.list_paths(merge.conflicts)
             raise StepFailedError(
                 codes.UNCLEAR_CHANGE,
                 f"The source merges {fork[:12]} and {start[:12]}, which are not part of the change and conflict in "
@@ -70,7 +69,7 @@ def flatten(git: Git, commits: Sequence[Commit], fork: str | None) -> dict[str, 
 
 def _apply(git: Git, commit: Commit, onto: str, resolved: str) -> str:
     """Apply a commit to a tree. The author has resolved any conflict in a later merge, whose tree is `resolved`."""
-    merge = trees.merge_trees(git, next(iter(commit.parents), None), onto, commit.tree)
+    merge = trees.apply_commit(git, commit, onto)
     if merge.conflicts:
         return trees.take_paths(git, merge.tree, resolved, merge.conflicts)
     return merge.tree

@@ -1,20 +1,18 @@
 """Replay a change onto upstream in Rollproof's worktree, and keep the port's state across runs."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_evidence.text import list_some
 from rollproof_playbooks.git import commit_selection, hand_work, port_state, trees
 from rollproof_playbooks.git.checkout import Checkout
 from rollproof_playbooks.git.clone import Clone
 from rollproof_playbooks.git.commits import list_commits, read_commits
 from rollproof_playbooks.git.port_state import PortState
 from rollproof_playbooks.git.rebase import Rebase, forget_resolutions
+from rollproof_playbooks.git.trees import list_paths
 from rollproof_playbooks.git.user_repo import SourceRange
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_playbooks.playbook.model import ChangeSettings
-from rollproof_runtime.git import escape_undecodable
 
 
 @dataclass(frozen=True)
@@ -158,12 +156,8 @@ class Porter:
         """Return the tree that the picks give if every conflict is left as it is."""
         tree = state.base
         for commit in read_commits(self.clone.git, state.picks.values()):
-            tree = trees.merge_trees(self.clone.git, next(iter(commit.parents), None), tree, commit.tree).tree
+            tree = trees.apply_commit(self.clone.git, commit, tree).tree
         return tree
 
     def _save(self, state: PortState) -> None:
         state.write(port_state.state_path(self.worktree))
-
-
-def list_paths(paths: Iterable[str]) -> str:
-    return list_some(map(escape_undecodable, sorted(paths)))

@@ -6,7 +6,9 @@ import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rollproof_runtime.git import Git, join_nul, split_nul
+from rollproof_evidence.text import list_some
+from rollproof_playbooks.git.commits import Commit
+from rollproof_runtime.git import Git, escape_undecodable, join_nul, split_nul
 
 _NOBODY = {
     f"GIT_{role}_{field}": value
@@ -38,6 +40,11 @@ def merge_trees(git: Git, base: str | None, ours: str, theirs: str) -> TreeMerge
     return merge_commits(git, write_commit(git, ours, *parents), write_commit(git, theirs, *parents))
 
 
+def apply_commit(git: Git, commit: Commit, onto: str) -> TreeMerge:
+    """Apply a commit's changes to the tree of `onto`, as a cherry-pick does."""
+    return merge_trees(git, commit.first_parent, onto, commit.tree)
+
+
 def write_commit(git: Git, tree: str, *parents: str) -> str:
     """Write a commit that only holds a tree. The same arguments give the same id."""
     flags = [word for parent in parents for word in ("-p", parent)]
@@ -64,6 +71,11 @@ def read_tree_id(git: Git, commit: str | None) -> str:
 
 def find_changed_paths(git: Git, old: str, new: str, *options: str) -> set[str]:
     return set(git.read_fields("diff-tree", "-r", "-z", "--no-renames", "--name-only", *options, old, new))
+
+
+def list_paths(paths: Iterable[str]) -> str:
+    """Format paths for a message."""
+    return list_some(map(escape_undecodable, sorted(paths)))
 
 
 def take_paths(git: Git, tree: str, donor: str, paths: Iterable[str]) -> str:

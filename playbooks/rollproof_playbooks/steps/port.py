@@ -12,7 +12,8 @@ from rollproof_playbooks.details import PortDetails, PortedCommit
 from rollproof_playbooks.git import commit_selection, lfs, path_filter, signing, trees, user_repo
 from rollproof_playbooks.git.commits import Commit, list_commits, read_commits
 from rollproof_playbooks.git.port_state import PortState
-from rollproof_playbooks.git.porter import Porter, PortProgress, list_paths
+from rollproof_playbooks.git.porter import Porter, PortProgress
+from rollproof_playbooks.git.trees import list_paths
 from rollproof_playbooks.outcome import Outcome, StepFailedError
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus

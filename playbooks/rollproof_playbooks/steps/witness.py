@@ -28,7 +28,7 @@ from rollproof_playbooks.playbook.model import Witness
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_playbooks.step_specs import Step
-from rollproof_runtime.git import Git, join_nul
+from rollproof_runtime.git import Git
 
 
 @dataclass(frozen=True)
@@ -120,11 +120,7 @@ def _commit_base_with_files(git: Git, head: Subject, name: str, files: Iterable[
             if not matching:
                 raise RollproofError("BAD_PLAYBOOK", f"witnesses.{name}.files: the head has no {path}.")
             entries += matching
-        staging.run("read-tree", str(head.base))
-        staging.run("update-index", "--replace", "-z", "--index-info", stdin=join_nul(entries))
-        tree = staging.read_line("write-tree")
-    commit = f"tree {tree}\nparent {head.base}\nauthor - <-> 0 +0000\ncommitter - <-> 0 +0000\n\nWitness\n"
-    return git.read_line("hash-object", "-w", "-t", "commit", "--stdin", stdin=commit.encode())
+    return trees.write_commit(git, trees.write_tree_with(git, head.base, entries), str(head.base))
 
 
 def _judge_base(new_files: set[str], witness: Witness, run: _WitnessRun) -> Item:
