@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -114,6 +115,17 @@ def test_the_server_in_lfsconfig_is_used_but_not_by_a_rehearsals_push(lfs_projec
         server.shutdown()
 
     assert sorted(server.objects.values()) == [b"draft\n", b"old\n", b"weights\n"]
+
+
+def test_an_lfs_fetch_that_makes_no_progress_gets_the_limit_of_a_fetch(lfs_project, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from rollproof_playbooks.git import transfer\ntransfer.MAX_FETCH_SILENCE_SECONDS = 3\n"
+    )
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        lfs_project.move_upstream({".lfsconfig": f"[lfs]\nurl = http://127.0.0.1:{silent.getsockname()[1]}\n"})
+        assert lfs_project("port").exit_code == 0
+
+        assert lfs_project("check", PYTHONPATH=str(tmp_path)).outcome == (3, "REMOTE_STALLED")
 
 
 def test_a_check_that_edits_an_lfs_file_changes_the_tree(lfs_project):

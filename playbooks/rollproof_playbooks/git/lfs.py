@@ -117,7 +117,7 @@ def _copy_from_user(clone: Clone, objects: set[str]) -> set[str]:
     return missing
 
 
-def _transfer(clone: Clone, url: str, commit: str, *arguments: str) -> GitResult:
+def _transfer(clone: Clone, url: str, commit: str, command: str, *arguments: str) -> GitResult:
     """Run `git lfs` against the LFS server of the git remote at `url`, with the commit's own .lfsconfig."""
     is_on_this_machine = os.path.isabs(url)
     settings = [(f"remote.{_REMOTE}.url", f"file://{url}" if is_on_this_machine else url)]
@@ -131,4 +131,5 @@ def _transfer(clone: Clone, url: str, commit: str, *arguments: str) -> GitResult
     # The storage folder must be relative. git-lfs uses it for a remote on this machine too, and would upload nothing.
     git = clone.remote_git.with_settings(*settings, ("lfs.storage", "lfs"))
     git = git.with_variables(GIT_LFS_FORCE_PROGRESS="1")
-    return transfer.run(git, "lfs", *arguments, max_silence=transfer.MAX_PUSH_SILENCE_SECONDS)
+    max_silence = transfer.MAX_PUSH_SILENCE_SECONDS if command == "push" else transfer.MAX_FETCH_SILENCE_SECONDS
+    return transfer.run(git, "lfs", command, *arguments, max_silence=max_silence)
