@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.deployments import Deployment
 from tests.support.github import server as stand_in
 from tests.support.projects import Project
+from tests.support.releases import Releases
 from tests.support.repositories import Repo
 from tests.support.servers import Workspace, serving
 
@@ -79,3 +80,10 @@ def deployment(project, tmp_path):
     deployment = Deployment(project, tmp_path / "deployed")
     yield deployment
     deployment.stop()
+
+
+@pytest.fixture
+def releases(project):
+    releases = Releases(project)
+    yield releases
+    releases.stop_servers()

@@ -47,7 +47,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
-@pytest.mark.parametrize("page", ["playbook.md", "github.md", "reload.md", "hosts.md"])
+@pytest.mark.parametrize("page", ["playbook.md", "github.md", "reload.md", "environments.md", "hosts.md"])
 def test_playbook_fragments_load(page):
     around = yaml.safe_load(blocks("playbook.md", "yaml")[0])
     around["witnesses"] = {"search-exists": {"run": "x", "failsWith": "x"}}
@@ -107,6 +107,22 @@ def test_an_engineer_and_a_reviewer(project, tmp_path):
         f"mkdir unpacked; cp engineer.pub unpacked; cd unpacked; {sys.executable} -m zipfile -e ../evidence.zip .\n"
     )
     run(unpacking + with_cosign, here, COMMIT=head, TREE=project.checkout.git("rev-parse", "HEAD^{tree}"))
+
+
+def test_a_week_in_two_environments_and_a_handover(releases, tmp_path):
+    production = releases.environment("production", after="staging", approval=True)
+    first = releases.begin(environments={"staging": releases.environment("staging"), "production": production})
+    releases.follow(releases.follow(releases("deploy")))
+    second = releases.merge_by_hand("two")
+    tasks, exporting, importing = blocks("environments.md")
+    here = releases.checkout.path
+
+    with typing(second) as terminal:
+        listed = run(tasks, here, {"# upstream's tip": "|| [ $? = 4 ] #"}, stdin=terminal)
+    run(exporting, here)
+    run(importing, here, ROLLPROOF_HOME=str(tmp_path / "teammate"))
+
+    assert re.search(f"production +{first[:12]}.*Held", listed)
 
 
 def test_ci_in_both_forms(github, project):

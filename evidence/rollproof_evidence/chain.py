@@ -1,9 +1,9 @@
 """The rules that a chain of records must follow. This module does no I/O: `layout.read_chain` reads the files.
 
-1. The head and every record are signed by the same key, and name the same chain.
+1. The head and every record name the same chain. The signer changes only at an `import` record.
 2. Record N is in the file named for N and its step, and no record is left out.
 3. Each record holds the digest of the previous record.
-4. The head holds the number of records and the digest of the last record.
+4. The head holds the number of records and the digest of the last record, and has that record's signer.
 5. A record is stored before the head that counts it, so the head may be one record behind.
 """
 
@@ -15,7 +15,7 @@ from securesystemslib.signer import Key
 
 from rollproof_evidence import envelope
 from rollproof_evidence.errors import RollproofError
-from rollproof_evidence.record import ChainEntry, Head, Record
+from rollproof_evidence.record import IMPORT_STEP, ChainEntry, Head, Record
 from rollproof_evidence.verdict import Verdict
 
 
@@ -53,7 +53,7 @@ def verify_entry(name: str, signed: bytes, key: Key) -> ChainEntry:
     if not (name[0].isdigit() and name.endswith(".json")):
         raise DamagedEvidenceError(Damage.FOREIGN, f"records/{name}", "it is not a record")
     try:
-        return ChainEntry(envelope.verify_record(signed, key), hashlib.sha256(signed).hexdigest())
+        return ChainEntry(envelope.verify_record(signed, key), hashlib.sha256(signed).hexdigest(), key.keyid)
     except envelope.InvalidEnvelopeError as error:
         raise _envelope_error(f"records/{name}", error) from error
 
@@ -73,6 +73,19 @@ def check_entries(head: Head, files: Iterable[tuple[str, ChainEntry]]) -> list[C
     if len(entries) < head.count:
         raise _missing_record_error(len(entries) + 1)
     return entries
+
+
+def check_signers(first_signer: str, head_signer: str, head: Head, entries: list[ChainEntry]) -> None:
+    """Check that each signer took the chain over with a record that says so, and that the last one signed the head."""
+    signer = first_signer
+    for entry in entries:
+        takes_over = entry.record.step == IMPORT_STEP and entry.record.sequence > 1
+        if entry.signer != signer and not takes_over:
+            path = f"records/{entry.record.file_name}"
+            raise DamagedEvidenceError(Damage.FOREIGN, path, "it is not signed by this chain's key")
+        signer = entry.signer
+    if head_signer != (entries[head.count - 1].signer if head.count else first_signer):
+        raise DamagedEvidenceError(Damage.FOREIGN, "head.json", "it is not signed by this chain's key")
 
 
 def _check_next_record(head: Head, entries: list[ChainEntry], name: str, record: Record) -> None:

@@ -4,7 +4,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from rollproof_evidence import durable, layout, readers
+from rollproof_evidence import durable, readers
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.verification import OpenedEvidence
 
@@ -12,10 +12,8 @@ from rollproof_evidence.verification import OpenedEvidence
 def write_archive(evidence: OpenedEvidence, target: Path) -> None:
     """Write an archive of the files that the chain names. The same evidence always gives the same bytes."""
     assert evidence.chain
-    records = evidence.chain.records
-    record_names = [f"{layout.RECORDS}/{record.file_name}" for record in records]
-    blob_sizes = {f"{layout.BLOBS}/{blob.sha256}": blob.size for record in records for blob in record.blobs}
-    names = [layout.HEAD, layout.KEY, *record_names, *blob_sizes]
+    blob_sizes = {blob.sha256: blob.size for record in evidence.chain.records for blob in record.blobs}
+    names = evidence.chain.file_names()
     if len(names) > readers.MAX_MEMBERS or sum(blob_sizes.values()) > readers.MAX_ARCHIVE_BYTES:
         limit = f"{readers.MAX_MEMBERS:,} files or {readers.MAX_ARCHIVE_BYTES >> 30} GiB"
         raise RollproofError("EVIDENCE_TOO_LARGE", f"The evidence is over an archive's limit of {limit}.")

@@ -21,7 +21,9 @@ MAX_MEMBERS = 200_000
 MAX_ARCHIVE_BYTES = 64 << 30
 MAX_TOTAL_RECORD_BYTES = 128 << 20
 _MAX_READ_BYTES = 80 << 20
-_MEMBER_NAME = re.compile(r"head\.json|key\.pub|records/([0-9]+-[a-z0-9]+\.json)?|blobs/([0-9a-f]{64})?")
+_MEMBER_NAME = re.compile(
+    r"head\.json|key\.pub|keys/([0-9a-f]{64}\.pub)?|records/([0-9]+-[a-z0-9]+\.json)?|blobs/([0-9a-f]{64})?"
+)
 
 
 class EvidenceReader(Protocol):

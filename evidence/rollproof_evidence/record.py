@@ -5,12 +5,15 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import JsonValue, StringConstraints
+from pydantic import Field, JsonValue, StringConstraints
 
 from rollproof_evidence.model import Model
 from rollproof_evidence.verdict import Verdict
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest format. Version 2 adds a record's `environment`, and chains with more than one signer."""
+IMPORT_STEP = "import"
+"""The step of the record with which a signer takes a chain over."""
 INTENT = "INTENT"
 """The code of a record that announces a side effect. The step is UNKNOWN until a later record has the result."""
 
@@ -64,6 +67,13 @@ class Claim(Model):
     tools: dict[str, str] = {}
     blobs: tuple[Blob, ...] = ()
     details: dict[str, JsonValue] = {}
+    environment: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    """The name of the environment, in a record of a deployment."""
+
+    @property
+    def needed_version(self) -> int:
+        """The oldest format that can hold this claim."""
+        return 2 if self.environment or self.step == IMPORT_STEP else 1
 
 
 class Record(Claim):
@@ -90,7 +100,8 @@ class Head(Model):
 
 @dataclass(frozen=True)
 class ChainEntry:
-    """A record with the SHA-256 of its file."""
+    """A record with the SHA-256 of its file, and the id of the key that signed it."""
 
     record: Record
     digest: str
+    signer: str

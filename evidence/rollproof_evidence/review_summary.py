@@ -8,6 +8,8 @@ from rollproof_evidence.verdict import Verdict
 
 class ReviewSummary(Model):
     name: str
+    environment: str | None = None
+    """Set if this is the summary of a deployment."""
     verdict: Verdict
     state: StepState
     """The verdict, except that STALE and WAITING are kept apart from UNKNOWN."""

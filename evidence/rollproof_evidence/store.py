@@ -3,16 +3,21 @@
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
 
 from rollproof_evidence import durable, envelope, keys, layout
 from rollproof_evidence.errors import RollproofError
-from rollproof_evidence.record import FORMAT_VERSION, Blob, ChainEntry, Claim, Head, Record
+from rollproof_evidence.record import IMPORT_STEP, Basis, Blob, ChainEntry, Claim, Head, Record, Subject
 from rollproof_evidence.redaction import Redactor
+from rollproof_evidence.verdict import Verdict
 
+ORIGINAL_BLOB = "original.json"
+"""The blob in which a copied record keeps the signed record that it was copied from."""
 _COMMIT_OR_RANGE = re.compile(r"[0-9a-f]{40,64}(\.\.[0-9a-f]{40,64})?")
 
 
@@ -50,7 +55,8 @@ class BlobWriter:
 class Store:
     """The writer of one chain. The caller must keep other writers out, for example with the rollout's lock."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, takes_over: bool = False) -> None:
+        """With `takes_over`, a chain that another trusted key has signed is continued. Otherwise it is refused."""
         self.folder = folder
         self.redactor = Redactor(os.environ)
         self.names: Collection[str] = ()
@@ -60,7 +66,13 @@ class Store:
         for name in (layout.RECORDS, layout.BLOBS, layout.SCRATCH):
             (folder / name).mkdir(parents=True, exist_ok=True)
         with durable.locked(folder):
-            self._recover()
+            self._recover(takes_over=takes_over)
+        if self.entries and self.entries[-1].signer != self.key_id:
+            self._take_over()
+
+    @property
+    def records(self) -> list[Record]:
+        return [entry.record for entry in self.entries]
 
     @property
     def key_id(self) -> str:
@@ -96,15 +108,31 @@ class Store:
         fields["details"] |= {
             name: value for name, value in claim.details.items() if _COMMIT_OR_RANGE.fullmatch(str(value))
         }
-        record = Record.model_validate(
-            fields
-            | {
-                "blobs": [*claim.blobs, self.put("subject.txt", claim.subject.text())],
-                "version": FORMAT_VERSION,
-                "chain": self._chain,
-                "sequence": len(self.entries) + 1,
-                "previous": self.digest,
-            }
+        blobs = [*claim.blobs, self.put("subject.txt", claim.subject.text())]
+        return self._sign_and_store(Claim.model_validate(fields | {"blobs": blobs}))
+
+    def append_copy(self, record: Record, folder: Path, **changes: object) -> ChainEntry:
+        """Append a record of the chain in `folder`, with its blobs. The signed original is kept as one more blob."""
+        signed = (folder / layout.RECORDS / record.file_name).read_bytes()
+        original = Blob(name=ORIGINAL_BLOB, sha256=hashlib.sha256(signed).hexdigest(), size=len(signed))
+        durable.write(self._scratch / original.sha256, signed)
+        claim = Claim.model_validate(record.model_dump(include=set(Claim.model_fields))).model_copy(update=changes)
+        for blob in record.blobs:
+            if not self.path(blob).exists():
+                with durable.open_replacement(self._scratch / blob.sha256) as copy:
+                    with (folder / layout.BLOBS / blob.sha256).open("rb") as source:
+                        shutil.copyfileobj(source, copy)
+                    copy.flush()
+                    os.fsync(copy.fileno())
+        return self._sign_and_store(claim.model_copy(update={"blobs": (original, *claim.blobs)}))
+
+    def _sign_and_store(self, claim: Claim) -> ChainEntry:
+        record = Record(
+            **dict(claim),
+            version=claim.needed_version,
+            chain=self._chain,
+            sequence=len(self.entries) + 1,
+            previous=self.digest,
         )
         signed = envelope.sign_record(record, self._signer)
         if len(signed) > layout.MAX_RECORD_BYTES:
@@ -116,7 +144,7 @@ class Store:
                 if (staged := self._scratch / blob.sha256).exists():
                     durable.move(staged, self.folder / layout.BLOBS / blob.sha256)
             durable.move(self.folder / layout.PENDING, self.folder / layout.RECORDS / record.file_name)
-            self.entries.append(ChainEntry(record, hashlib.sha256(signed).hexdigest()))
+            self.entries.append(ChainEntry(record, hashlib.sha256(signed).hexdigest(), self.key_id))
             self._write_head()
         return self.entries[-1]
 
@@ -125,31 +153,60 @@ class Store:
         """The digest of the last record, which identifies the whole chain."""
         return self.entries[-1].digest if self.entries else None
 
-    def _recover(self) -> None:
+    def _recover(self, *, takes_over: bool) -> None:
         """Start the chain, or finish or undo an interrupted append."""
-        if not layout.is_started(self.folder):
+        chain = layout.read_chain(self.folder) if layout.is_started(self.folder) else None
+        if chain is None or not chain.entries:
             self._chain = os.urandom(16).hex()
             self.entries: list[ChainEntry] = []
+            (self.folder / layout.HEAD).unlink(missing_ok=True)
+            self._undo_interrupted_append(set())
             durable.write(self.folder / layout.KEY, keys.public_pem(self._signer), self._scratch)
             self._write_head()
             return
-        chain = layout.read_chain(self.folder)
-        if chain.key != self._signer.public_key:
+        is_ours = chain.key == self._signer.public_key
+        if not (is_ours or takes_over):
             raise RollproofError(
                 "OTHER_KEY",
                 f"{self.folder} was signed by key {chain.key.keyid[:16]}, not by {keys.signing_key_path()}. "
-                f"Set {keys.KEY_VARIABLE} to that key's file, or give the rollout a new name.",
+                f"Set {keys.KEY_VARIABLE} to that key's file, or continue it with `rollproof evidence.import`.",
             )
+        layout.refuse_untrusted(chain, self.folder)
         self._chain = chain.head.chain
         self.entries = chain.entries
-        if pending := layout.read_pending(self.folder, chain.key):
-            for digest in {blob.sha256 for blob in pending.blobs} - chain.blob_digests():
+        self._undo_interrupted_append(chain.blob_digests())
+        if chain.head.count < len(self.entries) and is_ours:
+            self._write_head()
+
+    def _undo_interrupted_append(self, stored_blobs: set[str]) -> None:
+        if pending := layout.read_pending(self.folder):
+            for digest in {blob.sha256 for blob in pending.blobs} - stored_blobs:
                 (self.folder / layout.BLOBS / digest).unlink(missing_ok=True)
         for name in layout.list_folder(self._scratch):
             (self._scratch / name).unlink()
-        if chain.head.count < len(self.entries):
-            self._write_head()
+
+    def _take_over(self) -> None:
+        """Append the record after which this user's key signs the chain."""
+        last = self.entries[-1]
+        (self.folder / layout.LATER_KEYS).mkdir(exist_ok=True)
+        durable.write(self.folder / layout.later_key_name(self.key_id), keys.public_pem(self._signer), self._scratch)
+        now = datetime.now(UTC)
+        claim = Claim(
+            rollout=last.record.rollout,
+            step=IMPORT_STEP,
+            verdict=Verdict.PASS,
+            code="TAKEN_OVER",
+            summary=f"Key {self.key_id[:16]} continues the evidence of key {last.signer[:16]}.",
+            basis=Basis.OBSERVED,
+            subject=Subject(),
+            playbook_digest=last.record.playbook_digest,
+            definition_digest=last.digest,
+            started_at=now,
+            finished_at=now,
+        )
+        self.append(claim)
 
     def _write_head(self) -> None:
-        head = Head(version=FORMAT_VERSION, chain=self._chain, count=len(self.entries), last=self.digest)
+        version = max((entry.record.version for entry in self.entries), default=1)
+        head = Head(version=version, chain=self._chain, count=len(self.entries), last=self.digest)
         durable.write(self.folder / layout.HEAD, envelope.sign_head(head, self._signer), self._scratch)

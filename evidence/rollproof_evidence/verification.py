@@ -1,6 +1,7 @@
 """Verify an evidence folder or archive: first that it is intact, then who signed it."""
 
 import hashlib
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,8 +16,19 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
 from rollproof_evidence.readers import EvidenceReader
 from rollproof_evidence.record import Basis
-from rollproof_evidence.text import count_of
+from rollproof_evidence.text import count_of, list_some
 from rollproof_evidence.verdict import Verdict
+
+
+class SignedRange(Model):
+    """Consecutive records that one key signed."""
+
+    signer: str
+    first: int
+    last: int
+
+    def describe(self) -> str:
+        return f"{self.signer[:16]} (records {self.first} to {self.last})"
 
 
 class Verification(Model):
@@ -31,6 +43,8 @@ class Verification(Model):
     blobs: int = 0
     digest: str | None = None
     signer: str | None = None
+    """The key that signed last."""
+    signers: tuple[SignedRange, ...] = ()
     rehearsal: bool = False
     later_records: tuple[str, ...] = ()
     """The file names of the records that follow the expected head."""
@@ -81,6 +95,8 @@ def _judge_chain(chain: layout.Chain, required_key: SSlibKey | None, expect_head
     signer = chain.key.keyid
     blob_count = len(chain.blob_digests())
     intact = f"{count_of(len(digests), 'record')} and {count_of(blob_count, 'blob')} are intact"
+    ranges = _list_signed_ranges(chain)
+    untrusted = [key.keyid for key in chain.signers.values() if key != required_key and not keys.is_trusted(key)]
     if required_key and required_key != chain.key:
         verdict = Verdict.FAIL
         code = "OTHER_SIGNER"
@@ -93,14 +109,16 @@ def _judge_chain(chain: layout.Chain, required_key: SSlibKey | None, expect_head
         verdict = Verdict.UNKNOWN
         code = "NO_RECORDS"
         summary = "The chain has no records yet."
-    elif not required_key and not keys.is_trusted(chain.key):
+    elif untrusted:
         verdict = Verdict.UNKNOWN
         code = "UNTRUSTED_KEY"
-        summary = f"{intact}, but you have not trusted their key, {signer[:16]}. {keys.HOW_TO_TRUST}"
+        summary = f"{intact}, but you have not trusted their key, {untrusted[0][:16]}. {keys.HOW_TO_TRUST}"
     else:
         verdict = Verdict.PASS
         code = "VERIFIED"
         summary = f"{intact}, signed by trusted key {signer[:16]}."
+        if len(ranges) > 1:
+            summary = f"{intact}, signed by trusted keys {list_some(signed.describe() for signed in ranges)}."
     return Verification(
         verdict=verdict,
         code=code,
@@ -109,9 +127,18 @@ def _judge_chain(chain: layout.Chain, required_key: SSlibKey | None, expect_head
         blobs=blob_count,
         digest=digests[-1] if digests else None,
         signer=signer,
+        signers=ranges,
         rehearsal=any(entry.record.basis is Basis.REHEARSAL for entry in chain.entries),
         later_records=tuple(entry.record.file_name for entry in later),
     )
+
+
+def _list_signed_ranges(chain: layout.Chain) -> tuple[SignedRange, ...]:
+    ranges = []
+    for signer, entries in itertools.groupby(chain.entries, lambda entry: entry.signer):
+        sequences = [entry.record.sequence for entry in entries]
+        ranges.append(SignedRange(signer=signer, first=sequences[0], last=sequences[-1]))
+    return tuple(ranges)
 
 
 def _check_blobs(reader: EvidenceReader, chain: layout.Chain) -> None:
@@ -128,7 +155,7 @@ def _check_blobs(reader: EvidenceReader, chain: layout.Chain) -> None:
             if digest != blob.sha256:
                 reason = f"it is not the {blob.name} that {entry.record.file_name} recorded"
                 raise DamagedEvidenceError(Damage.CHANGED, path, reason)
-    pending = layout.read_pending(reader, chain.key)
+    pending = layout.read_pending(reader)
     if pending and pending.chain == chain.head.chain and pending.sequence == len(chain.entries) + 1:
         seen.update(blob.sha256 for blob in pending.blobs)
     if strays := set(reader.list_names(layout.BLOBS)) - seen:

@@ -1,11 +1,9 @@
 # yaml-language-server: $schema=../../docs/playbook.schema.json
 # A Python MCP server, the package `notes`, whose `search` tool gains a `limit`. It takes its port
-# as an argument, wants the bearer token in NOTES_TOKEN, and gives ROLLPROOF_REVISION as its version.
+# as an argument, and wants the bearer token in NOTES_TOKEN.
 version: 1
-name: search-limit
 upstream: {remote: origin, branch: main}
 change:
-  source: search-limit
   exclude: [notebooks]
 setup:
   - run: python3 -m venv .venv && .venv/bin/pip install -e . pytest
@@ -21,10 +19,11 @@ witnesses:
     report: report.xml
     failingTest: test_limit
 forge: {kind: local}
-runtime:
-  start: [.venv/bin/python, -m, notes, "{port}"]
-  url: http://127.0.0.1:8100/mcp
-  token: {env: NOTES_TOKEN}
+environments:
+  local:
+    start: [.venv/bin/python, -m, notes, "{port}"]
+    url: http://127.0.0.1:8100/mcp
+    token: {env: NOTES_TOKEN}
 schema:
   require: [search.limit]
 e2e:

@@ -1,11 +1,7 @@
 # yaml-language-server: $schema=../../docs/playbook.schema.json
-# A TypeScript MCP server that gains a `search` tool. It is tested with Vitest, listens on PORT,
-# and gives process.env.ROLLPROOF_REVISION as its version.
+# A TypeScript MCP server that gains a `search` tool. It is tested with Vitest, and listens on PORT.
 version: 1
-name: add-search
 upstream: {remote: origin, branch: main}
-change:
-  source: add-search
 setup:
   - npm ci
 checks:
@@ -20,11 +16,12 @@ witnesses:
     report: report.json
     failingTest: finds a note by its title
 forge: {kind: local}
-runtime:
-  build: npx tsc
-  start: [node, dist/server.js]
-  env: {PORT: "{port}"}
-  url: http://127.0.0.1:3100/mcp
+environments:
+  local:
+    build: npx tsc
+    start: [node, dist/server.js]
+    env: {PORT: "{port}"}
+    url: http://127.0.0.1:3100/mcp
 schema:
   require: [search, search.query]
   annotations:

@@ -71,6 +71,16 @@ class PortDetails(Details):
     resolved_by_hand: tuple[str, ...] = ()
     reused_resolutions: tuple[str, ...] = ()
     lfs_pointers: bool = False
+    source_name: str | None = None
+    target_digest: str | None = None
+    """The digest of upstream's remote and branch."""
+    backport_of: tuple[str, ...] = ()
+    """The finished rollouts whose commits were ported, if the source was already merged into another branch."""
+    upstream_playbook: tuple[tuple[str, str], ...] | None = None
+    """The outline of the playbook at the base, if the base has one."""
+    upstream_allows_self: bool = True
+    playbook_changes: tuple[str, ...] = ()
+    """How the head's playbook differs from the base's."""
 
 
 class CheckDetails(Details):
@@ -138,6 +148,31 @@ class MergeDetails(Details):
     """Whether the source has changed since it was ported as the merged head."""
     definitions: dict[Step, str] = {}
     """The definition digests, at the time of the merge, of the steps that a merge never waives."""
+
+
+class DeploymentKind(StrEnum):
+    NEW = "new"
+    REPEAT = "repeat"
+    """Examines the commit that is proved and serving, under other `schema` or `e2e` settings."""
+    RESTART = "restart"
+    """Serves the proved commit again, after the environment has stopped serving it."""
+    ROLLBACK = "rollback"
+
+
+class DeployDetails(Details):
+    """The opening of a deployment. It says what the deployment has to prove."""
+
+    endpoint: str
+    kind: DeploymentKind = DeploymentKind.NEW
+    definitions: dict[Step, str]
+    """The definition digest of each required step, in the order that the steps run."""
+    left_out: dict[Step, str] = {}
+    rollout: str | None = None
+    """The rollout whose `run` opened the deployment."""
+    is_chosen: bool = False
+    """Whether a person named the commit with --ref, which ends the hold after a rollback."""
+    is_first: bool = False
+    """Whether the earlier deployments at this endpoint were another repository's."""
 
 
 class ReloadDetails(Details):

@@ -1,6 +1,7 @@
 """Progress events from a running rollout. Steps send these events and never print."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from rollproof_evidence.record import Record
 from rollproof_playbooks.outcome import Item
@@ -9,6 +10,9 @@ from rollproof_playbooks.step_specs import Step
 
 class Progress:
     """Ignores every event. The command line has subclasses that show them. Any thread may send an event."""
+
+    def evidence_opened(self, folder: Path) -> None:
+        """Report the folder in which the logs of the following steps are stored."""
 
     def step_started(self, step: Step) -> None: ...
 

@@ -11,11 +11,10 @@ from rollproof_evidence.errors import RollproofError, refuse_newer
 from rollproof_evidence.model import Model
 from rollproof_playbooks import codes
 
-_FORMAT_VERSION = 1
-
 
 class StateFile(Model):
-    version: int = _FORMAT_VERSION
+    version: int = 1
+    """The format's version. A subclass whose format has changed raises this default."""
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
@@ -36,7 +35,7 @@ class StateFile(Model):
             raise damaged from error
         if not isinstance(data, dict) or "version" not in data:
             raise damaged
-        refuse_newer(name, data["version"], _FORMAT_VERSION)
+        refuse_newer(name, data["version"], cls.model_fields["version"].default)
         try:
             return cls.model_validate(data)
         except ValidationError as error:
@@ -44,5 +43,6 @@ class StateFile(Model):
 
     def write(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
+        newest = type(self).model_fields["version"].default
         # The json module can store a file name that is not UTF-8. Pydantic's own writer refuses it.
-        durable.write(path, json.dumps(self.model_dump()).encode())
+        durable.write(path, json.dumps(self.model_dump() | {"version": newest}).encode())

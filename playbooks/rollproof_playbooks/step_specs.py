@@ -6,11 +6,14 @@ to the playbook model and its section to `rollout/report/templates/sections/`.
 `--help` imports this module, so the table names functions and models in strings and imports them on first use.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from importlib import import_module
 from typing import Any
+
+from rollproof_evidence import __version__
+from rollproof_evidence.errors import NEWER_FORMAT, RollproofError
 
 
 class Step(StrEnum):
@@ -25,6 +28,7 @@ class Step(StrEnum):
     APPROVE = "approve"
     MERGE = "merge"
     RECHECK = "recheck"
+    DEPLOY = "deploy"
     RELOAD = "reload"
     SCHEMA = "schema"
     E2E = "e2e"
@@ -38,7 +42,7 @@ class Phase(Enum):
     MERGED = auto()
     """Proves something about the merged commit."""
     DEPLOY = auto()
-    """Serves the merged commit, or examines the server. It needs the playbook's `runtime`."""
+    """Serves a commit in an environment, or examines the server. A rollout has them for each environment."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +53,9 @@ class StepSpec:
     phase: Phase
     help: str
     entry: str | None
-    """The function that runs the step. None if the step needs a person's input, which only its own task can give."""
+    """The function that runs the step in a rollout. None if only the step's own task, or a deployment, runs it."""
+    deployment_entry: str | None = None
+    """The function that runs the step in a deployment."""
     details: str
     """The model, in `details.py`, of the details that the step records when it passes."""
 
@@ -80,10 +86,11 @@ class StepSpec:
 
     can_run: str | None = None
     """A function that tells whether `run` may start the step. If it may not, `run` stops and waits for a person."""
-    precondition: str | None = None
-    """A function that raises if the step cannot work. It is called before anything is recorded."""
     happened_outside: str | None = None
     """A function that tells whether somebody else has done the step, so that it only has to be recorded."""
+
+    precondition: str | None = None
+    """A function that raises if the step cannot work in a deployment. It is called before anything is recorded."""
     baseline_before: Step | None = None
     baseline: str | None = None
     """A function that runs just before the step `baseline_before`, to record what this step later compares with."""
@@ -118,8 +125,9 @@ _IN_ORDER = (
         phase=Phase.PROOF,
         help="Run the setup and the checks on the ported head.",
         entry="check:run",
+        deployment_entry="check:run_for_deployment",
         details="CheckDetails",
-        playbook_keys=("setup", "checks"),
+        playbook_keys=("cwd", "setup", "checks"),
         never_waived=True,
     ),
     StepSpec(
@@ -129,7 +137,7 @@ _IN_ORDER = (
         entry="witness:run",
         details="WitnessDetails",
         needs=(Step.PORT,),
-        playbook_keys=("setup", "witnesses"),
+        playbook_keys=("cwd", "setup", "witnesses"),
         left_out_without="witnesses",
         never_waived=True,
     ),
@@ -148,8 +156,9 @@ _IN_ORDER = (
         phase=Phase.PROOF,
         help="Wait for CI on the exact head: the rollout's, or any pull request's with --repo and --pr.",
         entry="ci:run",
+        deployment_entry="ci:run_for_deployment",
         details="CiDetails",
-        playbook_keys=("forge", "setup", "checks"),
+        playbook_keys=("cwd", "forge", "setup", "checks"),
         uses_forge=True,
         never_waived=True,
     ),
@@ -188,7 +197,7 @@ _IN_ORDER = (
     StepSpec(
         step=Step.APPROVE,
         phase=Phase.DECISION,
-        help="Record an approval of this head and its evidence.",
+        help="Record an approval of this head and its evidence, or of the deployment that waits in --env.",
         entry="approve:run",
         details="ApproveDetails",
         uses_forge=True,
@@ -212,27 +221,39 @@ _IN_ORDER = (
         help="Run the checks on a merged tree that differs from the checked tree.",
         entry="check:run_on_merged",
         details="CheckDetails",
-        playbook_keys=("setup", "checks"),
+        playbook_keys=("cwd", "setup", "checks"),
+        in_criteria=False,
+    ),
+    StepSpec(
+        step=Step.DEPLOY,
+        phase=Phase.DEPLOY,
+        help="Deploy a commit that is already upstream, whoever merged it, to each environment in order.",
+        entry=None,
+        details="DeployDetails",
+        playbook_keys=("cwd", "runtime"),
+        in_pipeline=False,
         in_criteria=False,
     ),
     StepSpec(
         step=Step.RELOAD,
         phase=Phase.DEPLOY,
         help="Serve the merged commit, and prove that it is serving.",
-        entry="reload:run",
+        entry=None,
+        deployment_entry="reload:run",
         details="ReloadDetails",
-        playbook_keys=("runtime",),
+        playbook_keys=("cwd", "runtime"),
         has_side_effects=True,
-        precondition="reload:refuse_unusable_runtime",
+        precondition="reload:refuse_if_impossible",
         select_rollback="reload:select_rollback",
     ),
     StepSpec(
         step=Step.SCHEMA,
         phase=Phase.DEPLOY,
-        help="Check what the reloaded runtime advertises, or any server with --url or --command.",
-        entry="schema:run",
+        help="Check what the reloaded server advertises, or any server with --url or --command.",
+        entry=None,
+        deployment_entry="schema:run",
         details="ComparedSchemaDetails",
-        needs=(Step.MERGE, Step.RELOAD),
+        needs=(Step.RELOAD,),
         builds_on=(Step.RELOAD,),
         playbook_keys=("surface",),
         baseline_before=Step.RELOAD,
@@ -241,10 +262,11 @@ _IN_ORDER = (
     StepSpec(
         step=Step.E2E,
         phase=Phase.DEPLOY,
-        help="Drive the reloaded runtime as a host would.",
-        entry="e2e:run",
+        help="Drive the reloaded server as a host would.",
+        entry=None,
+        deployment_entry="e2e:run",
         details="E2eDetails",
-        needs=(Step.MERGE, Step.RELOAD),
+        needs=(Step.RELOAD,),
         builds_on=(Step.RELOAD,),
         playbook_keys=("e2e",),
         left_out_without="e2e",
@@ -253,6 +275,16 @@ _IN_ORDER = (
 
 SPECS = {spec.step: spec for spec in _IN_ORDER}
 """Every step, in the order that the steps run."""
+
+
+def refuse_unknown_steps(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in SPECS:
+            raise RollproofError(
+                NEWER_FORMAT,
+                f"This evidence is in a newer format: it names the step `{name}`, which Rollproof {__version__} "
+                "does not have. Upgrade Rollproof.",
+            )
 
 
 def steps_where(condition: Callable[[StepSpec], object]) -> tuple[Step, ...]:

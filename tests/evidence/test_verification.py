@@ -227,14 +227,14 @@ def test_a_signed_file_with_other_content_is_foreign(evidence, name, payload_typ
 
 
 def test_a_newer_record_that_does_not_fit_the_model_is_refused_by_name(evidence):
-    signed = envelope.sign({"predicate": {"version": 2}}, STATEMENT_TYPE, keys.load_signer())
+    signed = envelope.sign({"predicate": {"version": 3}}, STATEMENT_TYPE, keys.load_signer())
     (evidence / "records/000001-port.json").write_bytes(signed)
-    with pytest.raises(RollproofError, match="format version 2"):
+    with pytest.raises(RollproofError, match="format version 3"):
         verify(evidence)
 
 
 def test_a_newer_format_is_refused_by_name(evidence):
-    head = layout.read_chain(evidence).head.model_copy(update={"version": 2})
+    head = layout.read_chain(evidence).head.model_copy(update={"version": 3})
     (evidence / "head.json").write_bytes(envelope.sign_head(head, keys.load_signer()))
-    with pytest.raises(RollproofError, match="format version 2"):
+    with pytest.raises(RollproofError, match="format version 3"):
         verify(evidence)

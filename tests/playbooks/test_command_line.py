@@ -1,4 +1,3 @@
-import json
 import os
 import pty
 import subprocess
@@ -6,8 +5,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
-import yaml
 from invoke import Context
 
 from rollproof_playbooks import ns, run_step
@@ -21,17 +20,25 @@ TOP = Path(__file__).parents[2]
 STEPS = ["port", "check", "witness", "pr", "ci", "review", "ready", "approve", "merge", "reload", "schema", "e2e"]
 
 
-def test_the_demo_runs_every_step(tmp_path):
+def test_the_demo_rolls_out_two_changes_and_rolls_the_second_back(tmp_path):
     answer = rollproof("demo", cwd=tmp_path)
+
+    second, rollback, verified, listed = answer["later"]
+    assert answer.exit_code == 0
     assert answer.states == dict.fromkeys(STEPS, "PASS")
-    records = [record for record in answer.records() if record.code != "INTENT"]
-    assert [(r.step, r.verdict) for r in records[-4:-1]] == [("schema", "FAIL"), ("reload", "PASS"), ("schema", "PASS")]
-    assert answer.step("approve")["code"] == "REHEARSAL_APPROVAL"
-    assert answer.step("approve")["basis"] == "rehearsal"
     assert answer.step("port")["excluded"] == ["scratch.txt"]
     assert answer.step("e2e")["realHost"] is False
+    assert second["commit"] != answer["commit"]
+    assert rollback["commit"] == verified["commit"] == answer["commit"]
+    assert listed["environments"][0]["held"] is True
+    assert not psutil.pid_exists(rollback["steps"][0]["pid"])
     assert rollproof("evidence.verify", "--dir", answer["evidenceDir"])["records"] == len(answer.records())
-    assert Repo(answer["project"]).git("status", "--short").split() == ["M", "profiles/shell.md", "??", "rollout.yaml"]
+    assert Repo(answer["project"]).git("status", "--short").split() == [
+        "M",
+        "profiles/shell.md",
+        "??",
+        "enable-agents.yaml",
+    ]
 
 
 @pytest.mark.parametrize("task", ns.task_names)
@@ -105,33 +112,6 @@ def test_a_terminal_shows_what_is_running(project, coloured):
     assert (b"\x1b[32mPASS" in shown) == coloured
 
 
-def test_init_writes_a_playbook_that_rehearses_and_overwrites_nothing(project):
-    checkout = project.checkout
-    assert rollproof("init", cwd=checkout.path / "src")["playbook"] == str(checkout.path / "rollout.yaml")
-    assert rollproof("rehearse", cwd=checkout.path).exit_code == 0
-    assert rollproof("init", cwd=checkout.path).outcome == (2, "PLAYBOOK_EXISTS")
-
-
-def test_init_finds_node_and_python_projects(project):
-    package = json.dumps({"scripts": {"test": "vitest"}})
-    python = "[project.optional-dependencies]\ntest = ['pytest']\n"
-    files = {
-        "package.json": "\ufeff" + package,
-        "package-lock.json": "{}",
-        "tsconfig.json": "{}",
-        "pyproject.toml": python,
-    }
-    project.checkout.commit("Projects", files)
-    rollproof("init", cwd=project.checkout.path)
-    written = yaml.safe_load(project.checkout.read("rollout.yaml"))
-    assert written["upstream"] == {"remote": "upstream", "branch": "main"}
-    assert list(written["checks"]) == ["test", "types", "pytest"]
-    assert written["setup"] == [
-        {"run": "npm ci", "inputs": ["package.json", "package-lock.json"]},
-        {"run": "python3 -m venv .venv && .venv/bin/pip install -e '.[test]' pytest", "inputs": ["pyproject.toml"]},
-    ]
-
-
 def test_doctor_names_what_is_wrong(project, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{TOOLS / 'bubblewrap/bin'}")
     assert rollproof("doctor", cwd=tmp_path).exit_code == 0
@@ -144,21 +124,6 @@ def test_doctor_names_what_is_wrong(project, tmp_path, monkeypatch):
 
 def test_a_flag_before_its_task_is_not_swallowed(tmp_path):
     assert rollproof("--config", tmp_path / "runtime.yaml", "doctor", cwd=tmp_path).outcome == (2, "BAD_CALL")
-
-
-@pytest.mark.parametrize(
-    ("files", "written"),
-    [
-        ({"package.json": "{}", "tsconfig.json": '{"files": [], "references": []} // Vite'}, "tsc -b"),
-        ({"pyproject.toml": "[tool.ruff]", "requirements.txt": ""}, "pip install -r requirements.txt pytest"),
-        ({"setup.py": "", "requirements-dev.txt": ""}, "pip install -e . -r requirements-dev.txt pytest"),
-        ({"Makefile": ""}, "No tests were found"),
-        ({"package.json": '{"scripts": ["test"]}'}, "BAD_PROJECT"),
-    ],
-)
-def test_init_writes_checks_that_can_fail_or_says_that_it_has_none(project, files, written):
-    project.checkout.commit("A project", files)
-    assert written in rollproof("init", cwd=project.checkout.path).text
 
 
 def test_a_forge_that_cannot_work_is_named_before_any_check(project):

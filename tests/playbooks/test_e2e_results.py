@@ -8,7 +8,7 @@ from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks.e2e import bounded_worker, contract, contract_witnesses, scratch_workspace
 from rollproof_playbooks.e2e.flow import Flow
 from rollproof_playbooks.e2e.recorder import TrafficRecorder
-from rollproof_playbooks.playbook.model import Verifier
+from rollproof_playbooks.playbook.servers import Verifier
 from rollproof_runtime.client import Exchange
 
 pytestmark = pytest.mark.quick

@@ -112,7 +112,8 @@ def test_a_merge_of_an_older_head_is_noticed_by_any_step_and_says_what_it_lacks(
     project("port")
     forge.merge_by_hand(merged)
     assert project("port").outcome == (2, "ROLLOUT_CLOSED")
-    answer = project("run")
+    assert project("run").outcome == (2, "ROLLOUT_CLOSED")
+    answer = project("status")
     assert answer["head"] == merged
     assert answer.step("merge")["sourceMoved"] is True
     assert "is not merged" in answer.step("merge")["summary"]

@@ -136,9 +136,12 @@ def test_a_merge_keeps_a_commit_that_upstream_has_taken_and_reverted(two_commits
     assert project.upstream.git("show", "main:src/feature.txt") == "feature"
 
 
-def test_a_run_after_the_merge_says_that_new_commits_were_not_rolled_out(project):
+def test_a_finished_rollout_with_a_pinned_name_refuses_new_commits(project):
     project.playbook(forge=forge(None))
-    assert "not rolled out" not in project.roll_out().text
+    project.roll_out()
     project.checkout.commit("Another change", {"src/other.txt": "other\n"})
 
-    assert "which were not rolled out" in project("run").text
+    refused = project("run")
+
+    assert refused.outcome == (2, "ROLLOUT_CLOSED")
+    assert "--name feature-2" in refused.text

@@ -20,7 +20,7 @@ from rollproof_playbooks.e2e.flow import Flow
 from rollproof_playbooks.e2e.hosts import registry
 from rollproof_playbooks.e2e.scripted import model
 from rollproof_playbooks.e2e.scripted.script import Reject, Say, Use
-from rollproof_playbooks.playbook.model import E2eCall, E2eSettings
+from rollproof_playbooks.playbook.servers import E2eCall, E2eSettings
 from rollproof_playbooks.progress import Progress
 from rollproof_runtime import client
 from tests.support.processes import ROLLPROOF

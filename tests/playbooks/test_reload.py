@@ -90,13 +90,13 @@ def test_an_undeclared_break_fails(served, project):
 @pytest.mark.parametrize(
     ("runtime", "outcome"),
     [
-        ({}, (3, "REVISION_UNPROVED")),
+        ({}, (0, "DONE")),
         ({"probe": "echo 0123456789abcdef"}, (1, "WRONG_REVISION")),
         ({"probe": "false"}, (3, "COMMAND_FAILED")),
         ({"probe": "git rev-parse --short HEAD"}, (0, "DONE")),
     ],
 )
-def test_a_constant_version_proves_no_reload(served, project, runtime, outcome):
+def test_a_server_with_a_constant_version_is_proved_by_its_entry_point_or_its_probe(served, project, runtime, outcome):
     served.change("constant", {"constant": "x"}, runtime)
     assert project("rehearse").outcome == outcome
 

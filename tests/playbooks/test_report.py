@@ -109,6 +109,7 @@ def test_a_workers_reply_stays_text(browser, tmp_path):
     store = Store(tmp_path / "evidence")
     store.append(claim("port"))
     store.append(claim("merge"))
+    store.append(claim("reload"))
     traffic = json.dumps({"tool": "agent_status", "arguments": {}, "result": {}, "text": HOSTILE})
     details = E2eDetails(
         host="sdk",

@@ -20,7 +20,8 @@ def test_once_merged_the_earlier_steps_are_closed(project):
     merged = project.roll_out()
     project.checkout.commit("Later work", {"later": "x"})
     assert project("status").states == merged.states
-    assert project("run").records() == merged.records()
+    assert project("run").outcome == (2, "ROLLOUT_CLOSED")
+    assert project("status").records() == merged.records()
     assert project("port").outcome == (2, "ROLLOUT_CLOSED")
     assert project("merge").exit_code == 0
 

@@ -15,11 +15,12 @@ pytestmark = pytest.mark.quick
 
 PARAMETERS = {
     "entry": ["rollout", "status", "commands"],
-    "baseline": ["rollout", "status", "commands"],
+    "deployment_entry": ["deployment", "status", "commands"],
+    "baseline": ["deployment", "status", "commands"],
     "can_run": ["rollout", "status"],
-    "precondition": ["rollout", "status"],
+    "precondition": ["deployment", "status"],
     "happened_outside": ["rollout", "status"],
-    "select_rollback": ["rollout", "failure"],
+    "select_rollback": ["deployment", "status", "failure"],
 }
 
 

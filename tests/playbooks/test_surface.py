@@ -4,7 +4,7 @@ import pytest
 
 from rollproof_playbooks.mcp_schema import difference, schema_verdict
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
-from rollproof_playbooks.playbook.model import SchemaSettings
+from rollproof_playbooks.playbook.servers import SchemaSettings
 from tests.support.processes import ROLLPROOF, free_port
 from tests.support.projects import rollproof
 from tests.support.servers import configure, over_http

@@ -14,11 +14,11 @@ import pytest
 
 from rollproof_evidence import layout
 from rollproof_playbooks.deploy.instances import ManagedProcess
-from rollproof_playbooks.playbook import file
+from rollproof_playbooks.flags import RolloutFlags
+from rollproof_playbooks.playbook.definitions import definition_digest
 from rollproof_playbooks.playbook.model import Playbook
 from rollproof_playbooks.replay.pins.manifest import Manifest
-from rollproof_playbooks.rollout import requirements
-from rollproof_playbooks.rollout.paths import RolloutPaths
+from rollproof_playbooks.rollout import selection
 from rollproof_runtime import documents
 from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.workspace import storage
@@ -46,12 +46,12 @@ def restore_rollout(name, tmp_path, monkeypatch):
     monkeypatch.setenv("ROLLPROOF_HOME", str(folder / "home"))
     project = Project(folder)
     project.checkout.git("remote", "set-url", "upstream", project.upstream.path)
-    paths = RolloutPaths.for_playbook(file.load(str(project.playbook_path), project.checkout.path))
+    top = selection.select(RolloutFlags(str(project.playbook_path)), project.checkout.path).paths.top
     (stored,) = (folder / "home/data/rollouts").iterdir()
-    stored.rename(paths.top)
-    (paths.worktree / ".git").write_text(f"gitdir: {paths.clone}/worktrees/port\n")
-    (paths.clone / "worktrees/port/gitdir").write_text(f"{paths.worktree}/.git\n")
-    return project, Repo(paths.worktree)
+    stored.rename(top)
+    (top / "port/.git").write_text(f"gitdir: {top}/clone.git/worktrees/port\n")
+    (top / "clone.git/worktrees/port/gitdir").write_text(f"{top}/port/.git\n")
+    return project, Repo(top / "port")
 
 
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
@@ -64,7 +64,7 @@ def test_a_playbook_keeps_its_definition_digests(release, tmp_path):
 
     assert records
     for record in records:
-        assert record.definition_digest == requirements.definition_digest(playbook, record.step)
+        assert record.definition_digest == definition_digest(playbook, record.step)
 
 
 def test_evidence_of_0_1_0_opens_but_cannot_pass_without_its_requirements(tmp_path):

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from rollproof_evidence import layout
+from tests.support import launcher
 from tests.support.processes import ROLLPROOF
 from tests.support.repositories import Repo
 
@@ -47,16 +48,7 @@ class Answer:
 
 
 def rollproof(*arguments, cwd=None, stdin=subprocess.DEVNULL, program=ROLLPROOF, **variables):
-    done = subprocess.run(
-        [program, *map(str, arguments), "--json"],
-        cwd=cwd,
-        env=os.environ | variables,
-        stdin=stdin,
-        capture_output=True,
-        text=True,
-        timeout=180,
-        check=False,
-    )
+    done = launcher.run([program, *map(str, arguments), "--json"], cwd, os.environ | variables, stdin)
     if "--debug" not in arguments and "ROLLPROOF_DEBUG" not in variables:
         assert not re.search("^Traceback", done.stderr, re.MULTILINE), done.stderr  # A quoted log is indented.
     answer = Answer(done.returncode, json.loads(done.stdout), done.stderr)

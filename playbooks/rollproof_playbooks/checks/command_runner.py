@@ -39,6 +39,8 @@ class CommandRunner:
     store: Store
     environment: dict[str, str]
     progress: Progress
+    cwd: str = ""
+    """The playbook's folder within a checkout."""
     blobs: list[Blob] = field(default_factory=list)
     command_lines: list[str] = field(default_factory=list)
     _stop_fd: int | None = None
@@ -51,6 +53,10 @@ class CommandRunner:
         """Add a blob that is already staged to the step's record."""
         self.blobs.append(blob)
         return blob
+
+    def folder_in(self, checkout: Path) -> Path:
+        """Return the folder of a checkout in which the playbook's commands run."""
+        return checkout / self.cwd
 
     @contextmanager
     def threads(self, count: int) -> Iterator[ThreadPoolExecutor]:

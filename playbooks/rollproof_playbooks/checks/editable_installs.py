@@ -11,9 +11,8 @@ from contextlib import suppress
 from importlib import resources
 from pathlib import Path
 
-from rollproof_evidence import home
+from rollproof_evidence import durable, home
 from rollproof_playbooks.checks.environment import has_editable_install, is_under, to_roots
-from rollproof_playbooks.git.checkout import remove_path
 
 _SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
 _SITE_PATTERN = "lib/python*/*-packages"
@@ -59,7 +58,7 @@ def _write_customizer(base: Path, sites: list[Path], roots: tuple[str, ...], use
     for version in {"python", *(site.parent.name for site in sites)}:
         site = base / "lib" / version / "site-packages"
         site.mkdir(parents=True, exist_ok=True)
-        (site / "usercustomize.py").write_text(source)
+        durable.write(site / "usercustomize.py", source.encode())
 
 
 def _find_linked_programs(path: list[Path], roots: tuple[str, ...]) -> Iterator[str]:
@@ -84,9 +83,12 @@ def _leads_to_checkout(program: Path, roots: tuple[str, ...]) -> bool:
 
 
 def _write_refusing_programs(folder: Path, names: list[str]) -> None:
-    remove_path(folder)
-    folder.mkdir(parents=True)
-    for name in names:
+    """Write the programs that are missing. Another run may be using the others."""
+    folder.mkdir(parents=True, exist_ok=True)
+    existing = set(os.listdir(folder))
+    for name in existing.difference(names):
+        (folder / name).unlink(missing_ok=True)
+    for name in set(names) - existing:
         message = f"{name} links into your own checkout, which a check must not run."
         (folder / name).write_text(f"#!/bin/sh\necho {shlex.quote(message)} >&2\nexit 127\n", errors="surrogateescape")
         (folder / name).chmod(0o755)

@@ -36,7 +36,10 @@ def run_on_commit(
     """Check out `commit`, run the setup commands that cannot be reused, and call `work` on the result."""
     checkout.check_out(commit)
     checkout.match_fresh_clone()
-    cache = SetupCache(checkout, commit, setup, commands.environment)
+    if not commands.folder_in(checkout.path).is_dir():
+        summary = f"The commands run in {commands.cwd}, which {commit[:12]} does not have. Commit it, or set `cwd`."
+        return TreeRun((), (), Item(name="cwd", verdict=Verdict.UNKNOWN, code="NO_FOLDER", summary=summary))
+    cache = SetupCache(checkout, commit, setup, commands.environment, commands.cwd)
     reusable = cache.keep_reusable()
 
     with shared_state.restoring(checkout) as has_git_state_changed, checkout.in_use():
@@ -44,7 +47,7 @@ def run_on_commit(
         setup_items = [_reused_item(index) for index in range(reusable)]
         for index in range(reusable, len(setup)):
             with cache.observe_reads(before) as reads:
-                item, _log = commands.run(_setup_name(index), setup[index], checkout.path)
+                item, _log = commands.run(_setup_name(index), setup[index], commands.folder_in(checkout.path))
             commands.progress.item_finished(item)
             setup_items.append(item)
             if item.verdict is not Verdict.PASS:

@@ -1,7 +1,7 @@
 """Run the built-in diff check and the playbook's checks. Checks run in parallel unless `needs` orders them."""
 
 import graphlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from rollproof_playbooks.details import CheckDetails
 from rollproof_playbooks.git.checkout import Checkout
 from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.playbook.commands import Check
-from rollproof_playbooks.playbook.model import Playbook
+from rollproof_playbooks.playbook.model import DIFF_CHECK, Playbook
 from rollproof_runtime.workspace.files import FileTree
 
 MAX_PARALLEL_CHECKS = 16
@@ -25,9 +25,21 @@ MAX_PARALLEL_CHECKS = 16
 
 def run_all(playbook: Playbook, checkout: Checkout, subject: Subject, commands: CommandRunner) -> CheckDetails:
     """Run the setup and every check on the subject's commit."""
+    return run_named(playbook, [DIFF_CHECK, *playbook.checks], checkout, subject, commands)
+
+
+def run_named(
+    playbook: Playbook, names: Collection[str], checkout: Checkout, subject: Subject, commands: CommandRunner
+) -> CheckDetails:
+    """Run the setup, the named checks, and the checks that those need."""
+    wanted = [name for name in names if name != DIFF_CHECK]
+    for name in wanted:  # The list grows during the loop.
+        wanted += [need for need in playbook.checks[name].needs if need not in wanted]
+    selected = {name: check for name, check in playbook.checks.items() if name in wanted}
 
     def run_checks() -> list[Item]:
-        return [diff_check.run(checkout, subject, commands), *_run_in_order(playbook.checks, checkout.path, commands)]
+        built_in = [diff_check.run(checkout, subject, commands)] if DIFF_CHECK in names else []
+        return [*built_in, *_run_in_order(selected, commands.folder_in(checkout.path), commands)]
 
     result = exact_tree.run_on_commit(checkout, str(subject.commit), playbook.setup, commands, run_checks)
     checks = (result.problem, *result.items) if result.problem else result.items

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import posixpath
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
@@ -36,11 +37,14 @@ class _SetupRecords(StateFile):
 class SetupCache:
     """The setup of one checkout at one commit. Call `keep_reusable`, then run and `add` each remaining command."""
 
-    def __init__(self, checkout: Checkout, commit: str, setup: Sequence[Setup], variables: Mapping[str, str]) -> None:
+    def __init__(
+        self, checkout: Checkout, commit: str, setup: Sequence[Setup], variables: Mapping[str, str], cwd: str
+    ) -> None:
         self._checkout = checkout
         self._commit = commit
         self._setup = setup
         self._variables = variables
+        self._cwd = cwd
         self._records: list[_SetupRecord] = []
 
     def keep_reusable(self) -> int:
@@ -94,9 +98,10 @@ class SetupCache:
         command = self._setup[index]
         digest = hashlib.sha256(command.model_dump_json(exclude_defaults=True).encode())
         description = toolchain.describe(format_command(command.run), {**self._variables, **command.env})
-        digest.update(os.fsencode(description))
+        digest.update(os.fsencode(description + self._cwd))
         if command.inputs:
-            listing = self._checkout.git.run("ls-files", "--stage", "-z", "--", *(f":(){p}" for p in command.inputs))
+            pathspecs = [f":(){posixpath.join(self._cwd, path)}" for path in command.inputs]
+            listing = self._checkout.git.run("ls-files", "--stage", "-z", "--", *pathspecs)
             if not listing:
                 message = f"setup.{index}.inputs: no tracked file matches {command.inputs[0]}."
                 raise RollproofError("BAD_PLAYBOOK", message)
@@ -113,4 +118,4 @@ class SetupCache:
         ]
         if setup_inputs.overlaps(output.paths, changes):
             return "the commit has a path that it created"
-        return setup_inputs.find_cause(record.reads, format_command(command.run), changes)
+        return setup_inputs.find_cause(record.reads, format_command(command.run), changes, self._cwd)

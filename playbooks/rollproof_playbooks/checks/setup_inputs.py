@@ -35,7 +35,7 @@ class PathChange:
     new_mode: str
 
 
-def find_cause(reads: ObservedReads | None, command: str, changes: Iterable[PathChange]) -> str | None:
+def find_cause(reads: ObservedReads | None, command: str, changes: Iterable[PathChange], cwd: str = "") -> str | None:
     """Return why the command must run again on another commit, or None if it need not."""
     if reads is None:
         return "its reads could not be observed"
@@ -45,7 +45,7 @@ def find_cause(reads: ObservedReads | None, command: str, changes: Iterable[Path
     folders = {*reads.folders, *(folder for path in (*files, *reads.folders) for folder in folders_above(path))}
     if files or folders:
         folders.add("")
-    named = set(map(posixpath.normpath, re.findall(r"[\w./@+-]+", command)))
+    named = {posixpath.normpath(posixpath.join(cwd, word)) for word in re.findall(r"[\w./@+-]+", command)}
     for change in changes:
         path = change.path
         if change.old_mode == _NO_MODE:

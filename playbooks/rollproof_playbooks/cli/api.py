@@ -10,6 +10,8 @@ from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
 from rollproof_playbooks.cli.command import Answer, execute
 from rollproof_playbooks.cli.screen import Screen
+from rollproof_playbooks.cli.tasks.rollout import run_named_step
+from rollproof_playbooks.flags import RolloutFlags
 from rollproof_playbooks.step_specs import SPECS, Step
 
 
@@ -32,15 +34,22 @@ class StepResult:
         return self.passed
 
 
-def run_step(context: Context, step: str, *, playbook: str | None = None) -> StepResult:
+def run_step(
+    context: Context,
+    step: str,
+    *,
+    playbook: str | None = None,
+    source: str | None = None,
+    onto: str | None = None,
+    name: str | None = None,
+    env: str | None = None,
+) -> StepResult:
     """Run one step as `rollproof STEP` does, and return its result. A failure or an error is returned, not raised."""
 
     def work() -> Answer:
-        from rollproof_playbooks.cli import run_steps
-
         if step not in SPECS:
             raise RollproofError("BAD_CALL", f"There is no step named {step!r}. The steps are: {', '.join(SPECS)}.")
-        return run_steps.run_one(Screen(json=False), playbook, Step(step))
+        return run_named_step(Screen(json=False), RolloutFlags(playbook, source, onto, name), Step(step), env)
 
     answer, exit_code = execute(context, work, json=False)
     if answer["code"] == codes.INTERRUPTED and "error" in answer:  # Ctrl-C must stop the caller's task too.

@@ -18,6 +18,7 @@ from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
 from rollproof_playbooks.cli.screen import Screen
+from rollproof_playbooks.flags import ROLLOUT_FLAG_HELP, RolloutFlags
 from rollproof_playbooks.step_specs import SPECS, Step
 
 Answer = dict[str, Any]
@@ -30,8 +31,9 @@ _BAD_CALL_EXIT_CODE = 2
 _SHARED_HELP = {
     "json": "Print one JSON object on stdout.",
     "debug": "Log git commands, forge requests and suppressed errors on stderr.",
-    "playbook": "The playbook. Default: rollout.yaml.",
+    **ROLLOUT_FLAG_HELP,
 }
+_ROLLOUT_PARAMETER = "rollout"
 
 
 class TaskResult(NamedTuple):
@@ -42,20 +44,32 @@ class TaskResult(NamedTuple):
 def command(name: str | None = None, **flag_help: str) -> Callable[[Callable[..., Answer]], Task[Any]]:
     """Return a decorator that makes a task. The function is called with a Screen and its flags.
 
-    Every flag needs a default. Otherwise invoke would take `--help` for its value.
+    Every flag needs a default. Otherwise invoke would take `--help` for its value. A parameter named `rollout` stands
+    for the flags that choose a rollout, and gets them as one RolloutFlags.
     """
 
     def make_task(body: Callable[..., Answer]) -> Task[Any]:
         @wraps(body)
-        def run(context: Context, *, json: bool = False, debug: bool = False, **flags: object) -> None:
+        def run(context: Context, *, json: bool = False, debug: bool = False, **flags: Any) -> None:
+            if takes_rollout:
+                chosen = {flag: flags.pop(flag, None) for flag in ROLLOUT_FLAG_HELP}
+                flags[_ROLLOUT_PARAMETER] = RolloutFlags(**chosen)
+            screen = Screen(json=json)
             with debug_log(enabled=debug):
-                result = execute(context, partial(body, Screen(json=json), **flags), json=json)
+                result = execute(context, partial(body, screen, **flags), json=json)
+            for action in screen.after_report:
+                action()
             if result.exit_code:
                 raise Exit(code=result.exit_code)
 
         signature = inspect.signature(body)
-        shared = [inspect.Parameter(flag, inspect.Parameter.KEYWORD_ONLY, default=False) for flag in ("json", "debug")]
-        signature = signature.replace(parameters=[*signature.parameters.values(), *shared])
+        takes_rollout = _ROLLOUT_PARAMETER in signature.parameters
+        own = [parameter for parameter in signature.parameters.values() if parameter.name != _ROLLOUT_PARAMETER]
+        defaults = dict.fromkeys(ROLLOUT_FLAG_HELP if takes_rollout else ()) | {"json": False, "debug": False}
+        shared = [
+            inspect.Parameter(flag, inspect.Parameter.KEYWORD_ONLY, default=value) for flag, value in defaults.items()
+        ]
+        signature = signature.replace(parameters=[*own, *shared])
         run.__signature__ = signature  # type: ignore[attr-defined]
         help_texts = {flag: text for flag, text in (_SHARED_HELP | flag_help).items() if flag in signature.parameters}
         return Task(run, name=name, help=help_texts, auto_shortflags=False)
@@ -81,7 +95,7 @@ def execute(context: Context, work: Callable[[], Answer], *, json: bool) -> Task
         answer = work()
         result = TaskResult(answer, _EXIT_CODES[Verdict(answer["verdict"])])
         if json:
-            print(json_format.dumps(answer))
+            print(json_format.dumps(answer), flush=True)
     except BrokenPipeError:
         raise
     except (Exception, KeyboardInterrupt) as error:

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rollproof_evidence import layout
@@ -12,10 +13,10 @@ from rollproof_evidence.record import Record
 from rollproof_evidence.text import plain_text
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.screen import Screen
+from rollproof_playbooks.deploy.status import is_baseline
 from rollproof_playbooks.forges.ci_verdict import CI_PENDING
 from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.progress import Progress
-from rollproof_playbooks.rollout import history
 from rollproof_playbooks.step_specs import Step
 
 if TYPE_CHECKING:
@@ -30,11 +31,14 @@ class LineProgress(Progress):
     """Prints one line for each finished item and each recorded step."""
 
     def __init__(self, screen: Screen) -> None:
-        self.evidence_dir = ""
+        self._evidence_dir = Path()
         self.steps_shown: set[str] = set()
         self._screen = screen
         self._lock = threading.RLock()
         self._rows_shown: set[tuple[str, str, str | None]] = set()
+
+    def evidence_opened(self, folder: Path) -> None:
+        self._evidence_dir = folder
 
     def item_finished(self, item: Item) -> None:
         duration = f" ({item.duration_ms / 1000:.1f} s)" if item.duration_ms else ""
@@ -42,7 +46,7 @@ class LineProgress(Progress):
             self._screen.row(item.verdict, item.name, item.summary + duration, depth=1)
             if item.verdict is not Verdict.PASS and item.log:
                 self._screen.quote("\n".join((item.excerpt or "").splitlines()[-_EXCERPT_LINES:]))
-                self._screen.say(f"           Log: {self.evidence_dir}/{layout.BLOBS}/{item.log}")
+                self._screen.say(f"           Log: {self._evidence_dir}/{layout.BLOBS}/{item.log}")
 
     def update_items(self, items: Sequence[Item]) -> None:
         """Print each item that has changed. An item with a log was already printed when it ran."""
@@ -59,7 +63,7 @@ class LineProgress(Progress):
             self._screen.say(text)
 
     def step_recorded(self, record: Record) -> None:
-        if not history.is_baseline(record):
+        if not is_baseline(record):
             self.steps_shown.add(record.step)
         duration = (record.finished_at - record.started_at).total_seconds()
         code = "" if record.verdict is Verdict.PASS else f" [{record.code}]"

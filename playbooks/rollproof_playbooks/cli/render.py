@@ -1,36 +1,30 @@
-"""Render a rollout's status as JSON and as text."""
+"""Render the status of a rollout or a deployment, as JSON and as text."""
 
-import shlex
-from typing import Any
+from collections.abc import Collection, Iterable
 
-from rollproof_evidence.record import INTENT, Record
-from rollproof_evidence.review import Finding, Review, StepState
+from rollproof_evidence.record import Record
+from rollproof_evidence.review import Finding, Review, StepState, StepStatus
 from rollproof_evidence.review_summary import ReviewSummary
-from rollproof_evidence.text import list_some
-from rollproof_evidence.verdict import Verdict
+from rollproof_evidence.verdict import Verdict, worst_verdict
 from rollproof_playbooks import codes
 from rollproof_playbooks.cli.command import Answer
+from rollproof_playbooks.cli.next_steps import NextStep
 from rollproof_playbooks.cli.screen import Screen
-from rollproof_playbooks.details import CheckDetails
-from rollproof_playbooks.playbook.file import PlaybookFile
+from rollproof_playbooks.deploy.status import DeploymentStatus
+from rollproof_playbooks.progress import Progress
+from rollproof_playbooks.releases import results
+from rollproof_playbooks.releases.results import EnvironmentResult
 from rollproof_playbooks.rollout.paths import RolloutPaths
-from rollproof_playbooks.rollout.status import RolloutStatus
-from rollproof_playbooks.step_specs import Step
+from rollproof_playbooks.rollout.status import ListedStep, RolloutStatus, find_current_record
 
 _LEFT_OUT = "LEFT_OUT"
-_FIXED_BY_RUNNING_AGAIN = (
-    INTENT,
-    codes.UPSTREAM_MOVED,
-    codes.PR_CONFLICTED,
-    codes.MERGE_ENQUEUED,
-    codes.CI_TIMEOUT,
-    codes.RELOAD_INTERRUPTED,
-)
 
 
-def status_as_json(status: RolloutStatus, file: PlaybookFile, paths: RolloutPaths) -> Answer:
-    if next_step := status.next_step():
-        code = _step_as_json(status, next_step)["code"]
+def status_as_json(status: RolloutStatus, paths: RolloutPaths) -> Answer:
+    if deployment := status.next_deployment():
+        code = results.from_status(deployment).code
+    elif next_step := status.next_step():
+        code = _step_as_json(ListedStep(status.steps[next_step]))["code"]
     else:
         code = "DONE" if status.verdict is Verdict.PASS else codes.REVIEW_NOT_PASSED
     return {
@@ -40,22 +34,76 @@ def status_as_json(status: RolloutStatus, file: PlaybookFile, paths: RolloutPath
         "head": status.head.commit if status.head else None,
         "rehearsal": status.requirements.rehearsal,
         "evidenceDir": str(paths.evidence),
-        "next": _next_command(status, file),
-        "steps": [_step_as_json(status, step) for step in listed_steps(status)],
+        "steps": [_step_as_json(listed) for listed in status.list_steps(with_left_out=True)],
     }
 
 
-def listed_steps(status: RolloutStatus) -> list[Step]:
-    """Return the steps that a status lists: those in the rollout, and those that the playbook leaves out."""
-    return [step for step in status.order if step in status.steps or step in status.requirements.left_out]
+def deployment_as_json(status: DeploymentStatus) -> Answer:
+    return {"environment": status.environment, "commit": status.commit, "steps": _deployment_steps_as_json(status)}
 
 
-def show_steps(screen: Screen, status: RolloutStatus, steps: list[Step]) -> None:
-    for step in steps:
-        if step in status.steps:
-            screen.row(status.steps[step].state, step, status.steps[step].reason)
-        else:
-            screen.row(StepState.NOT_RUN, step, _describe_left_out(status, step))
+def result_steps_as_json(result: EnvironmentResult) -> list[Answer]:
+    """Return the deployment's steps, followed by the verification or the refusal if the result is one."""
+    steps = _deployment_steps_as_json(result.status) if result.status else []
+    if not result.is_recorded:
+        outcome = {"verdict": result.verdict, "code": result.code, "summary": result.summary}
+        steps.append({"step": result.task, "environment": result.environment, **outcome})
+    return steps
+
+
+def environments_as_json(found: list[EnvironmentResult]) -> Answer:
+    deciding = find_deciding(found)
+    entries = [
+        {
+            "name": each.environment,
+            "commit": each.commit,
+            "verdict": each.verdict,
+            "code": each.code,
+            "summary": each.summary,
+        }
+        for each in found
+    ]
+    return {"environment": deciding.environment, "commit": deciding.commit, "environments": entries}
+
+
+def with_record(answer: Answer, record: Record) -> Answer:
+    """Give an answer the verdict of one step, with that step's details at the top level."""
+    return {**record.details, **answer, "verdict": record.verdict, "code": record.code, "summary": record.summary}
+
+
+def find_deciding(found: list[EnvironmentResult]) -> EnvironmentResult:
+    """Return the first of the worst results, or the last one if all have passed."""
+    worst = worst_verdict(result.verdict for result in found)
+    return found[-1] if worst is Verdict.PASS else next(result for result in found if result.verdict is worst)
+
+
+def show_steps(screen: Screen, status: RolloutStatus, *, passed_only: bool = False) -> None:
+    for listed in status.list_steps(with_left_out=True):
+        if listed.status.state is StepState.PASS or not passed_only:
+            screen.row(listed.status.state, listed.label, listed.status.reason)
+
+
+def show_waiting_and_left_out(screen: Screen, status: RolloutStatus, steps_shown: Collection[str]) -> None:
+    for listed in status.list_steps(with_left_out=True):
+        is_waiting = listed.status.state is StepState.WAITING and listed.environment is None
+        if (listed.is_left_out or is_waiting) and listed.status.step not in steps_shown:
+            screen.row(listed.status.state, listed.label, listed.status.reason)
+
+
+def show_environment_results(
+    screen: Screen, progress: Progress, found: Iterable[EnvironmentResult]
+) -> list[EnvironmentResult]:
+    """Print each result that no step's line has shown, as it arrives, and return them all."""
+    shown = []
+    for result in found:
+        progress.pause()
+        if not result.is_recorded:
+            code = "" if result.verdict is Verdict.PASS else f" [{result.code}]"
+            screen.row(result.verdict, result.task, f"{result.environment}: {result.summary}{code}")
+        elif result.verdict is Verdict.WAITING:
+            screen.row(result.verdict, "approve", result.summary)
+        shown.append(result)
+    return shown
 
 
 def show_result(screen: Screen, status: RolloutStatus, verdict: Verdict, paths: RolloutPaths) -> None:
@@ -69,22 +117,11 @@ def show_result(screen: Screen, status: RolloutStatus, verdict: Verdict, paths: 
         screen.say(f"Evidence: {paths.evidence}")
 
 
-def show_next(screen: Screen, status: RolloutStatus, file: PlaybookFile, stopped_by: Record | None = None) -> None:
-    """Print the command to run next. `stopped_by` is the record that stopped this run, if one did."""
-    command = _next_command(status, file)
-    if command is None:
-        return
-    failure = stopped_by or _current_record(status, status.next_step())
-    needs_fix = (
-        failure is not None
-        and failure.verdict in (Verdict.FAIL, Verdict.UNKNOWN)
-        and failure.code not in _FIXED_BY_RUNNING_AGAIN
-        and _next_task(status) in ("run", "rehearse")
-    )
-    if failure and needs_fix:
-        screen.say(f"Next: {_describe_fix(failure)}, then run `{command}`.")
-    else:
-        screen.say(f"Next: {command}")
+def show_next(screen: Screen, next_step: NextStep | None) -> Answer:
+    """Print the command to run next, and return it as the answer's `next`."""
+    if next_step:
+        next_step.show(screen)
+    return {"next": next_step.command if next_step else None}
 
 
 def show_review(screen: Screen, review: Review) -> None:
@@ -120,72 +157,26 @@ def _show_finding(screen: Screen, finding: Finding, text: str) -> None:
     screen.row(finding.verdict, finding.text, text, depth=1)
 
 
-def _describe_left_out(status: RolloutStatus, step: Step) -> str:
-    return f"Left out: {status.why_left_out(step)}."
+def _deployment_steps_as_json(status: DeploymentStatus) -> list[Answer]:
+    listed = [
+        ListedStep(StepStatus(step, StepState.NOT_RUN, f"Left out: {reason}."), status.environment, is_left_out=True)
+        for step, reason in status.plan.left_out.items()
+    ]
+    listed += [ListedStep(step_status, status.environment) for step_status in status.steps.values()]
+    return [_step_as_json(entry) for entry in listed]
 
 
-def _describe_fix(failure: Record) -> str:
-    if failure.step == Step.CHECK and failure.code == codes.CHECK_FAILED:
-        details = CheckDetails.read(failure)
-        failed = [f"`{check.name}`" for check in details.checks if check.verdict is Verdict.FAIL] if details else []
-        if failed:
-            return f"fix the failed {'check' if len(failed) == 1 else 'checks'} {list_some(failed)}, commit"
-    if failure.step == Step.RECHECK and failure.verdict is Verdict.FAIL:
-        return "fix the merged code in a new change, give the playbook that source and a new name"
-    return f"fix the problem that `{failure.step}` reports above"
-
-
-def _current_record(status: RolloutStatus, step: Step | None) -> Record | None:
-    """Return the step's record if that record decides the step's state. A stale record does not."""
-    step_status = status.steps.get(step) if step else None
-    if step_status and step_status.record and step_status.state.value == step_status.record.verdict.value:
-        return step_status.record
-    return None
-
-
-def _step_as_json(status: RolloutStatus, step: Step) -> dict[str, Any]:
-    if step not in status.steps:
-        summary = _describe_left_out(status, step)
-        return {"step": step, "verdict": StepState.NOT_RUN, "code": _LEFT_OUT, "summary": summary}
-    step_status = status.steps[step]
-    entry: dict[str, Any] = {
-        "step": step,
-        "verdict": step_status.state,
-        "code": step_status.state,
-        "summary": step_status.reason,
-    }
-    if record := step_status.record:
+def _step_as_json(listed: ListedStep) -> Answer:
+    status = listed.status
+    code = _LEFT_OUT if listed.is_left_out else status.state
+    entry: Answer = {"step": status.step, "verdict": status.state, "code": code, "summary": status.reason}
+    if listed.environment:
+        entry["environment"] = listed.environment
+    if record := status.record:
         entry["basis"] = record.basis
         entry["record"] = record.file_name
         entry["durationMs"] = round((record.finished_at - record.started_at).total_seconds() * 1000)
-    if current := _current_record(status, step):
+    if current := find_current_record(status):
         entry["code"] = current.code
         entry.update(current.details)
     return entry
-
-
-def _next_command(status: RolloutStatus, file: PlaybookFile) -> str | None:
-    task = _next_task(status)
-    if task is None:
-        return None
-    if file.given_path:
-        return f"rollproof {task} --playbook {shlex.quote(file.given_path)}"
-    return f"rollproof {task}"
-
-
-def _next_task(status: RolloutStatus) -> str | None:
-    step = status.next_step()
-    rehearsal = status.requirements.rehearsal
-    if step is None and status.verdict is Verdict.PASS:
-        return None
-    if step in (None, Step.REVIEW, Step.READY) and status.unattested() and not rehearsal:
-        return "attest"
-    if step is None:
-        return "review"
-    record = _current_record(status, step)
-    if record and record.code == codes.PORT_CONFLICT:
-        return "port --continue"
-    awaits_approval = step is Step.APPROVE and status.steps[step].state is StepState.WAITING
-    if awaits_approval and status.requirements.allow_self and not rehearsal:
-        return "approve"
-    return "rehearse" if rehearsal else "run"

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import TextIO
 
 from rollproof_evidence.text import plain_text
@@ -17,6 +18,8 @@ class Screen:
 
     def __init__(self, *, json: bool) -> None:
         self.json = json
+        self.after_report: list[Callable[[], None]] = []
+        """What to do once the task's whole result has been printed."""
         self.is_terminal = self.stream.isatty() and os.environ.get("TERM") != "dumb"
         self._coloured = self.is_terminal and not os.environ.get("NO_COLOR")
 

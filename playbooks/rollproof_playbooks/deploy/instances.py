@@ -1,21 +1,23 @@
 """Start, find and stop the server process that Rollproof manages."""
 
-import os
 import signal
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 
 from rollproof_evidence import durable
-from rollproof_evidence.errors import UnobservableError
+from rollproof_evidence.diagnostics import suppress_and_log
+from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_playbooks import codes
 from rollproof_playbooks.deploy import log_filter, processes
+from rollproof_playbooks.deploy.processes import StartedProcess
 from rollproof_playbooks.deploy.service import Service
+from rollproof_playbooks.deploy.target import ServeRequest
+from rollproof_playbooks.details import ReloadDetails
 from rollproof_playbooks.playbook.field_types import format_command
-from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.polling import poll
 from rollproof_runtime.process.boundary import Boundary
 
@@ -23,45 +25,82 @@ _STATE_FILE = "instance.json"
 _STOP_TIMEOUT_SECONDS = 10
 
 
-class ManagedProcess(StateFile):
+class ManagedProcess(StartedProcess):
     revision: str
     folder: str
     start: tuple[str, ...]
     env: dict[str, str]
     definition: str
-    """The digest of the runtime settings that the process was started with."""
-    pid: int
-    started: float
+    """The digest of the launch settings that the process was started with."""
+    cwd: str = ""
+    restart_id: str | None = None
 
-    def is_alive(self) -> bool:
-        return processes.is_alive(self.pid, self.started)
+
+def read_last(service: Service) -> ManagedProcess | None:
+    """Return the process that was started last, whether or not it still runs."""
+    process = ManagedProcess.read(service.folder / _STATE_FILE)
+    return process.recover() if process else None
 
 
 def find_running(service: Service) -> ManagedProcess | None:
-    process = ManagedProcess.read(service.folder / _STATE_FILE)
+    process = read_last(service)
     return process if process and process.is_alive() else None
 
 
-def start(service: Service, revision: str, folder: Path, definition: str) -> ManagedProcess:
-    return _start(service, revision, folder, definition, service.runtime.start or (), service.runtime.env)
+def describe(service: Service, request: ServeRequest, folder: Path) -> ManagedProcess:
+    """Describe a process that has yet to be started."""
+    return ManagedProcess(
+        revision=request.revision,
+        folder=str(folder),
+        start=service.runtime.start or (),
+        env=service.runtime.env,
+        definition=request.definition,
+        cwd=service.cwd,
+        restart_id=request.restart_id,
+    )
 
 
-def restart(service: Service, old: ManagedProcess) -> ManagedProcess:
-    """Start a stopped process again, with the command and variables that it had."""
-    return _start(service, old.revision, Path(old.folder), old.definition, old.start, old.env)
+def start(service: Service, planned: ManagedProcess) -> ManagedProcess:
+    """Start a process. One that has run before gets the command and the variables that it had."""
+    process = planned.model_copy(update={"pid": 0, "mark": None})
+
+    def announce(mark: str) -> None:
+        process.model_copy(update={"mark": mark}).write(service.folder / _STATE_FILE)
+
+    argv = service.with_port(process.start)
+    folder = Path(process.folder, process.cwd)
+    variables = service.variables(process.env) | {"ROLLPROOF_REVISION": process.revision, "PWD": str(folder)}
+    service.log.write_bytes(b"")
+    try:
+        if service.exit_stack:
+            pid = _start_temporary(service.exit_stack, argv, folder, variables, service.log)
+        else:
+            pid = processes.start_detached(argv, folder, variables, service.log, announce).pid
+        process = process.with_pid(pid)
+    except (OSError, psutil.Error) as error:
+        raise UnobservableError(codes.START_FAILED, f"`{format_command(argv)}` could not start: {error}") from error
+    process.write(service.folder / _STATE_FILE)
+    return process
+
+
+def adopt(service: Service, reloaded: ReloadDetails) -> None:
+    """Take over the process that imported evidence names, with its data, if another data folder here started it."""
+    with suppress_and_log(OSError, RollproofError):
+        theirs = ManagedProcess.read(Path(reloaded.folder).parent.parent / _STATE_FILE)
+        if theirs and theirs.revision == reloaded.revision and not find_running(service):
+            theirs.write(service.folder / _STATE_FILE)
 
 
 def stop(service: Service, process: ManagedProcess) -> None:
     """Stop the process and its process group. Workers that it has detached outlive a reload."""
     if not process.is_alive():
         return
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGTERM)
-        for _ in poll(_STOP_TIMEOUT_SECONDS, 0.02):
-            if not process.is_alive() and not service.port_is_held():
-                break
-        os.killpg(process.pid, signal.SIGKILL)
-        time.sleep(0.05)
+    processes.signal_group(process.pid, signal.SIGTERM)
+    for _ in poll(_STOP_TIMEOUT_SECONDS, 0.02):
+        if not process.is_alive() and not service.port_is_held():
+            break
+    processes.signal_group(process.pid, signal.SIGKILL)
+    time.sleep(0.05)
 
 
 def stop_running(service: Service) -> ManagedProcess | None:
@@ -70,27 +109,6 @@ def stop_running(service: Service) -> ManagedProcess | None:
         process = find_running(service)
         if process:
             stop(service, process)
-    return process
-
-
-def _start(
-    service: Service, revision: str, folder: Path, definition: str, command: tuple[str, ...], env: dict[str, str]
-) -> ManagedProcess:
-    argv = service.with_port(command)
-    variables = service.variables(env) | {"ROLLPROOF_REVISION": revision}
-    service.log.write_bytes(b"")
-    try:
-        if service.exit_stack:
-            pid = _start_temporary(service.exit_stack, argv, folder, variables, service.log)
-        else:
-            pid = processes.start_detached(argv, folder, variables, service.log).pid
-        started = psutil.Process(pid).create_time()
-    except (OSError, psutil.Error) as error:
-        raise UnobservableError(codes.START_FAILED, f"`{format_command(argv)}` could not start: {error}") from error
-    process = ManagedProcess(
-        revision=revision, folder=str(folder), start=command, env=env, definition=definition, pid=pid, started=started
-    )
-    process.write(service.folder / _STATE_FILE)
     return process
 
 

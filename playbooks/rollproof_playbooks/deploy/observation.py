@@ -13,8 +13,7 @@ from rollproof_playbooks.checks.command_runner import CommandRunner, read_tail
 from rollproof_playbooks.deploy import instances, log_filter, processes, proof
 from rollproof_playbooks.deploy.proof import ServerObservation
 from rollproof_playbooks.deploy.service import Service
-from rollproof_playbooks.deploy.target import Target
-from rollproof_playbooks.details import ReloadDetails
+from rollproof_playbooks.deploy.target import ObservedTarget, ServeRequest
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_runtime import client
@@ -33,7 +32,7 @@ class _Serving:
     """The id of one serving process, if any is known."""
 
 
-def get_endpoint(target: Target) -> Endpoint:
+def get_endpoint(target: ObservedTarget) -> Endpoint:
     """Return the server's endpoint, and add its token to the secrets that are redacted."""
     endpoint = target.service.endpoint()
     target.redactor.add(endpoint.token or "")
@@ -41,12 +40,12 @@ def get_endpoint(target: Target) -> Endpoint:
 
 
 @contextmanager
-def connect(target: Target, timeout: float = _TIMEOUT_SECONDS, mode: str = "auto") -> Iterator[Session]:
+def connect(target: ObservedTarget, timeout: float = _TIMEOUT_SECONDS, mode: str = "auto") -> Iterator[Session]:
     with client.connect(get_endpoint(target), timeout, mode) as session:
         yield session
 
 
-def store_log(target: Target, log: Path, commands: CommandRunner) -> None:
+def store_log(target: ObservedTarget, log: Path, commands: CommandRunner) -> None:
     """Add the end of a log to the evidence."""
     with suppress_and_log(RollproofError):
         get_endpoint(target)  # The token must be redacted even if no connection was ever made.
@@ -54,11 +53,11 @@ def store_log(target: Target, log: Path, commands: CommandRunner) -> None:
     commands.store_blob(log.name, read_tail(log, _MAX_LOG_BYTES).encode())
 
 
-def take_snapshot(target: Target) -> Snapshot:
+def take_snapshot(target: ObservedTarget) -> Snapshot:
     return Snapshot.take(partial(connect, target, _TIMEOUT_SECONDS))
 
 
-def observe_server(target: Target, timeout: float = _TIMEOUT_SECONDS) -> ServerObservation:
+def observe_server(target: ObservedTarget, timeout: float = _TIMEOUT_SECONDS) -> ServerObservation:
     """Ask the server for its version, and run the probe.
 
     The serving processes are listed before and after, so that the answer is known to come from those processes.
@@ -104,30 +103,13 @@ def find_served_commit(git: Git, observation: ServerObservation) -> str | None:
     return next(iter(find_commits(git, observation)), None)
 
 
-def refuse_older_revision(git: Git, serving: str, wanted: str) -> None:
-    if not git.is_ancestor(serving, wanted):
-        message = f"The runtime serves {serving[:12]}, which {wanted[:12]} does not contain."
-        raise StepFailedError("OLDER_REVISION", message)
-
-
-@contextmanager
-def require_same_instance(target: Target, reloaded: ReloadDetails) -> Iterator[None]:
-    """Raise unless the instance that `reload` proved is serving both before and after the block."""
-    _refuse_other_instance(target, reloaded)
-    yield
-    _refuse_other_instance(target, reloaded)
-
-
-def _refuse_other_instance(target: Target, reloaded: ReloadDetails) -> None:
-    managed = instances.find_running(target.service)
-    if not target.service.runtime.start or (managed and managed.pid == reloaded.pid):
-        now = observe_server(target)
-        if now.silence:
-            raise UnobservableError("SERVER_UNREACHABLE", f"The runtime does not answer: {now.silence}")
-        if now.version == reloaded.server_version and now.shows(reloaded.revision):
-            return
-    message = "The instance that `reload` proved is no longer serving. Run `rollproof reload`."
-    raise UnobservableError("INSTANCE_CHANGED", message)
+def refuse_older_revision(git: Git, serving: str, request: ServeRequest) -> None:
+    wanted = request.revision
+    if request.may_go_back or git.is_ancestor(serving, wanted):
+        return
+    if not request.may_leave_history or git.is_ancestor(wanted, serving):
+        message = f"The environment serves {serving[:12]}, which {wanted[:12]} does not contain. Nothing was changed."
+        raise StepFailedError(codes.OLDER_REVISION, message)
 
 
 def _find_serving(service: Service) -> _Serving:
@@ -159,5 +141,5 @@ def _run_probe(service: Service, pid: int | None) -> str | None:
     if not service.runtime.probe:
         return None
     managed = instances.find_running(service) if service.runtime.start else None
-    folder = Path(managed.folder) if managed else service.folder
+    folder = Path(managed.folder, managed.cwd) if managed else service.folder
     return service.capture(service.runtime.probe, folder, {"ROLLPROOF_PID": str(pid)} if pid else {})

@@ -4,23 +4,73 @@ import ipaddress
 import os
 import shlex
 import subprocess
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, Self
 
 import psutil
 
 from rollproof_evidence.diagnostics import debug, suppress_and_log
 from rollproof_playbooks.deploy import log_filter
 from rollproof_playbooks.playbook.field_types import format_command
+from rollproof_playbooks.state_file import StateFile
 from rollproof_runtime.process import marks
+
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class StartedProcess(StateFile):
+    """A process that outlives Rollproof. It is stored with its mark before it starts, and again with its id."""
+
+    version: int = 2
+    pid: int = 0
+    started: float = 0
+    """The start time by the clock, which reveals a reused id. On Linux it shifts when the clock is set."""
+    since_boot: str | None = None
+    """On Linux, the boot's id and the clock ticks from the boot to the start."""
+    mark: str | None = None
+
+    def with_pid(self, pid: int) -> Self:
+        process = psutil.Process(pid)
+        identity = {"pid": pid, "started": process.create_time(), "since_boot": _read_since_boot(pid)}
+        return self.model_copy(update=identity)
+
+    def recover(self) -> Self:
+        """Find the process by its mark, if Rollproof was killed just after it had started the process."""
+        for process in marks.find_marked(self.mark) if self.mark and not self.pid else ():
+            with suppress_and_log(psutil.Error, OSError):
+                return self.with_pid(os.getsid(process.pid))
+        return self
+
+    def is_alive(self) -> bool:
+        try:
+            process = psutil.Process(self.pid) if self.pid else None
+            if process is None or process.status() == psutil.STATUS_ZOMBIE:
+                return False
+            if self.since_boot:
+                return _read_since_boot(self.pid) == self.since_boot
+            return abs(process.create_time() - self.started) < 2
+        except (psutil.Error, FileNotFoundError, ProcessLookupError):
+            return False
+
+
+def _read_since_boot(pid: int) -> str | None:
+    if not _BOOT_ID.exists():
+        return None
+    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    return f"{_BOOT_ID.read_text().strip()} {int(fields[19])}"
 
 
 def start_detached(
-    argv: tuple[str, ...], folder: Path, variables: dict[str, str], log_path: Path
+    argv: tuple[str, ...], folder: Path, variables: dict[str, str], log_path: Path, announce: Callable[[str], None]
 ) -> "subprocess.Popen[bytes]":
-    """Start a process that outlives this one."""
+    """Start a process that outlives this one. `announce` gets the process's mark at the last moment before that."""
     debug(f"Starting `{format_command(argv)}` in {folder}")
     with log_filter.open_log(log_path, variables) as log:
-        marked = marks.add_mark(variables, marks.new_mark())
+        mark = marks.new_mark()
+        marked = marks.add_mark(variables, mark)
+        announce(mark)
         return subprocess.Popen(
             argv, cwd=folder, env=marked, start_new_session=True, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )
@@ -29,15 +79,24 @@ def start_detached(
 def find_listeners(port: int) -> list[int] | None:
     """Return the processes that listen on a local port, or None if one is hidden, as another user's process is."""
     with suppress_and_log(psutil.Error):
-        owners = set()
-        for connection in psutil.net_connections("tcp"):
-            if connection.status == psutil.CONN_LISTEN and connection.laddr and connection.laddr.port == port:
-                address = ipaddress.ip_address(connection.laddr.ip)
-                if address.is_loopback or address.is_unspecified:
-                    owners.add(connection.pid)
+        owners = _find_port_owners(port)
         if owners and None not in owners:
             return sorted({pid for owner in owners for pid in _find_socket_sharers(psutil.Process(owner), port)})
     return None
+
+
+def _find_port_owners(port: int) -> set[int | None]:
+    try:
+        return {connection.pid for connection in psutil.net_connections("tcp") if _is_listening(connection, port)}
+    except psutil.AccessDenied:  # On macOS only root may list every socket, but a user may ask their own processes.
+        return {process.pid for process in psutil.process_iter() if _listens_on(process, port)}
+
+
+def _is_listening(connection: Any, port: int) -> bool:
+    if connection.status != psutil.CONN_LISTEN or not connection.laddr or connection.laddr.port != port:
+        return False
+    address = ipaddress.ip_address(connection.laddr.ip)
+    return address.is_loopback or address.is_unspecified
 
 
 def _find_socket_sharers(listener: psutil.Process, port: int) -> set[int]:
@@ -52,21 +111,14 @@ def _find_socket_sharers(listener: psutil.Process, port: int) -> set[int]:
 
 def _listens_on(process: psutil.Process, port: int) -> bool:
     with suppress_and_log(psutil.Error):
-        return any(
-            connection.status == psutil.CONN_LISTEN and connection.laddr and connection.laddr.port == port
-            for connection in process.net_connections("tcp")
-        )
+        return any(_is_listening(connection, port) for connection in process.net_connections("tcp"))
     return False
 
 
-def is_alive(pid: int, started: float) -> bool:
-    """Tell whether the process that started at that time is still running."""
-    try:
-        process = psutil.Process(pid)
-        # The start time reveals a reused id. It shifts a little when the clock is set.
-        return abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
+def signal_group(leader: int, number: int) -> None:
+    """Signal a process group, unless it has ended. macOS answers EPERM for a group that has only zombies."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, number)
 
 
 def descends_from(pid: int, ancestor: int) -> bool:

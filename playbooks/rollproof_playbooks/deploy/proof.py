@@ -52,24 +52,24 @@ def find_problem(
     """
     survivors = set(before.instances or ()) & set(now.instances or ())
     if survivors:
-        advice = "Behind a proxy, or if the server reloads in place, set runtime.instance."
+        advice = "Behind a proxy, or if the server reloads in place, set `instance`."
         message = f"The instance from before the reload, {min(survivors)}, still holds the port. {advice}"
         return StepFailedError(codes.OLD_PROCESS_HOLDS_PORT, message)
     if now.silence:
-        return StepFailedError(codes.NO_ANSWER, f"The runtime does not answer: {now.silence}")
+        return StepFailedError(codes.NO_ANSWER, f"The server does not answer: {now.silence}")
     if now.probe_failure:
-        return UnobservableError("COMMAND_FAILED", f"runtime.probe: {now.probe_failure}")
+        return UnobservableError("COMMAND_FAILED", f"probe: {now.probe_failure}")
     if not now.shows(revision):
         mismatch = f"Expected revision {revision[:12]}, but the {now.revision_source} is {now.revision_text[:200]!r}."
         if other_commit or now.probed is not None:
             return StepFailedError(codes.WRONG_REVISION, mismatch)
-        advice = "Put the commit in the server's version, or set runtime.probe."
+        advice = "Put the commit in the server's version, or set `probe`."
         return UnobservableError(codes.REVISION_UNPROVED, f"{mismatch} {advice}")
     if other_commit:
         message = f"The server shows {revision[:12]}, but its version or the probe also names {other_commit[:12]}."
         return UnobservableError(codes.REVISION_UNPROVED, message)
     if not _is_new_instance(before, now):
-        message = "The revision is right, but this instance cannot be told from the old one. Set runtime.instance."
+        message = "The revision is right, but this instance cannot be told from the old one. Set `instance`."
         return UnobservableError("INSTANCE_UNPROVED", message)
     return None
 

@@ -1,6 +1,5 @@
-"""The playbook's runtime, or a private copy of it: its address, its token, and the variables that its commands get."""
+"""An environment's server, or a private copy of it: its address, its token, and the variables that its commands get."""
 
-import hashlib
 import os
 import secrets
 import socket
@@ -15,10 +14,36 @@ from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_playbooks import codes
 from rollproof_playbooks.checks.command_runner import capture_output
 from rollproof_playbooks.playbook.addresses import LOOPBACK
-from rollproof_playbooks.playbook.model import PORT_PLACEHOLDER, RuntimeSettings
+from rollproof_playbooks.playbook.servers import PORT_PLACEHOLDER, RuntimeSettings
 
 if TYPE_CHECKING:
     from rollproof_runtime.client import Endpoint
+
+
+_EVIDENCE = "evidence"
+_PRIVATE_FOLDERS = {
+    "HOME": ".",
+    "XDG_CONFIG_HOME": ".config",
+    "XDG_DATA_HOME": ".local/share",
+    "XDG_STATE_HOME": ".local/state",
+    "XDG_CACHE_HOME": ".cache",
+    "XDG_RUNTIME_DIR": "run",
+}
+# Where toolchains keep their programs under the real HOME, unless these variables say otherwise.
+_TOOLCHAINS = {
+    "ASDF_DATA_DIR": ".asdf",
+    "CARGO_HOME": ".cargo",
+    "COREPACK_HOME": ".cache/node/corepack",
+    "GOCACHE": ".cache/go-build",
+    "GOPATH": "go",
+    "MISE_DATA_DIR": ".local/share/mise",
+    "PYENV_ROOT": ".pyenv",
+    "PYTHONUSERBASE": ".local",
+    "RUSTUP_HOME": ".rustup",
+    "UV_CACHE_DIR": ".cache/uv",
+    "UV_PYTHON_INSTALL_DIR": ".local/share/uv/python",
+    "VOLTA_HOME": ".volta",
+}
 
 
 @dataclass
@@ -30,15 +55,15 @@ class Service:
     environment: dict[str, str]
     exit_stack: ExitStack | None = None
     """Set for a private copy, which is stopped when the stack closes."""
+    cwd: str = ""
+    """The folder within a checkout in which the commands run."""
 
     @classmethod
-    def real(cls, runtime: RuntimeSettings | None, environment: dict[str, str]) -> Self:
-        if runtime is None:
-            raise RollproofError("NO_RUNTIME", "The playbook has no runtime.")
+    def real(cls, runtime: RuntimeSettings, environment: dict[str, str]) -> Self:
         variables = dict(environment)
         if runtime.token_variable and runtime.token_variable in os.environ:
             variables[runtime.token_variable] = os.environ[runtime.token_variable]
-        folder = home.data_dir() / "served" / _folder_name(runtime)
+        folder = find_folder(runtime)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return cls(runtime, folder, runtime.url, variables)
 
@@ -46,15 +71,20 @@ class Service:
     def private(
         cls, runtime: RuntimeSettings, folder: Path, environment: dict[str, str], exit_stack: ExitStack
     ) -> Self:
-        """Describe a rehearsal's copy of the runtime. It has a free port, a new token and its own ROLLPROOF_HOME."""
+        """Describe a rehearsal's copy of the runtime. It has a free port, a new token and its own HOME."""
         with socket.create_server(("127.0.0.1", 0)) as listener:
             _, port = listener.getsockname()
         url = urlsplit(str(runtime.url))._replace(netloc=f"127.0.0.1:{port}").geturl()
-        variables = environment | {home.HOME_VARIABLE: str(folder / "home"), "ROLLPROOF_REHEARSAL": "1"}
+        variables = _create_private_home(folder / "user", environment)
+        variables |= {home.HOME_VARIABLE: str(folder / "home"), "ROLLPROOF_REHEARSAL": "1"}
         if runtime.token_variable:
             variables[runtime.token_variable] = secrets.token_urlsafe()
         folder.mkdir(parents=True, exist_ok=True)
         return cls(runtime, folder, url, variables, exit_stack)
+
+    @property
+    def evidence(self) -> Path:
+        return self.folder / _EVIDENCE
 
     @property
     def log(self) -> Path:
@@ -94,18 +124,10 @@ class Service:
         """Run a probe, instance or token command, and return its output."""
         return capture_output(self.with_port(argv), folder, self.variables(self.runtime.env) | (extra_variables or {}))
 
-    def refuse_if_unusable(self, user_checkout: str) -> None:
-        """Raise if the runtime would run the user's checkout, or if its token variable is not set."""
-        runtime = self.runtime
-        prefix = os.path.join(user_checkout, "")
-        if runtime.start and any(prefix in text for text in (*runtime.start, *runtime.env.values())):
-            raise RollproofError(
-                "BAD_PLAYBOOK",
-                f"runtime: `start` or `env` points into your checkout, {user_checkout}, so the merged commit would "
-                "not run. Use paths relative to the repository.",
-            )
-        if runtime.token_variable and not self.environment.get(runtime.token_variable):
-            raise UnobservableError(codes.NO_TOKEN, f"runtime.token: the variable {runtime.token_variable} is not set.")
+    def refuse_missing_token(self) -> None:
+        name = self.runtime.token_variable
+        if name and not self.environment.get(name):
+            raise UnobservableError(codes.NO_TOKEN, f"token: the variable {name} is not set.")
 
     def variables(self, declared: dict[str, str]) -> dict[str, str]:
         """Return the environment for a command that declares these variables."""
@@ -128,13 +150,34 @@ class Service:
             return None
         token = self.capture(source.command, self.folder) if source.command else self.environment.get(str(source.env))
         if not token:
-            raise UnobservableError(codes.NO_TOKEN, f"runtime.token: {source.env or 'the command'} gives no token.")
+            raise UnobservableError(codes.NO_TOKEN, f"token: {source.env or 'the command'} gives no token.")
         return token.strip()
 
 
-def _folder_name(runtime: RuntimeSettings) -> str:
-    """Name a service by its local port, so that all rollouts on that port share its state."""
-    parts = urlsplit(runtime.url or "")
-    if parts.port and (runtime.start or parts.hostname in LOOPBACK):
-        return str(parts.port)
-    return hashlib.sha256(repr(runtime.url or runtime.command).encode()).hexdigest()[:12]
+def refuse_user_checkout(runtime: RuntimeSettings, user_checkout: str) -> None:
+    prefix = os.path.join(user_checkout, "")
+    if runtime.start and any(prefix in text for text in (*runtime.start, *runtime.env.values())):
+        raise RollproofError(
+            "BAD_PLAYBOOK",
+            f"`start` or `env` points into your checkout, {user_checkout}, so the deployed commit would not run. "
+            "Use paths relative to the playbook's folder.",
+        )
+
+
+def find_folder(runtime: RuntimeSettings) -> Path:
+    """Return the folder of the environment at an endpoint. Every playbook that names that endpoint shares it."""
+    return home.data_dir() / "served" / runtime.endpoint_key
+
+
+def find_evidence(runtime: RuntimeSettings) -> Path:
+    return find_folder(runtime) / _EVIDENCE
+
+
+def _create_private_home(folder: Path, variables: dict[str, str]) -> dict[str, str]:
+    """Return the variables that give a server a fresh HOME, in which the user's toolchains still work."""
+    real_home = Path(variables.get("HOME") or Path.home())
+    toolchains = {name: str(real_home / path) for name, path in _TOOLCHAINS.items() if (real_home / path).is_dir()}
+    private = {name: folder / path for name, path in _PRIVATE_FOLDERS.items()}
+    for path in private.values():
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return toolchains | variables | {name: str(path) for name, path in private.items()}

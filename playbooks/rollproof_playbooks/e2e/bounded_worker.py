@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from rollproof_playbooks.e2e.expectations import expect, expect_result
 from rollproof_playbooks.e2e.flow import AGENT_ID, WORKSPACE_ID, ExpectedCall, RepeatCondition
 from rollproof_playbooks.e2e.scratch_workspace import ScratchWorkspace
-from rollproof_playbooks.playbook.model import Verifier
+from rollproof_playbooks.playbook.servers import Verifier
 from rollproof_runtime.client import Exchange
 
 REQUIRED_FIELDS = ("agent_start.executionContract",)

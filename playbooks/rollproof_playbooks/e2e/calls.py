@@ -6,7 +6,7 @@ from functools import partial
 
 from rollproof_playbooks.e2e.expectations import expect
 from rollproof_playbooks.e2e.flow import ExpectedCall, contains
-from rollproof_playbooks.playbook.model import E2eCall
+from rollproof_playbooks.playbook.servers import E2eCall
 from rollproof_runtime.client import Exchange
 
 

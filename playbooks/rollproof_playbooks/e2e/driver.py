@@ -8,14 +8,24 @@ from pathlib import Path
 from rollproof_evidence.home import expand_path
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.deploy import observation, served_revision
+from rollproof_playbooks.deploy.target import ObservedTarget
 from rollproof_playbooks.details import E2eDetails
 from rollproof_playbooks.e2e import bounded_worker, calls, real_host, scratch_workspace
 from rollproof_playbooks.e2e.flow import E2E_FAILED, Flow, run_with_sdk
 from rollproof_playbooks.mcp_schema import schema_verdict
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 from rollproof_playbooks.outcome import Item, Outcome, combine_items
-from rollproof_playbooks.playbook.model import E2eSettings, SchemaSettings
+from rollproof_playbooks.playbook.servers import E2eSettings, SchemaSettings
 from rollproof_runtime.client import Endpoint, Session
+
+
+def drive_deployed(
+    settings: E2eSettings, target: ObservedTarget, commit: str, checkout: Path, commands: CommandRunner
+) -> Outcome:
+    """Run the flow against an environment's server, which must serve `commit` before and after."""
+    with served_revision.require_serving(target, commit), observation.connect(target, settings.timeout) as session:
+        return drive(settings, session, observation.get_endpoint(target), checkout, commands)
 
 
 def drive(

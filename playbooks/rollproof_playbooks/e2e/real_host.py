@@ -17,7 +17,7 @@ from rollproof_playbooks.e2e.recorder import TrafficRecorder
 from rollproof_playbooks.e2e.scripted import model, wiring
 from rollproof_playbooks.e2e.scripted.script import Conversation, Say, Use
 from rollproof_playbooks.playbook.commands import Command
-from rollproof_playbooks.playbook.model import E2eSettings
+from rollproof_playbooks.playbook.servers import E2eSettings
 from rollproof_runtime.client import Endpoint
 from rollproof_runtime.process import environment
 

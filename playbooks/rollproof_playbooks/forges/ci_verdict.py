@@ -43,9 +43,9 @@ class RequiredChecks:
 def judge(head: str, ci: CiSnapshot, required_checks: RequiredChecks) -> Outcome:
     """Return the verdict for `head` from one reading of CI."""
     pull = ci.pull
-    if pull is None:
+    if pull is None and ci.needs_pull:
         return Outcome(Verdict.UNKNOWN, "NO_PULL_REQUEST", "The forge has no pull request. Run `rollproof pr`.")
-    if pull.head != head:
+    if pull and pull.head != head:
         summary = f"The pull request is at {pull.head[:12]}, not at the checked head, {head[:12]}."
         return Outcome(Verdict.FAIL, "HEAD_MOVED", summary, basis=Basis.FORGE)
     results = sorted((result for result in ci.results if result.head == head), key=lambda result: result.name)
@@ -53,11 +53,13 @@ def judge(head: str, ci: CiSnapshot, required_checks: RequiredChecks) -> Outcome
     items = [
         *_judge_results(results),
         *_find_unmet_requirements(required, results, required_checks.may_skip),
-        *_find_conflict(pull),
+        *(_find_conflict(pull) if pull else ()),
     ]
     skipped = tuple(result.name for result in results if result.conclusion is Conclusion.SKIPPED)
     required_names = tuple(dict.fromkeys(check.name for check in required))
-    details = CiDetails(results=tuple(items), skipped=skipped, required=required_names, url=pull.url, base=pull.base)
+    details = CiDetails(results=tuple(items), skipped=skipped, required=required_names)
+    if pull:
+        details = details.model_copy(update={"url": pull.url, "base": pull.base})
     verdict, code, summary = combine_items(items, f"CI results for {head[:12]}", "CI_PASSED")
     if skipped:
         summary += f" {count_of(len(skipped), 'result was', 'results were')} skipped or neutral, which proves nothing."

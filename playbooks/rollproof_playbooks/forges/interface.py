@@ -59,6 +59,8 @@ class CiSnapshot:
     results: tuple[CiResult, ...]
     required: tuple[RequiredCheck, ...]
     pull: PullRequest | None
+    needs_pull: bool = True
+    """False for the results of a commit that is upstream already."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,9 @@ class Forge(Protocol):
 
     def branch_head(self) -> str | None: ...
 
+    def has_merged(self, head: str) -> bool:
+        """Tell whether an earlier pull request has merged this head, so that the branch may be used again."""
+
     def push(self, commit: str, lease: str | None) -> None:
         """Push the commit, but only if the branch is at `lease`. With no lease, the branch must not exist."""
 
@@ -111,6 +116,9 @@ class Forge(Protocol):
         """Run CI, on a forge where a push does not start it."""
 
     def ci(self, head: str) -> CiSnapshot: ...
+
+    def commit_ci(self, commit: str) -> CiSnapshot:
+        """Return the results for a commit that is upstream already. What a pull request must pass does not apply."""
 
     def reviews(self, head: str) -> Reviews: ...
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
@@ -50,8 +51,10 @@ class _StoredMerge(StateFile):
 class LocalForge:
     timeouts = Timeouts()
 
-    def __init__(self, path: Path, playbook: Playbook, clone: Clone) -> None:
+    def __init__(self, path: Path, playbook: Playbook, clone: Clone, pushed: Collection[str | None] = ()) -> None:
+        """`pushed` has the heads that this rollout has pushed, or has begun to push."""
         self._path = path
+        self._pushed = set(pushed)
         self._git = Git(path, (ALLOW_BARE,))
         self._playbook = playbook
         self._clone = clone
@@ -78,7 +81,13 @@ class LocalForge:
     def branch_head(self) -> str | None:
         return self._git.resolve_commit(self._branch_ref)
 
+    def has_merged(self, head: str) -> bool:
+        return self._find_merged_commit(head) is not None
+
     def push(self, commit: str, lease: str | None) -> None:
+        if self._pull_path.exists() and self.pull_request() is None:  # The branch's name is being used again.
+            self._pull_path.rename(self._pull_path.with_stem(f"{self._branch_id}-{os.urandom(4).hex()}"))
+        self._pushed.add(commit)
         self._push(commit, self._branch_ref, lease, codes.BRANCH_MOVED)
         if _StoredPullRequest.read(self._pull_path):
             self._update_pull_request(pushed=commit)
@@ -89,6 +98,8 @@ class LocalForge:
             return None
         head = self.branch_head() or stored.pushed
         merged = self._find_merged_commit(head)
+        if merged and self._pushed.isdisjoint((head, stored.pushed)):  # It was another rollout's, and is finished.
+            return None
         return PullRequest(stored.number, str(self._pull_path), head, stored.draft, stored.body, merged)
 
     def open_draft(self, title: str) -> None:
@@ -123,6 +134,11 @@ class LocalForge:
     def ci(self, head: str) -> CiSnapshot:
         stored = _StoredCi.read(self._state_path("ci", head))
         return CiSnapshot(stored.results if stored else (), (), self.pull_request())
+
+    def commit_ci(self, commit: str) -> CiSnapshot:
+        runs = sorted((self._path / "rollproof" / "ci").glob(f"*-{commit}.json"), key=os.path.getmtime)
+        stored = _StoredCi.read(runs[-1]) if runs else None
+        return CiSnapshot(stored.results if stored else (), (), None, needs_pull=False)
 
     def reviews(self, head: str) -> Reviews:
         return Reviews()

@@ -13,6 +13,7 @@ from rollproof_playbooks.git.clone import Clone
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_playbooks.playbook.model import ForgeSettings
 from rollproof_playbooks.progress import Progress
+from rollproof_playbooks.step_specs import Step
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class _ForgeKind:
 
 
 def _open_local(context: ForgeContext) -> Forge:
-    return LocalForge(local.find_upstream(context.file), context.file.playbook, context.clone)
+    pushed = [record.subject.commit for record in context.records if record.step == Step.PR]
+    return LocalForge(local.find_upstream(context.file), context.file.playbook, context.clone, pushed)
 
 
 def _open_github(context: ForgeContext) -> Forge:

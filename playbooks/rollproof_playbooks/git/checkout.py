@@ -29,7 +29,7 @@ class SetupOutput(Model):
     paths: tuple[str, ...]
 
 
-class _CheckoutState(StateFile):
+class CheckoutState(StateFile):
     """What Rollproof has done to a checkout. It is stored beside the checkout's folder."""
 
     placed: str | None = None
@@ -52,18 +52,21 @@ class Checkout:
         *,
         copy_of: Path | None = None,
         notify: Callable[[str], object] = lambda message: None,
+        port_folder: Path | None = None,
     ) -> None:
         self.path = path
         # If a command removes .git, git must fail. It must not find a user's repository in a parent folder.
         self.git = isolated_git(path).with_variables(GIT_CEILING_DIRECTORIES=str(path.parent))
         self.set_aside = path.with_name(f"{path.name}.set-aside")
         self.clone = clone
+        self.port_folder = port_folder or path.parent
+        """The folder of the rollout that ports here. It holds the port's state and the saved resolutions."""
         self.is_worktree = copy_of is None
         """Whether this is a worktree, which later runs use again. A separate clone is used for one run."""
         self._repository = copy_of or clone.path
         self._notify = notify
         self.setup_records_path = path.with_name(f"{path.name}.setup.json")
-        self._state_path = path.with_name(f"{path.name}.json")
+        self._state_path = find_state_path(path)
 
     @property
     def setup_outputs(self) -> tuple[SetupOutput, ...]:
@@ -180,8 +183,8 @@ class Checkout:
             isolated_git(self._repository).run("worktree", "prune")
 
     @property
-    def _state(self) -> _CheckoutState:
-        return _CheckoutState.read(self._state_path) or _CheckoutState()
+    def _state(self) -> CheckoutState:
+        return read_state(self.path)
 
     def _create(self, commit: str) -> None:
         self.remove()
@@ -260,6 +263,14 @@ class Checkout:
                 shutil.move(self.path / path, target / path)
         if not only_leftovers and target.exists():
             self._notify(f"The changed files in the worktree were moved to {target}.")
+
+
+def read_state(checkout: Path) -> CheckoutState:
+    return CheckoutState.read(find_state_path(checkout)) or CheckoutState()
+
+
+def find_state_path(checkout: Path) -> Path:
+    return checkout.with_name(f"{checkout.name}.json")
 
 
 def remove_path(path: Path) -> None:

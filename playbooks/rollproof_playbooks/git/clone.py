@@ -6,6 +6,7 @@ import shutil
 from functools import cached_property
 from pathlib import Path
 
+from rollproof_evidence import durable
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.record import Subject
 from rollproof_playbooks import codes
@@ -19,6 +20,8 @@ _FETCH = ("fetch", "--progress", "--no-tags", "--no-recurse-submodules", "--no-w
 ALLOW_BARE = ("safe.bareRepository", "all")
 BRANCHES_PREFIX = "refs/rollproof/branches/"
 """Where the clone keeps upstream's long-lived branches."""
+_HEADS_PREFIX = "refs/rollproof/heads/"
+_OBJECT_PATTERNS = ("objects/??/[0-9a-f]*", "objects/pack/pack-*.pack", "objects/pack/pack-*.idx", "lfs/objects/*/*/*")
 # These settings are written to the clone, so that they also apply to a person who resolves a conflict there.
 _SETTINGS = {"core.autocrlf": "false", "core.attributesFile": os.devnull, "rerere.enabled": "true"}
 
@@ -69,7 +72,7 @@ class Clone:
         draft = self.path.with_suffix(".draft")
         shutil.rmtree(draft, ignore_errors=True)
         git = Git(self.path.parent)
-        if any(setting.key.endswith((".promisor", ".partialclone")) for setting in self.repository.settings()):
+        if self._is_repository_partial():
             git.run("init", "--bare", "--template=", f"--object-format={self.repository.algorithm}", str(draft))
         else:
             # Hard links would let git touch the user's files: it updates the time of an object that already exists.
@@ -79,6 +82,34 @@ class Clone:
         for key, value in _SETTINGS.items():
             isolated_git(draft).run("config", key, value)
         draft.rename(self.path)
+
+    def refresh_user_refs(self) -> None:
+        """Give the clone the user's branches and tags as they are now. A build may name its version after a tag."""
+        if not self._is_repository_partial():
+            refspecs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+            git = Git(self.path, (ALLOW_BARE,))
+            git.run(*_FETCH, "--prune", "--update-head-ok", "--", self.repository.common_dir, *refspecs)
+
+    def take_objects_from(self, other: Path) -> None:
+        """Link every object that another of Rollproof's clones has and this one lacks, and keep its ported heads."""
+        if not other.exists():
+            return
+        heads = isolated_git(other).run("for-each-ref", "--format=update %(refname) %(objectname)", _HEADS_PREFIX)
+        # The other clone may be in use. The second pass gets whatever an object from the first one refers to.
+        for pattern in (*_OBJECT_PATTERNS, *_OBJECT_PATTERNS):
+            for source in other.glob(pattern):
+                target = self.path / source.relative_to(other)
+                if not target.exists():
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    os.link(source, target)
+        shallow = self.path / "shallow"
+        if shallow.exists() and (other / "shallow").exists():
+            boundaries = {*shallow.read_bytes().splitlines(True), *(other / "shallow").read_bytes().splitlines(True)}
+            durable.write(shallow, b"".join(sorted(boundaries)))
+        self.git.run("update-ref", "--stdin", stdin=heads)
+
+    def _is_repository_partial(self) -> bool:
+        return any(setting.key.endswith((".promisor", ".partialclone")) for setting in self.repository.settings())
 
     def fetch_upstream(self) -> str:
         """Fetch the target branch and upstream's other long-lived branches, and return the target's commit."""
@@ -140,7 +171,7 @@ class Clone:
 
     def keep_commit(self, commit: str) -> None:
         """Protect a commit from garbage collection. It may hold conflict resolutions that exist nowhere else."""
-        self.git.run("update-ref", f"refs/rollproof/heads/{commit}", commit)
+        self.git.run("update-ref", f"{_HEADS_PREFIX}{commit}", commit)
 
     def subject(self, commit: str, base: str | None) -> Subject:
         return Subject(commit=commit, tree=trees.read_tree_id(self.git, commit), base=base)

@@ -53,7 +53,8 @@ def select_commits(
     commits = list_commits(git, source.tip, *limits)
     name = user_repo.find_branch_name(clone.repository, change.source)
     not_ours: dict[str, str] = {}
-    if commits and not source.after:
+    is_named_range = source.after and (source.derivation is None or source.derivation.is_backport)
+    if commits and not is_named_range:
         history = upstream_history.read_history(clone, base, commits, (name, pull_branch))
         if not merge_bases and not history.purged:  # A force push may have replaced all of upstream's history.
             raise _unrelated_history_error(git, change.source)

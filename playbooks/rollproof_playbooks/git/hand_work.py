@@ -25,19 +25,19 @@ class ReplayList:
     """The paths whose earlier resolutions or edits are in those commits."""
 
 
-def remember(clone: Path, port: PortState) -> None:
+def remember(folder: Path, port: PortState) -> None:
     """Save a finished port if a person worked on it. It must outlast the next port, which may be abandoned."""
     if port.head and (port.resolved_by_hand or port.reused):
-        port.write(_state_path(clone))
+        port.write(_state_path(folder))
 
 
-def forget(clone: Path) -> None:
-    _state_path(clone).unlink(missing_ok=True)
+def forget(folder: Path) -> None:
+    _state_path(folder).unlink(missing_ok=True)
 
 
-def list_commits_to_replay(git: Git, clone: Path, picks: dict[str, str]) -> ReplayList:
+def list_commits_to_replay(git: Git, folder: Path, picks: dict[str, str]) -> ReplayList:
     commits = list(picks.values())
-    earlier = PortState.read(_state_path(clone))
+    earlier = PortState.read(_state_path(folder))
     if earlier is None or earlier.head is None:
         return ReplayList(commits)
     resolved = (*earlier.resolved_by_hand, *earlier.reused)
@@ -90,5 +90,5 @@ def _has_in_order(content: bytes, pieces: list[bytes]) -> bool:
     return content.startswith(pieces[0]) and content.endswith(pieces[-1])
 
 
-def _state_path(clone: Path) -> Path:
-    return clone.with_name("resolved.json")
+def _state_path(folder: Path) -> Path:
+    return folder / "resolved.json"

@@ -4,12 +4,14 @@ from pathlib import Path
 
 from rollproof_playbooks.git.checkout import Checkout
 from rollproof_playbooks.git.rebase import Rebase
+from rollproof_playbooks.git.user_repo import Derivation
 from rollproof_playbooks.state_file import StateFile
 
 
 class PortState(StateFile):
     """The inputs of a port, and how far the port got."""
 
+    version: int = 2
     base: str
     """The upstream commit that the change is replayed onto."""
     source: str
@@ -42,6 +44,7 @@ class PortState(StateFile):
     """The paths in which the head differs from that merge for no such reason."""
     restored: int = 0
     """The number of picks that upstream took earlier and then undid."""
+    derivation: Derivation | None = None
 
     @property
     def tip(self) -> str:
@@ -50,7 +53,7 @@ class PortState(StateFile):
 
 
 def state_path(worktree: Checkout) -> Path:
-    return worktree.path.with_name("attempt.json")
+    return worktree.port_folder / "attempt.json"
 
 
 def read(worktree: Checkout) -> PortState | None:

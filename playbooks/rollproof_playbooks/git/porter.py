@@ -39,21 +39,22 @@ class Porter:
             if earlier.head and earlier.expected_tree:
                 if not user_changes:
                     self.worktree.check_out(earlier.head, known_clean=True)
-                return PortProgress(earlier)
+                return PortProgress(earlier.model_copy(update={"derivation": source.derivation}))
             if user_changes and not earlier.head:
                 return PortProgress(earlier, "Your resolution is still there.")
         if user_changes and earlier and not earlier.head:
             advice = "Finish it with `rollproof port --continue`, or drop it with `rollproof port --discard`."
             raise StepFailedError("WORKTREE_DIRTY", f"{self.worktree.path} has {user_changes}. {advice}")
         if earlier:
-            hand_work.remember(self.clone.path, earlier)
+            hand_work.remember(self.worktree.port_folder, earlier)
         port_state.abandon(self.worktree)
 
         selection = commit_selection.select_commits(self.clone, base, source, self.change, self.pull_branch)
-        replay = hand_work.list_commits_to_replay(self.clone.git, self.clone.path, selection.picks)
+        replay = hand_work.list_commits_to_replay(self.clone.git, self.worktree.port_folder, selection.picks)
         state = PortState(
             base=base,
             source=str(source),
+            derivation=source.derivation,
             definition=self.definition,
             picks=selection.picks,
             dropped=selection.dropped,
@@ -103,8 +104,8 @@ class Porter:
         port_state.abandon(self.worktree)
         self.worktree.discard()
         self.forget_port()
-        forget_resolutions(self.clone.path)
-        hand_work.forget(self.clone.path)
+        forget_resolutions(self.worktree)
+        hand_work.forget(self.worktree.port_folder)
 
     def forget_port(self) -> None:
         """Make the next port start afresh."""

@@ -25,9 +25,9 @@ class _Resolutions(StateFile):
     """Maps a conflict's key (see `Rebase.conflicts`) to the index entry that resolved it, or "" for a deletion."""
 
 
-def forget_resolutions(clone: Path) -> None:
+def forget_resolutions(worktree: Checkout) -> None:
     """Delete every saved conflict resolution, both rerere's and Rollproof's."""
-    for path in (clone / "rr-cache", clone.with_name(_RESOLUTIONS_FILE)):
+    for path in (*worktree.clone.path.glob("rr-cache/*"), worktree.port_folder / _RESOLUTIONS_FILE):
         remove_path(path)
 
 
@@ -36,7 +36,7 @@ class Rebase:
 
     def __init__(self, worktree: Checkout, tip: str) -> None:
         self._worktree = worktree
-        self._resolutions_path = worktree.path.with_name(_RESOLUTIONS_FILE)
+        self._resolutions_path = worktree.port_folder / _RESOLUTIONS_FILE
         # Commits get the tip's committer and their own author date, so that the same inputs give the same head.
         git = as_committer_of(worktree.git, tip)
         self._git = git.with_settings(("rerere.autoUpdate", "true")).with_variables(GIT_EDITOR="true")

@@ -14,12 +14,25 @@ _TRANSPORT_VARIABLES = ("GIT_ASKPASS", "GIT_SSH", "GIT_SSL_", "GIT_PROXY_", "GIT
 
 
 @dataclass(frozen=True)
+class Derivation:
+    """Why a range is ported in place of the source that the user named."""
+
+    source: str
+    """The commit that the named source is at."""
+    rollouts: tuple[str, ...]
+    """The finished rollouts of that source, from which the range follows."""
+    is_backport: bool
+    """Whether the range is what those rollouts merged into another branch. Otherwise it is what came after them."""
+
+
+@dataclass(frozen=True)
 class SourceRange:
     """The change's commits: a tip alone, or a range A..B."""
 
     tip: str
     after: str | None = None
     """The A of A..B: only the commits after this one belong to the change."""
+    derivation: Derivation | None = None
 
     def __str__(self) -> str:
         return f"{self.after}..{self.tip}" if self.after else self.tip

@@ -14,7 +14,7 @@ from contextlib import chdir
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from rollproof_evidence import crash, durable, home, layout
+from rollproof_evidence import crash, durable, layout
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.record import Record
@@ -26,9 +26,10 @@ from rollproof_playbooks.guard import pr_selection
 from rollproof_playbooks.guard.pr_selection import PullRequestSelection
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_playbooks.progress import Progress
-from rollproof_playbooks.rollout import forge_reviews, history, playbook_location, review_outcome
+from rollproof_playbooks.rollout import catalog, forge_reviews, history, review_outcome
 from rollproof_playbooks.rollout.paths import RolloutPaths
 from rollproof_playbooks.rollout.rollout import open_rollout
+from rollproof_playbooks.rollout.selection import SelectedRollout, select_by_folder
 from rollproof_playbooks.step_specs import Step
 from rollproof_runtime.guard import gate
 from rollproof_runtime.guard.acts import Gated
@@ -42,7 +43,11 @@ class _OpenPullRequest:
     number: int
     url: str
     paths: RolloutPaths
-    file: PlaybookFile | None
+    selected: SelectedRollout | None
+
+    @property
+    def file(self) -> PlaybookFile | None:
+        return self.selected.file if self.selected else None
 
     @property
     def repo(self) -> str | None:
@@ -52,12 +57,12 @@ class _OpenPullRequest:
         _, repo = address.parse_remote_url(re.sub(r"/pull/\d+$", "", self.url))
         return repo.lower() if repo else None
 
-    def require_playbook(self) -> PlaybookFile:
-        if self.file is None:
+    def require_rollout(self) -> SelectedRollout:
+        if self.selected is None:
             advice = f"Run `rollproof review` in its checkout. If it is abandoned, move {self.paths.top} away."
             message = f"The playbook of the rollout {self.rollout_name} does not load. {advice}"
             raise RollproofError("NO_PLAYBOOK", message)
-        return self.file
+        return self.selected
 
 
 def find_refusal(act: Gated) -> str | None:
@@ -76,14 +81,14 @@ def find_refusal(act: Gated) -> str | None:
 
 
 def _find_open_pull_requests(selection: PullRequestSelection, act: Gated) -> Iterator[_OpenPullRequest]:
-    rollouts = home.data_dir() / "rollouts"
-    for paths in (RolloutPaths(rollouts / name) for name in layout.list_folder(rollouts)):
+    for paths in catalog.list_all():
         try:
             records = _read_records(paths)
             pushes = history.passes_of(records, Step.PR)
             details = PrDetails.read(pushes[-1]) if pushes else None
         except RollproofError as error:
-            if _may_concern(playbook_location.find_playbook(paths), selection, act):
+            selected = select_by_folder(paths)
+            if _may_concern(selected.file if selected else None, selection, act):
                 raise
             debug(f"Ignoring another repository's rollout, {paths.top}: {error.message}")
             continue
@@ -92,15 +97,14 @@ def _find_open_pull_requests(selection: PullRequestSelection, act: Gated) -> Ite
             and not history.passes_of(records, Step.MERGE)
             and selection.may_match(details.number, details.branch)
         ):
-            file = playbook_location.find_playbook(paths)
-            yield _OpenPullRequest(pushes[-1].rollout, details.number, details.url, paths, file)
+            yield _OpenPullRequest(pushes[-1].rollout, details.number, details.url, paths, select_by_folder(paths))
 
 
 def _read_records(paths: RolloutPaths) -> list[Record]:
     if not layout.is_started(paths.evidence):
         return []
     with durable.locked(paths.evidence, shared=True):
-        return layout.read_chain(paths.evidence).records
+        return history.own_records(layout.read_chain(paths.evidence).records)
 
 
 def _may_concern(file: PlaybookFile | None, selection: PullRequestSelection, act: Gated) -> bool:
@@ -136,14 +140,14 @@ def _may_be_meant(pull: _OpenPullRequest, selection: PullRequestSelection, act: 
 def _fetch_node_id(opened: _OpenPullRequest) -> str:
     from rollproof_playbooks.forges.github.api import GitHubApi  # ghapi is slow to import.
 
-    github = address.resolve_address(opened.require_playbook())
+    github = address.resolve_address(opened.require_rollout().file)
     api = GitHubApi(github.api_url, github.repo, token.find_token(github.api_url), 0, Progress().notify)
     return api.get_node_id(opened.number)
 
 
 def _find_ambiguity(pull: _OpenPullRequest, selection: PullRequestSelection, act: Gated) -> str | None:
     """Return a refusal if gh may act on a pull request with the same number in another repository."""
-    file = pull.require_playbook()
+    file = pull.require_rollout().file
     github = _github_address(file)
     if github is None or act.node_id:
         return None
@@ -162,7 +166,7 @@ def _find_ambiguity(pull: _OpenPullRequest, selection: PullRequestSelection, act
 
 
 def _find_missing_proof(pull: _OpenPullRequest, act: Gated) -> str | None:
-    with open_rollout(pull.require_playbook(), Progress()) as rollout:
+    with open_rollout(pull.require_rollout(), Progress()) as rollout:
         status = rollout.status()
         before_ci = act.step == Step.READY and status.ci_runs_after_ready
         review = status.review(before_ci=before_ci)

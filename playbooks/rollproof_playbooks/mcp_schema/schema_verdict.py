@@ -11,13 +11,13 @@ from rollproof_playbooks.mcp_schema import difference, fields
 from rollproof_playbooks.mcp_schema.difference import HINT_DEFAULTS
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 from rollproof_playbooks.outcome import Outcome
-from rollproof_playbooks.playbook.model import SchemaSettings
+from rollproof_playbooks.playbook.servers import SchemaSettings
 
 
 def judge(current: Snapshot, settings: SchemaSettings, earlier: Sequence[Snapshot] = ()) -> Outcome:
     """Check the current surface against the playbook's requirements, and against each earlier surface."""
     missing = find_missing(current, settings)
-    changes = list(dict.fromkeys(change for snapshot in earlier for change in _compare_snapshots(snapshot, current)))
+    changes = list(dict.fromkeys(change for snapshot in earlier for change in compare_snapshots(snapshot, current)))
     undeclared = [
         change
         for change in changes
@@ -52,7 +52,7 @@ def find_missing(current: Snapshot, settings: SchemaSettings) -> list[str]:
     return list(dict.fromkeys(missing))
 
 
-def _compare_snapshots(before: Snapshot, current: Snapshot) -> list[Difference]:
+def compare_snapshots(before: Snapshot, current: Snapshot) -> list[Difference]:
     changes = difference.compare_tool_lists(before.tools, current.tools)
     if before.speaks_legacy and current.speaks_legacy is False:
         changes.append(

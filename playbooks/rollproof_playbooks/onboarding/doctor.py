@@ -19,15 +19,19 @@ from rollproof_evidence.text import count_of
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
 from rollproof_playbooks.checks import environment
-from rollproof_playbooks.deploy import instances
-from rollproof_playbooks.deploy.service import Service
+from rollproof_playbooks.deploy import instances, provability
+from rollproof_playbooks.deploy.service import Service, refuse_user_checkout
 from rollproof_playbooks.forges import local, registry
 from rollproof_playbooks.git import user_repo
 from rollproof_playbooks.onboarding import host_settings
 from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.playbook import file
+from rollproof_playbooks.playbook.environments import Environment, list_environments
 from rollproof_playbooks.playbook.field_types import format_command
 from rollproof_playbooks.playbook.file import PlaybookFile
+from rollproof_playbooks.playbook.model import DEFAULT_ENVIRONMENT
+from rollproof_playbooks.progress import Progress
+from rollproof_playbooks.project import open_project
 from rollproof_playbooks.replay.grader import sandbox
 from rollproof_playbooks.rollout import requirements
 from rollproof_playbooks.step_specs import Step
@@ -152,7 +156,7 @@ def _run_playbook_checks(given_path: str | None, warn: Callable[[str], None]) ->
         return
     for warning in registry.describe_ignored_keys(loaded.playbook.forge):
         warn(warning)
-    source = loaded.playbook.change.source
+    source = loaded.playbook.change.source or "HEAD"
     yield _run_check("source", lambda: f"{source} is {user_repo.resolve_source(loaded.repository, source)}.")
     yield _run_check("upstream", partial(_check_upstream, loaded))
     yield _run_check("programs", partial(_check_programs, loaded))
@@ -160,8 +164,9 @@ def _run_playbook_checks(given_path: str | None, warn: Callable[[str], None]) ->
         yield _run_check("forge", partial(_check_github, loaded))
     elif Step.PR not in requirements.from_playbook(loaded.playbook, None, rehearsal=False).left_out:
         yield _run_check("forge", lambda: f"{local.find_upstream(loaded)} is a bare repository.")
-    if loaded.playbook.runtime:
-        yield _run_check("reload", partial(_check_reload, loaded))
+    for found in list_environments(loaded.playbook):
+        name = "reload" if found.name == DEFAULT_ENVIRONMENT else f"reload ({found.name})"
+        yield _run_check(name, partial(_check_reload, loaded, found))
 
 
 def _check_github(loaded: PlaybookFile) -> str:
@@ -175,9 +180,13 @@ def _check_github(loaded: PlaybookFile) -> str:
     return summary if may_merge else f"{summary} A maintainer has to merge."
 
 
-def _check_reload(loaded: PlaybookFile) -> str:
-    service = Service.real(loaded.playbook.runtime, {})
-    service.refuse_if_unusable(loaded.repository.top)
+def _check_reload(loaded: PlaybookFile, target: Environment) -> str:
+    service = Service.real(target.runtime, {})
+    refuse_user_checkout(target.runtime, loaded.repository.top)
+    service.refuse_missing_token()
+    with open_project(loaded, Progress()) as project:
+        if problem := provability.find_problem(project, target):
+            raise UnobservableError(codes.REVISION_UNPROVED, problem)
     if not service.url:
         return "Hosts launch the server on stdio."
     if not service.runtime.start:

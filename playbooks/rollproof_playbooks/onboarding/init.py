@@ -1,34 +1,28 @@
-"""The `init` task: write a first playbook from a repository's remotes, package.json and pyproject.toml."""
+"""The `init` task: draft a project's playbook from its remotes and from the package in the current folder."""
 
-import json
+import os
 import re
 import shlex
-import tomllib
-from collections.abc import Callable, Container
-from dataclasses import dataclass, field
+import textwrap
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import yaml
 
 from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.home import expand_path
+from rollproof_evidence.text import list_some
 from rollproof_playbooks.forges.github import address
 from rollproof_playbooks.git import user_repo
-from rollproof_playbooks.playbook import file
+from rollproof_playbooks.onboarding import server_draft
+from rollproof_playbooks.onboarding.packages.interface import PackageDraft
+from rollproof_playbooks.onboarding.packages.registry import KINDS
+from rollproof_playbooks.playbook import file, inheritance
 from rollproof_runtime.git import Git
 from rollproof_runtime.workspace.repository import Repository
 
-# For each lock file: the package manager, and its install command.
-_NODE_INSTALLERS = {
-    "package-lock.json": ("npm", "npm ci"),
-    "pnpm-lock.yaml": ("pnpm", "pnpm install --frozen-lockfile"),
-    "yarn.lock": ("yarn", "yarn install --frozen-lockfile"),
-    "bun.lock": ("bun", "bun install --frozen-lockfile"),
-}
-_NODE_SCRIPTS = ("test", "lint", "typecheck", "type-check")
-_TEST_GROUPS = ("dev", "test", "tests", "testing")
-_REQUIREMENTS = re.compile(r"((dev|test)[-_])?requirements([-_](dev|tests?))?\.txt")
-_FOOTER = "# More keys: witnesses, forge, runtime, schema, e2e, criteria. See Rollproof's docs/playbook.md.\n"
+_MANIFESTS = [name for kind in KINDS for name in kind.MANIFESTS]
+_FOOTER = "# More keys: witnesses, forge, environments, schema, e2e, criteria. See Rollproof's docs/playbook.md.\n"
 
 
 class WrittenPlaybook(NamedTuple):
@@ -40,72 +34,81 @@ class WrittenPlaybook(NamedTuple):
     """What the user should know about the playbook."""
 
 
-@dataclass
-class _PlaybookDraft:
-    """The setup commands and checks that have been found so far."""
-
-    top: Path
-    tracked: set[str]
-    """The names of the tracked files at the top of the repository."""
-    setup: list[dict[str, object]] = field(default_factory=list)
-    checks: dict[str, object] = field(default_factory=dict)
-
-    def read_manifest(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
-        try:
-            manifest = parse((self.top / name).read_text("utf-8-sig"))
-        except (ValueError, RecursionError) as error:
-            raise RollproofError("BAD_PROJECT", f"{self.top / name} cannot be parsed: {error}") from error
-        if not isinstance(manifest, dict):
-            raise _bad_manifest_error(name, "the top level must be an object")
-        return manifest
-
-    def add_setup(self, run: str, *inputs: str) -> None:
-        """Add a setup command. Only the inputs that the repository tracks are listed."""
-        command: dict[str, object] = {"run": run}
-        if inputs:
-            command["inputs"] = [name for name in inputs if name in self.tracked]
-        self.setup.append(command)
-
-
 def write_playbook(given_path: str | None) -> WrittenPlaybook:
-    """Write a playbook for the current repository. An existing file is never overwritten."""
+    """Write a playbook for the package that the current folder is in. An existing file is never overwritten."""
     repository = file.find_repository()
-    path = file.locate(repository, given_path)
-    if path.exists():
+    draft = _find_package(repository)
+    path = expand_path(given_path) if given_path else draft.folder / file.DEFAULT_NAME
+    if os.path.lexists(path):
         message = f"{path} already exists, and was not changed. To write another file, pass --playbook FILE."
         raise RollproofError("PLAYBOOK_EXISTS", message)
     if not path.parent.is_dir():
         raise RollproofError("BAD_CALL", f"--playbook: there is no folder {path.parent}.")
-    git = repository.git
-    draft = _PlaybookDraft(Path(repository.top), set(git.read_fields("ls-files", "-z", "--", ":(glob)*")))
-    upstream = _detect_upstream(git)
-    if ".gitmodules" in draft.tracked:
-        _add_submodule_setup(draft, user_repo.remote_url(repository, upstream["remote"]))
-    if "package.json" in draft.tracked:
-        _add_node_commands(draft)
-    if draft.tracked & {"pyproject.toml", "setup.py", "requirements.txt"}:
-        _add_python_commands(draft)
-    source = git.read_line("branch", "--show-current") or repository.head() or "HEAD"
+
+    upstream = _detect_upstream(repository.git)
+    _add_submodule_setup(draft, repository, upstream["remote"])
+    for kind in KINDS:
+        if not draft.tracked.isdisjoint(kind.MANIFESTS):
+            kind.add_commands(draft)
+    forge = _detect_forge(repository, upstream["remote"])
     playbook = {
         "version": 1,
-        "name": source,
         "upstream": upstream,
-        "change": {"source": f"refs/heads/{source}" if git.resolve_commit(f"refs/tags/{source}") else source},
+        "cwd": _choose_cwd(draft, path),
         "setup": draft.setup,
         "checks": draft.checks,
-        "forge": _detect_forge(repository, upstream["remote"]),
+        "forge": forge,
     }
-    present = {key: value for key, value in playbook.items() if value}
-    text = yaml.safe_dump(present, sort_keys=False, allow_unicode=True, width=200) + _FOOTER
+    text = _to_yaml({key: value for key, value in playbook.items() if value})
+    text += _draft_server(draft, repository, upstream["remote"], has_forge=bool(forge)) + _FOOTER
     path.write_text(text)
-    remarks = []
     if not draft.checks:
-        remarks.append("No tests were found. Add `checks`, or only whitespace will be checked.")
-    if source == upstream["branch"]:
-        remarks.append(f"You are on {source}, which is upstream's own branch. Only its new commits are rolled out.")
-    if not playbook["forge"]:
-        remarks.append("Upstream is not on github.com, so there is no `forge`, and `run` ends at the review.")
-    return WrittenPlaybook(path, text, remarks)
+        draft.remarks.append("No tests were found. Add `checks`, or only whitespace will be checked.")
+    if not forge and "\nforge:" not in text:
+        draft.remarks.append("Upstream is not on github.com, so there is no `forge`, and `run` ends at the review.")
+    return WrittenPlaybook(path, text, draft.remarks)
+
+
+def _find_package(repository: Repository) -> PackageDraft:
+    """Return a draft for the nearest folder with a tracked manifest, from the current folder up to the top."""
+    top = Path(repository.top)
+    tracked = set(repository.git.read_fields("ls-files", "-z"))
+    here = Path.cwd().resolve().relative_to(top)
+    packages = (folder for folder in (here, *here.parents) if any(str(folder / name) in tracked for name in _MANIFESTS))
+    folder = next(packages, Path())
+    relative = {os.path.relpath(f"/{path}", f"/{folder}") for path in tracked} if folder.parts else tracked
+    return PackageDraft(Git(top / folder), top, top / folder, relative)
+
+
+def _choose_cwd(draft: PackageDraft, path: Path) -> str | None:
+    """Return `cwd`, if the playbook is written somewhere else than in its package's folder."""
+    package = draft.folder.relative_to(draft.top)
+    relative = inheritance.find_relative_path(path, draft.top)
+    return None if package == (relative.parent if relative else Path()) else str(package)
+
+
+def _draft_server(draft: PackageDraft, repository: Repository, remote: str, *, has_forge: bool) -> str:
+    """Return the keys for the package's MCP server. What may not work as it is, is written as a comment."""
+    if draft.server is None:
+        inner = sorted({os.path.dirname(path) for path in draft.tracked if os.path.basename(path) in _MANIFESTS})
+        if inner := [folder for folder in inner if folder and not folder.startswith("..")]:
+            draft.remarks.append(f"No MCP server was found here. For one in {list_some(inner)}, run `init` there.")
+        return ""
+    drafted = server_draft.draft_environment(draft, draft.server)
+    draft.remarks.append(f"The server's entry point is `{shlex.join(draft.server.command)}`. {drafted.remark}")
+    text = _to_yaml({"environments": {"local": drafted.settings}})
+    if not has_forge:
+        text = _to_yaml({"forge": {"kind": "local"}}) + text
+    is_bare = (
+        Git(user_repo.remote_url(repository, remote)).try_run("rev-parse", "--is-bare-repository").output == b"true\n"
+    )
+    if drafted.is_certain and (has_forge or is_bare):
+        return text
+    return textwrap.indent(f"{drafted.remark}\n{text}", "# ")
+
+
+def _to_yaml(data: dict[str, object]) -> str:
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=200)
 
 
 def _detect_upstream(git: Git) -> dict[str, str]:
@@ -144,88 +147,9 @@ def _detect_forge(repository: Repository, upstream: str) -> dict[str, str]:
     return forge
 
 
-def _add_submodule_setup(draft: _PlaybookDraft, upstream_url: str) -> None:
+def _add_submodule_setup(draft: PackageDraft, repository: Repository, remote: str) -> None:
     """Add a command that checks out submodules. It passes upstream's URL, which relative submodule URLs need."""
-    url = re.sub(r"^(https?://)[^/]*@", r"\1", upstream_url)
-    draft.add_setup(f"git -c {shlex.quote(f'remote.origin.url={url}')} submodule update --init --recursive")
-
-
-def _add_node_commands(draft: _PlaybookDraft) -> None:
-    """Add an install command, the package's test, lint and type scripts, and tsc if no script checks types."""
-    package = draft.read_manifest("package.json", json.loads)
-    scripts = _select_entries(package.get("scripts") or {}, _NODE_SCRIPTS, "package.json", "scripts")
-    lock = next((name for name in _NODE_INSTALLERS if name in draft.tracked), "")
-    runner, install = _NODE_INSTALLERS.get(lock, ("npm", "npm install --no-package-lock"))
-    draft.add_setup(install, "package.json", lock)
-    for name, script in scripts.items():
-        if not isinstance(script, Container):
-            raise _bad_manifest_error("package.json", f"scripts.{name} must be a command")
-        if "no test specified" not in script:  # `npm init` writes this placeholder.
-            draft.checks[name] = "npm test" if runner == "npm" and name == "test" else f"{runner} run {name}"
-    if "tsconfig.json" in draft.tracked and not any(name.startswith("type") for name in draft.checks):
-        # With -p, a configuration that only refers to others checks no file at all.
-        # The file is searched and not parsed, because it may have comments.
-        has_references = b'"references"' in (draft.top / "tsconfig.json").read_bytes()
-        flags = "-b" if has_references else "-p tsconfig.json --noEmit"
-        draft.checks["types"] = f"node_modules/.bin/tsc {flags}"
-
-
-def _add_python_commands(draft: _PlaybookDraft) -> None:
-    """Add an install command and pytest. The port needs its own virtualenv, or it would import the user's checkout."""
-    pyproject = draft.read_manifest("pyproject.toml", tomllib.loads) if "pyproject.toml" in draft.tracked else {}
-    requirements = sorted(name for name in draft.tracked if _REQUIREMENTS.fullmatch(name))
-    is_package = "setup.py" in draft.tracked or bool(pyproject.keys() & {"project", "build-system"})
-    project = pyproject.get("project", {})
-    if not isinstance(project, dict):
-        raise _bad_manifest_error("pyproject.toml", "project must be a table")
-    all_extras = project.get("optional-dependencies", {})
-    all_groups = pyproject.get("dependency-groups", {})
-    extras = _select_entries(all_extras, _TEST_GROUPS, "pyproject.toml", "project.optional-dependencies")
-    groups = _select_entries(all_groups, _TEST_GROUPS, "pyproject.toml", "dependency-groups")
-    if "uv.lock" in draft.tracked:
-        install = _build_uv_command(extras, groups)
-    else:
-        install = _build_pip_command(extras, groups, requirements, is_package=is_package)
-    draft.add_setup(install, "pyproject.toml", "uv.lock", "setup.py", "setup.cfg", *requirements)
-    report = "pytest-report.xml"
-    draft.checks["pytest"] = {"run": f".venv/bin/python -m pytest --junitxml={report}", "report": report}
-
-
-def _build_uv_command(extras: dict[str, Any], groups: dict[str, Any]) -> str:
-    words = ["uv sync --frozen"]
-    words += [f"--extra {name}" for name in extras]
-    words += [f"--group {name}" for name in groups]
-    declares_pytest = "pytest" in str([*extras.values(), *groups.values()])
-    if not declares_pytest:
-        words.append("&& uv pip install pytest")
-    return " ".join(words)
-
-
-def _build_pip_command(
-    extras: dict[str, Any], groups: dict[str, Any], requirements: list[str], *, is_package: bool
-) -> str:
-    arguments = []
-    if is_package:
-        target = f"'.[{','.join(extras)}]'" if extras else "."
-        arguments.append(f"-e {target}")
-    arguments += [f"--group {name}" for name in groups]
-    arguments += [f"-r {name}" for name in requirements]
-    arguments.append("pytest")
-    commands = ["python3 -m venv .venv"]
-    if groups:  # pip has had --group since 25.1.
-        commands.append(".venv/bin/pip install 'pip>=25.1'")
-    commands.append(f".venv/bin/pip install {' '.join(arguments)}")
-    return " && ".join(commands)
-
-
-def _select_entries(table: object, names: tuple[str, ...], manifest: str, key: str) -> dict[str, Any]:
-    """Return the entries of a manifest's table that have one of these names, in the order of `names`."""
-    if isinstance(table, dict):
-        return {name: table[name] for name in names if name in table}
-    if isinstance(table, list | str) and not any(name in table for name in names):
-        return {}  # The value has the wrong type, but holds nothing that the playbook needs.
-    raise _bad_manifest_error(manifest, f"{key} must map names to values")
-
-
-def _bad_manifest_error(manifest: str, problem: str) -> RollproofError:
-    return RollproofError("BAD_PROJECT", f"{manifest}: {problem}. Fix the file, then run `rollproof init` again.")
+    *_, top = draft.list_prefixes()
+    if f"{top}.gitmodules" in draft.tracked:
+        url = re.sub(r"^(https?://)[^/]*@", r"\1", user_repo.remote_url(repository, remote))
+        draft.add_setup(f"git -c {shlex.quote(f'remote.origin.url={url}')} submodule update --init --recursive", top)

@@ -11,6 +11,8 @@ from rollproof_runtime.documents import Scalar, Text, Texts
 
 NOT_ALLOWED_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|^[-/]|(\.lock|[./])$|\.lock/")
 
+MAX_NAME_LENGTH = 100
+
 _SHELL = ("sh", "-c")
 _CRITERION_STEPS = [step.value for step in steps_where(lambda spec: spec.in_criteria)]
 
@@ -56,7 +58,7 @@ def _parse_argv(value: object) -> object:
 
 def _check_relative_path(path: str) -> str:
     if path.startswith(("/", "~")) or ".." in path.split("/"):
-        raise ValueError("expected a path inside the repository, relative to its top")
+        raise ValueError("expected a relative path that stays inside the repository, with no ..")
     return path
 
 
@@ -91,6 +93,8 @@ Pattern = Annotated[Text, AfterValidator(_check_pattern)]
 RelativePath = Annotated[Text, AfterValidator(_check_relative_path)]
 RelativePaths = Annotated[Texts, AfterValidator(_check_relative_paths)]
 RefName = Annotated[Text, Field(max_length=200), AfterValidator(_check_ref_name)]
+RolloutName = Annotated[Text, Field(max_length=MAX_NAME_LENGTH)]
+EnvironmentName = RolloutName
 StepName = Annotated[
     str, AfterValidator(_check_step_name), WithJsonSchema({"enum": _CRITERION_STEPS, "type": "string"})
 ]

@@ -3,18 +3,19 @@
 import hashlib
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.home import expand_path
 from rollproof_playbooks import codes
+from rollproof_playbooks.playbook import inheritance
 from rollproof_playbooks.playbook.model import Playbook
 from rollproof_runtime import documents
 from rollproof_runtime.git import GIT_NOT_FOUND, GitError
 from rollproof_runtime.workspace.repository import Repository
 
 DEFAULT_NAME = "rollout.yaml"
-_ERROR_CODE = "BAD_PLAYBOOK"
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,11 @@ class PlaybookFile:
 
     playbook: Playbook
     digest: str
-    """The SHA-256 of the file's bytes."""
+    """The SHA-256 of the file's bytes, followed by those of the files that it extends."""
     repository: Repository
-    given_path: str | None
-    """The value of --playbook, if the user gave one. Suggested commands repeat it."""
+    path: Path
+    root_path: Path
+    """The path of the project's own playbook: this file, or the one that it extends."""
 
 
 def find_repository(folder: Path | None = None) -> Repository:
@@ -43,19 +45,31 @@ def find_repository(folder: Path | None = None) -> Repository:
         raise RollproofError(codes.NO_REPOSITORY, message) from error
 
 
-def locate(repository: Repository, given_path: str | None) -> Path:
-    """Return the playbook's path: `given_path`, or rollout.yaml in the current folder or at the repository's top."""
+def locate(repository: Repository, given_path: str | None, folder: Path | None = None) -> Path:
+    """Return the playbook's path: `given_path`, or the nearest rollout.yaml from `folder` up to the top."""
     if given_path:
         return expand_path(given_path)
-    return Path(DEFAULT_NAME) if Path(DEFAULT_NAME).exists() else Path(repository.top, DEFAULT_NAME)
+    start = (folder or Path.cwd()).resolve()
+    for parent in (start, *start.parents):
+        if parent.is_relative_to(repository.top) and (parent / DEFAULT_NAME).exists():
+            return parent / DEFAULT_NAME if folder or parent != start else Path(DEFAULT_NAME)
+    return Path(repository.top, DEFAULT_NAME)
 
 
 def load(given_path: str | None, folder: Path | None = None) -> PlaybookFile:
     """Load the playbook at `given_path`, or the default playbook, for the repository that contains `folder`."""
-    repository = find_repository(folder)
-    path = locate(repository, given_path)
+    return load_for(find_repository(folder), given_path, folder)
+
+
+def load_for(repository: Repository, given_path: str | None, folder: Path | None = None) -> PlaybookFile:
+    path = locate(repository, given_path, folder)
     if not given_path and not path.exists():
         raise RollproofError(codes.NO_PLAYBOOK, f"{path}: no such file. Run `rollproof init`, or pass --playbook FILE.")
-    content = documents.read(path, _ERROR_CODE)
-    playbook = documents.parse(Playbook, content, path, _ERROR_CODE, version=1)
-    return PlaybookFile(playbook, hashlib.sha256(content).hexdigest(), repository, given_path)
+    parsed = inheritance.parse(path, Path(repository.top), partial(documents.read, code=inheritance.ERROR_CODE))
+    return PlaybookFile(
+        playbook=parsed.playbook,
+        digest=hashlib.sha256(parsed.content).hexdigest(),
+        repository=repository,
+        path=Path(os.path.abspath(path)),
+        root_path=Path(os.path.abspath(parsed.root_path)),
+    )

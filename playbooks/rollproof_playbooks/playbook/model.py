@@ -2,8 +2,8 @@
 
 import graphlib
 import posixpath
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -12,32 +12,31 @@ from pydantic import (
     model_validator,
 )
 
-from rollproof_playbooks.playbook.addresses import validate_api_url, validate_http_url, validate_repo_name
-from rollproof_playbooks.playbook.commands import CheckOrRun, Command, CommandOrRun, Script, Setups
+from rollproof_playbooks.playbook.addresses import validate_api_url, validate_repo_name
+from rollproof_playbooks.playbook.commands import CheckOrRun, Command, Script, Setups
 from rollproof_playbooks.playbook.field_types import (
     NOT_ALLOWED_IN_A_REF,
-    Argv,
+    EnvironmentName,
     Pattern,
     RefName,
     RelativePath,
     RelativePaths,
+    RolloutName,
     StepName,
-    format_command,
 )
+from rollproof_playbooks.playbook.servers import E2eSettings, EnvironmentSettings, RuntimeSettings, SchemaSettings
 from rollproof_runtime.documents import (
-    Arguments,
     Document,
-    JsonObject,
     Seconds,
     Text,
     Texts,
-    Variables,
     build_error_at,
     parse_whole_number,
 )
 
 DIFF_CHECK = "git-diff-check"
-PORT_PLACEHOLDER = "{port}"
+DEFAULT_ENVIRONMENT = "default"
+"""The name of the environment that `runtime` describes."""
 
 
 class Upstream(Document):
@@ -46,7 +45,7 @@ class Upstream(Document):
 
 
 class ChangeSettings(Document):
-    source: Text
+    source: Text = ""
     include: RelativePaths = ()
     exclude: RelativePaths = ()
     allow_secrets: Texts = ()
@@ -89,97 +88,6 @@ class ApprovalSettings(Document):
     allow_self: bool = True
 
 
-class TokenSource(Document):
-    env: Text | None = None
-    command: Argv | None = None
-
-    @model_validator(mode="after")
-    def _require_one_source(self) -> Self:
-        if bool(self.env) == bool(self.command):
-            raise build_error_at((), "expected either env or command")
-        return self
-
-
-class RuntimeSettings(Document):
-    start: Argv | None = None
-    url: Annotated[Text, AfterValidator(validate_http_url)] | None = None
-    build: Setups = ()
-    env: Variables = {}
-    token: TokenSource | None = None
-    probe: Argv | None = None
-    start_timeout: Seconds = 60
-    command: Argv | None = None
-    reload: CommandOrRun | None = None
-    instance: Argv | None = None
-    rollback: CommandOrRun | None = None
-
-    @model_validator(mode="after")
-    def _require_one_kind(self) -> Self:
-        if bool(self.url) == bool(self.command):
-            raise build_error_at((), "expected either url, or command for a server on stdio")
-        if self.url and bool(self.start) == bool(self.reload):
-            raise build_error_at((), "expected either start, for a process that Rollproof manages, or reload")
-        for key in ("start", "token", "instance"):
-            if self.command and getattr(self, key):
-                raise build_error_at((key,), "this key is only for a server with a url")
-        if self.start and not urlsplit(str(self.url)).port:
-            raise build_error_at(("url",), "expected a URL with a port, such as http://127.0.0.1:8765/mcp")
-        if self.start and self.instance:
-            raise build_error_at(
-                ("instance",), "this key is not used with start, because Rollproof knows the process that it starts"
-            )
-        if self.rollback and bool(self.start) != (format_command(self.rollback.run) == "previous"):
-            raise build_error_at(("rollback",), "expected `previous` with start, and a command without it")
-        return self
-
-    @property
-    def token_variable(self) -> str | None:
-        return self.token.env if self.token else None
-
-    @property
-    def can_be_copied(self) -> bool:
-        """Whether a rehearsal can start a copy, which needs a port of its own."""
-        return self.start is not None and any(PORT_PLACEHOLDER in text for text in (*self.start, *self.env.values()))
-
-
-class SchemaSettings(Document):
-    require: Texts = ()
-    annotations: dict[Text, dict[Text, bool]] = {}
-    allow_breaking: Texts = ()
-    against: RelativePath | None = None
-
-
-class E2eCall(Document):
-    tool: Text
-    arguments: JsonObject = {}
-    expect: JsonObject = {}
-    expect_text: Pattern | None = None
-    expect_error: bool = False
-
-
-class Verifier(Document):
-    toolchain: Text
-    verifier: Text
-    args: tuple[str, ...] = ()
-
-
-class E2eSettings(Document):
-    host: Literal["sdk", "claude", "codex", "opencode"] = "sdk"
-    model: Literal["scripted", "live"] = "scripted"
-    command: Arguments = ()
-    calls: tuple[E2eCall, ...] = ()
-    profile: Text | None = None
-    verify: Verifier | None = None
-    root: Text | None = None
-    timeout: Seconds = 60
-
-    @model_validator(mode="after")
-    def _require_one_flow(self) -> Self:
-        if bool(self.calls) == bool(self.profile) or bool(self.profile) != bool(self.verify):
-            raise build_error_at((), "expected either calls, or profile with verify")
-        return self
-
-
 class Criterion(Document):
     text: Text
     checks: Texts = ()
@@ -191,15 +99,18 @@ class Criterion(Document):
 
 class Playbook(Document):
     version: Annotated[Literal[1], BeforeValidator(parse_whole_number)]
-    name: Annotated[Text, Field(max_length=100)]
+    extends: Text | None = None
+    name: RolloutName = ""
     upstream: Upstream
-    change: ChangeSettings
+    change: ChangeSettings = ChangeSettings()
+    cwd: RelativePath = ""
     setup: Setups = ()
     checks: dict[Text, CheckOrRun] = Field(default={}, max_length=500)
     witnesses: dict[Text, Witness] = Field(default={}, max_length=500)
     forge: ForgeSettings | None = None
     approval: ApprovalSettings = ApprovalSettings()
     runtime: RuntimeSettings | None = None
+    environments: dict[EnvironmentName, EnvironmentSettings] = Field(default={}, max_length=100)
     surface: SchemaSettings | None = Field(default=None, alias="schema")
     e2e: E2eSettings | None = Field(default=None, alias="e2e")
     criteria: tuple[Criterion, ...] = ()
@@ -212,16 +123,34 @@ class Playbook(Document):
         return f"rollproof/{NOT_ALLOWED_IN_A_REF.sub('-', self.name)}"
 
     @property
-    def token_variable(self) -> str | None:
-        return self.runtime.token_variable if self.runtime else None
+    def servers(self) -> dict[str, EnvironmentSettings]:
+        """The settings of each environment by its name. `runtime` is one environment."""
+        if self.runtime:
+            return {DEFAULT_ENVIRONMENT: EnvironmentSettings.model_construct(**dict(self.runtime))}
+        return self.environments
+
+    @property
+    def token_variables(self) -> list[str]:
+        return [server.token_variable for server in self.servers.values() if server.token_variable]
+
+    def with_target(self, branch: str) -> Self:
+        """Return the playbook for a change onto another branch. Each environment keeps the branch that it serves."""
+        if branch == self.upstream.branch:
+            return self
+        environments = {
+            name: server.model_copy(update={"branch": server.branch or self.upstream.branch})
+            for name, server in self.servers.items()
+        }
+        upstream = self.upstream.model_copy(update={"branch": branch})
+        return self.model_copy(update={"upstream": upstream, "runtime": None, "environments": environments})
 
     def declared_variables(self) -> list[dict[str, str]]:
         """Return every `env` mapping in the playbook."""
         commands: list[Command | None] = [*self.setup, *self.checks.values(), *self.witnesses.values()]
-        if self.runtime:
-            commands += [*self.runtime.build, self.runtime.reload, self.runtime.rollback]
-        mappings = [command.env for command in commands if command]
-        return [*mappings, self.runtime.env] if self.runtime else mappings
+        servers = self.servers.values()
+        for server in servers:
+            commands += [*server.build, server.reload, server.rollback]
+        return [*(command.env for command in commands if command), *(server.env for server in servers)]
 
     def list_names(self) -> list[str]:
         """Return the names that records refer to. A command or a variable's value is not a name."""
@@ -229,10 +158,12 @@ class Playbook(Document):
         names += [*self.checks, *self.witnesses, *(criterion.text for criterion in self.criteria)]
         if self.forge:
             names += [self.forge.repo or "", *self.forge.required_checks, *self.forge.allow_skipped]
-        if self.surface:
-            names += [*self.surface.require, *self.surface.annotations, *self.surface.allow_breaking]
-        if self.e2e:
-            names += [call.tool for call in self.e2e.calls]
+        servers = self.servers
+        names += [*servers, *(server.branch or "" for server in servers.values())]
+        for surface in filter(None, (self.surface, *(server.surface for server in servers.values()))):
+            names += [*surface.require, *surface.annotations, *surface.allow_breaking]
+        for e2e in filter(None, (self.e2e, *(server.e2e for server in servers.values()))):
+            names += [call.tool for call in e2e.calls]
         return names
 
     @model_validator(mode="after")
@@ -247,21 +178,44 @@ class Playbook(Document):
             if writer != name:
                 raise build_error_at(("checks", name, "report"), f"{writer} writes this report too; each needs its own")
             _refuse_unknown(("checks", name, "needs"), check.needs, list(self.checks), "check")
+        flows = [server.e2e or self.e2e for server in self.servers.values()] or [self.e2e]
+        hosts = {flow.host for flow in flows if flow}
         for index, criterion in enumerate(self.criteria):
-            if criterion.real_host and (self.e2e is None or self.e2e.host == "sdk"):
+            if criterion.real_host and (not hosts or "sdk" in hosts):
                 raise build_error_at(
                     ("criteria", index, "realHost"), "the SDK's client is not a real host; set e2e.host"
                 )
             _refuse_unknown(("criteria", index, "checks"), criterion.checks, [*self.checks, DIFF_CHECK], "check")
             _refuse_unknown(("criteria", index, "witnesses"), criterion.witnesses, list(self.witnesses), "witness")
-        try:
-            graphlib.TopologicalSorter({name: check.needs for name, check in self.checks.items()}).prepare()
-        except graphlib.CycleError as error:
-            _, cycle = error.args
-            raise build_error_at(
-                ("checks", cycle[0], "needs"), f"these checks need each other: {', '.join(cycle)}"
-            ) from error
+        if cycle := _find_cycle({name: check.needs for name, check in self.checks.items()}):
+            raise build_error_at(("checks", cycle[0], "needs"), f"these checks need each other: {', '.join(cycle)}")
         return self
+
+    @model_validator(mode="after")
+    def _check_environments(self) -> Self:
+        if self.runtime and self.environments:
+            raise build_error_at(("runtime",), "expected either runtime or environments; move it under environments")
+        names_by_endpoint: dict[str, str] = {}
+        for name, server in self.environments.items():
+            other = names_by_endpoint.setdefault(server.endpoint_key, name)
+            if other != name:
+                raise build_error_at(("environments", name), f"{other} has the same port, URL or command")
+        earlier = {name: (server.after,) for name, server in self.environments.items() if server.after}
+        for name, after in earlier.items():
+            _refuse_unknown(("environments", name, "after"), after, list(self.environments), "environment")
+        if cycle := _find_cycle(earlier):
+            message = f"these environments come after each other: {', '.join(cycle)}"
+            raise build_error_at(("environments", cycle[0], "after"), message)
+        return self
+
+
+def _find_cycle(graph: Mapping[str, Sequence[str]]) -> list[str]:
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        _, cycle = error.args
+        return list(cycle)
+    return []
 
 
 def _refuse_unknown(location: tuple[str | int, ...], names: tuple[str, ...], known: list[str], what: str) -> None:

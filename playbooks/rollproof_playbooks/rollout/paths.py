@@ -1,4 +1,4 @@
-"""The folders of one rollout. Its rehearsals share the clone and the worktrees, but have their own evidence."""
+"""The folders of one rollout. Its rehearsals share its port, but have their own evidence."""
 
 import hashlib
 import os
@@ -8,7 +8,11 @@ from pathlib import Path
 from typing import Self
 
 from rollproof_evidence import home, layout
-from rollproof_playbooks.playbook.file import PlaybookFile
+from rollproof_playbooks.git.repositories import RepositoryFolder
+
+
+def to_folder_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", name)[:40]
 
 
 @dataclass(frozen=True)
@@ -17,33 +21,13 @@ class RolloutPaths:
     rehearsal: Path | None = None
 
     @classmethod
-    def for_playbook(cls, file: PlaybookFile) -> Self:
-        name = file.playbook.name
-        identity = hashlib.sha256(os.fsencode(f"{file.repository.common_dir}\0{name}")).hexdigest()[:12]
-        # Many build tools fail if the path above them is not plain ASCII.
-        safe_name = re.sub(r"[^A-Za-z0-9_.-]+", "-", name)[:40]
-        return cls(home.data_dir() / "rollouts" / f"{safe_name}-{identity}")
+    def for_name(cls, repository: RepositoryFolder, name: str) -> Self:
+        identity = hashlib.sha256(os.fsencode(f"{repository.key}\0{name}")).hexdigest()[:12]
+        return cls(home.data_dir() / "rollouts" / f"{to_folder_name(name)}-{identity}")
 
     @property
     def evidence(self) -> Path:
         return (self.rehearsal or self.top) / "evidence"
-
-    @property
-    def clone(self) -> Path:
-        return self.top / "clone.git"
-
-    @property
-    def worktree(self) -> Path:
-        return self.top / "port"
-
-    @property
-    def base_worktree(self) -> Path:
-        return self.top / "base"
-
-    @property
-    def scratch(self) -> Path:
-        """The folder for files that last one run: the local forge's CI clone, and a rehearsal's forge and runtime."""
-        return self.top / "scratch"
 
     def new_rehearsal(self) -> "RolloutPaths":
         return self._rehearsal(self._count_rehearsals() + 1)

@@ -3,26 +3,31 @@
 Every record carries the requirements of its time, so evidence can be judged without a playbook or a repository.
 """
 
-import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from pydantic import model_validator
 
-from rollproof_evidence import __version__
-from rollproof_evidence.errors import NEWER_FORMAT, RollproofError
+from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
 from rollproof_evidence.record import Basis, Record
 from rollproof_evidence.review import Proof
 from rollproof_playbooks.details import PortDetails
-from rollproof_playbooks.playbook.commands import STRICT_SHELL
-from rollproof_playbooks.playbook.model import Criterion, ForgeSettings, Playbook
+from rollproof_playbooks.playbook import environments
+from rollproof_playbooks.playbook.definitions import (
+    SERVER_STEPS,
+    definition_digest,
+    digest,
+    lacks_keys,
+    server_definitions,
+)
+from rollproof_playbooks.playbook.environments import Environment
+from rollproof_playbooks.playbook.model import DEFAULT_ENVIRONMENT, Criterion, ForgeSettings, Playbook
+from rollproof_playbooks.playbook.outline import Outline, outline
 from rollproof_playbooks.state_file import StateFile
-from rollproof_playbooks.step_specs import SPECS, Phase, Step, StepSpec, steps_where
+from rollproof_playbooks.step_specs import SPECS, Step, StepSpec, refuse_unknown_steps, steps_where
 
 BLOB_NAME = "terms.json"
-
-_ALL_KEYS = set(Playbook.model_fields) - {"version", "name"}
-_KEYS_THAT_DEFINE_NOTHING = {"forge": {"timeout"}}
+SELF_APPROVAL_NOTE = "approve: self-approval is allowed"
 
 
 class CriterionRequirement(Model):
@@ -37,7 +42,14 @@ class CriterionRequirement(Model):
         return list(self.proofs)
 
 
+class EnvironmentRequirement(Model):
+    name: str
+    definitions: dict[Step, str]
+    """The definition digest of each step that serves or examines the server there."""
+
+
 class Requirements(StateFile):
+    version: int = 2
     name: str
     rehearsal: bool
     source: str
@@ -51,6 +63,20 @@ class Requirements(StateFile):
     """The settings that weaken what a PASS means."""
     criteria: tuple[CriterionRequirement, ...] = ()
     allow_self: bool = True
+    target: str | None = None
+    """The upstream branch that the change goes to. Release 0.2.0 did not store it."""
+    outline: Outline = ()
+    environments: tuple[EnvironmentRequirement, ...] | None = None
+    """None in the evidence of release 0.2.0, which had one environment at most."""
+
+    def list_environments(self) -> tuple[EnvironmentRequirement, ...]:
+        if self.environments is not None:
+            return self.environments
+        steps = [step for step in SERVER_STEPS if step in self.definitions and step not in self.left_out]
+        definitions = {step: self.definitions[step] for step in steps}
+        return (
+            (EnvironmentRequirement(name=DEFAULT_ENVIRONMENT, definitions=definitions),) if Step.RELOAD in steps else ()
+        )
 
     @model_validator(mode="before")
     @classmethod
@@ -63,23 +89,14 @@ class Requirements(StateFile):
         return data
 
 
-def refuse_unknown_steps(names: Iterable[str]) -> None:
-    for name in names:
-        if name not in SPECS:
-            raise RollproofError(
-                NEWER_FORMAT,
-                f"This evidence is in a newer format: it names the step `{name}`, which Rollproof {__version__} "
-                "does not have. Upgrade Rollproof.",
-            )
-
-
 def from_playbook(playbook: Playbook, source: str | None, *, rehearsal: bool) -> Requirements:
     """Return a playbook's requirements. `source` is what its change.source resolves to now, if it resolves."""
     order = list(steps_where(lambda spec: spec.in_pipeline))
     if playbook.forge and playbook.forge.ci_after_ready:
         order.remove(Step.READY)
         order.insert(order.index(Step.CI), Step.READY)
-    reasons = {step: _why_left_out(SPECS[step], playbook, rehearsal) for step in SPECS}
+    deployed = _list_deployed_environments(playbook, rehearsal)
+    reasons = {step: _why_left_out(SPECS[step], playbook, deployed, rehearsal) for step in SPECS}
     return Requirements(
         name=playbook.name,
         rehearsal=rehearsal,
@@ -87,9 +104,15 @@ def from_playbook(playbook: Playbook, source: str | None, *, rehearsal: bool) ->
         source_digest=digest(source) if source else None,
         definitions={step: definition_digest(playbook, step) for step in order},
         left_out={step: reason for step, reason in reasons.items() if reason},
-        relaxed=tuple(_describe_relaxed_settings(playbook)),
+        relaxed=(*_describe_relaxed_settings(playbook), *_describe_environments(playbook, deployed)),
         criteria=tuple(map(_criterion_requirement, playbook.criteria)),
         allow_self=playbook.approval.allow_self,
+        target=playbook.upstream.branch,
+        outline=outline(playbook),
+        environments=tuple(
+            EnvironmentRequirement(name=environment.name, definitions=server_definitions(environment))
+            for environment in deployed
+        ),
     )
 
 
@@ -110,22 +133,6 @@ def infer_from_records(records: Sequence[Record]) -> Requirements:
         source_digest=digest(source),
         definitions={step: newest[step].definition_digest for step in SPECS if step in newest},
         criteria=(unprovable,),
-    )
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def definition_digest(playbook: Playbook, step: Step) -> str:
-    """Return the digest of the playbook keys that define a step."""
-    keys = set(SPECS[step].playbook_keys or _ALL_KEYS)
-    # Release 0.2.0 had no strict shell. What it proved is reopened before the merge, but not after it.
-    context = STRICT_SHELL if SPECS[step].is_about_head else None
-    return digest(
-        playbook.model_dump_json(
-            include=keys, exclude=_KEYS_THAT_DEFINE_NOTHING, exclude_defaults=True, context=context
-        )
     )
 
 
@@ -155,32 +162,44 @@ def _describe_relaxed_settings(playbook: Playbook) -> Iterator[str]:
     if forge.ci_after_ready:
         yield "ready: comes before CI"
     if playbook.forge and playbook.approval.allow_self:
-        yield "approve: self-approval is allowed"
+        yield SELF_APPROVAL_NOTE
     if forge.allow_moved_upstream:
         yield "merge: allowed after upstream has moved"
     if playbook.surface and playbook.surface.allow_breaking:
         yield f"schema: may break {', '.join(playbook.surface.allow_breaking)}"
 
 
-def _why_left_out(spec: StepSpec, playbook: Playbook, rehearsal: bool) -> str | None:
-    deploys = spec.phase is Phase.DEPLOY
-    goes_past_review = playbook.forge or rehearsal or _has_deploy_keys(playbook)
+def _describe_environments(playbook: Playbook, deployed: list[Environment]) -> Iterator[str]:
+    for environment in environments.list_serving_target(playbook):
+        surface = environment.playbook.surface
+        if surface and surface.allow_breaking and surface != playbook.surface:
+            yield f"schema: may break {', '.join(surface.allow_breaking)} in {environment.name}"
+        if deployed and environment not in deployed:
+            yield f"{environment.name}: not rehearsed, because a rehearsal starts a copy of {deployed[0].name} alone"
+
+
+def _list_deployed_environments(playbook: Playbook, rehearsal: bool) -> list[Environment]:
+    """Return the environments that the rollout deploys to. A rehearsal starts a copy of the first one that it can."""
+    serving = environments.list_serving_target(playbook)
+    if rehearsal:
+        return [environment for environment in serving if environment.runtime.can_be_copied][:1]
+    return serving
+
+
+def _why_left_out(spec: StepSpec, playbook: Playbook, deployed: list[Environment], rehearsal: bool) -> str | None:
+    deploys = spec.step in SERVER_STEPS
+    goes_past_review = playbook.forge or rehearsal or playbook.servers or playbook.surface or playbook.e2e
     if (spec.uses_forge or deploys) and not goes_past_review:
         return "the playbook has no forge"
-    if deploys and playbook.runtime is None:
-        # A step that the playbook configures stays required, and UNKNOWN, until the playbook names a runtime.
-        is_required = _has_keys(playbook, spec) and not rehearsal
-        return None if is_required else "the playbook has no runtime"
-    if deploys and rehearsal and playbook.runtime and not playbook.runtime.can_be_copied:
-        return "a copy of the runtime needs start, with {port} in it or in env"
-    if spec.left_out_without and not getattr(playbook, spec.left_out_without):
+    if deploys and not playbook.servers:
+        # A step that the playbook configures stays required, and UNKNOWN, until the playbook names an environment.
+        is_configured = any(getattr(playbook, key) for key in spec.playbook_keys or () if key != "cwd")
+        return None if is_configured and not rehearsal else "the playbook has no environment"
+    if deploys and not environments.list_serving_target(playbook):
+        return f"no environment serves {playbook.upstream.branch}"
+    if deploys and not deployed:
+        return "a copy of the server needs start, with {port} in it or in env"
+    playbooks = [environment.playbook for environment in deployed] if deploys else [playbook]
+    if all(lacks_keys(view, spec.step) for view in playbooks):
         return f"the playbook has no {spec.left_out_without}"
     return None
-
-
-def _has_deploy_keys(playbook: Playbook) -> bool:
-    return any(_has_keys(playbook, spec) for spec in SPECS.values() if spec.phase is Phase.DEPLOY)
-
-
-def _has_keys(playbook: Playbook, spec: StepSpec) -> bool:
-    return any(getattr(playbook, key) for key in spec.playbook_keys or ())

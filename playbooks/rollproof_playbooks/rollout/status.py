@@ -1,17 +1,35 @@
 """The status of a rollout, and the questions that it answers. `status_rules` computes it. No I/O."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rollproof_evidence import review
-from rollproof_evidence.errors import UnobservableError
-from rollproof_evidence.record import Subject
+from rollproof_evidence.record import Record, Subject
 from rollproof_evidence.review import Review, StepState, StepStatus
 from rollproof_evidence.verdict import Verdict
-from rollproof_playbooks.details import ReloadDetails
+from rollproof_playbooks.deploy.status import DeploymentStatus
+from rollproof_playbooks.playbook.definitions import SERVER_STEPS
+from rollproof_playbooks.playbook.model import DEFAULT_ENVIRONMENT
 from rollproof_playbooks.rollout.requirements import CriterionRequirement, Requirements
 from rollproof_playbooks.step_specs import SPECS, Phase, Step, steps_where
 
 _PROOF_STEPS = steps_where(lambda spec: spec.phase is Phase.PROOF)
+
+
+def find_current_record(status: StepStatus) -> Record | None:
+    """Return a step's record if that record decides the step's state. A stale record does not."""
+    return status.record if status.record and status.state.value == status.record.verdict.value else None
+
+
+@dataclass(frozen=True)
+class ListedStep:
+    status: StepStatus
+    environment: str | None = None
+    is_left_out: bool = False
+
+    @property
+    def label(self) -> str:
+        is_plain = self.environment == DEFAULT_ENVIRONMENT and self.status.step in SERVER_STEPS
+        return self.status.step if self.environment is None or is_plain else f"{self.status.step} ({self.environment})"
 
 
 @dataclass(frozen=True)
@@ -23,6 +41,8 @@ class RolloutStatus:
     """The status of each step that is not left out, in order."""
     attestations: dict[str, StepStatus]
     """The status of each criterion that a person must attest, by the digest of its text."""
+    deployments: dict[str, DeploymentStatus] = field(default_factory=dict)
+    """The status in each environment, in order."""
     caveats: tuple[str, ...] = ()
     """Facts that a reviewer would not learn from the steps and criteria."""
 
@@ -38,6 +58,8 @@ class RolloutStatus:
     @property
     def verdict(self) -> Verdict:
         """The verdict of the next step. When no step is left, the verdict of the review with all its criteria."""
+        if deployment := self.next_deployment():
+            return deployment.verdict
         if step := self.next_step():
             return self.steps[step].state.verdict
         return self.review().verdict
@@ -54,6 +76,9 @@ class RolloutStatus:
     def is_due(self, step: Step) -> bool:
         return step in self.steps and not self.passed(step) and not self.is_closed(step)
 
+    def current_record(self, step: Step | None) -> Record | None:
+        return find_current_record(self.steps[step]) if step in self.steps else None
+
     def why_left_out(self, step: Step) -> str:
         return self.requirements.left_out.get(step, "the merged tree is the same as the checked tree")
 
@@ -62,13 +87,34 @@ class RolloutStatus:
         subject = self.head if SPECS[step].is_about_head else self.merged
         return subject or Subject()
 
-    def require_reload(self) -> ReloadDetails:
-        """Return what `reload` proved, for a step that examines the reloaded server."""
-        reload = self.steps.get(Step.RELOAD)
-        details = ReloadDetails.read(reload.record) if reload else None
-        if details is None:
-            raise UnobservableError("NO_RUNTIME", "The playbook has no runtime to ask. Add one, or remove this step.")
-        return details
+    def definition(self, step: Step) -> str:
+        return self.requirements.definitions[step]
+
+    @property
+    def may_deploy(self) -> bool:
+        """Whether the change is merged, and nothing but deployments is left to do."""
+        return self.merged is not None and self.next_step() in (None, *SERVER_STEPS)
+
+    def next_deployment(self) -> DeploymentStatus | None:
+        """Return the first environment that is not proved, if the rollout has come that far."""
+        if not self.may_deploy:
+            return None
+        return next((found for found in self.deployments.values() if found.verdict is not Verdict.PASS), None)
+
+    def list_steps(self, *, with_left_out: bool = False) -> list[ListedStep]:
+        """Return the rollout's own steps, and then those of each environment."""
+        listed = []
+        for step in self.order:
+            if step in self.steps and not (step in SERVER_STEPS and self.deployments):
+                listed.append(ListedStep(self.steps[step]))
+            elif with_left_out and step in self.requirements.left_out:
+                left_out = StepStatus(step, StepState.NOT_RUN, f"Left out: {self.why_left_out(step)}.")
+                listed.append(ListedStep(left_out, is_left_out=True))
+        for name, deployment in self.deployments.items():
+            # The rollout has its own check. The deployment's matters only if it does not agree.
+            steps = [step for step in deployment.steps if step is not Step.CHECK or not deployment.passed(step)]
+            listed += [ListedStep(deployment.steps[step], name) for step in steps]
+        return sorted(listed, key=lambda entry: entry.is_left_out and entry.status.step in SERVER_STEPS)
 
     def next_step(self) -> Step | None:
         return next(filter(self.is_due, self.steps), None)

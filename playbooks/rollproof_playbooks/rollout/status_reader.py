@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rollproof_evidence import durable, keys, layout
+from rollproof_evidence import layout
 from rollproof_evidence.diagnostics import suppress_and_log
-from rollproof_evidence.errors import RollproofError, UnobservableError
-from rollproof_evidence.record import Record
+from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.readers import EvidenceReader
+from rollproof_evidence.record import IMPORT_STEP, Record
 from rollproof_playbooks.git import user_repo
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_playbooks.rollout import requirements
@@ -34,21 +35,21 @@ def from_records(file: PlaybookFile, paths: RolloutPaths, records: Sequence[Reco
 
 
 def from_disk(file: PlaybookFile, paths: RolloutPaths) -> RolloutStatus:
-    if not layout.is_started(paths.evidence):
-        return from_records(file, paths, [])
-    with durable.locked(paths.evidence, shared=True):
-        chain = layout.read_chain(paths.evidence)
-    if not keys.is_trusted(chain.key):
-        raise UnobservableError("UNTRUSTED_KEY", f"{paths.evidence} is signed by a key that you have not trusted.")
-    return from_records(file, paths, chain.records)
+    return from_records(file, paths, layout.read_trusted_records(paths.evidence))
 
 
 def from_evidence(evidence: "OpenedEvidence") -> RolloutStatus:
-    """Judge evidence against the requirements that its newest record carries."""
+    """Judge evidence against the requirements that it carries."""
     assert evidence.chain
     records = evidence.chain.records
-    blob = next((blob for blob in records[-1].blobs if blob.name == requirements.BLOB_NAME), None)
+    return compute_status(read_requirements(evidence.reader, records), records)
+
+
+def read_requirements(reader: EvidenceReader, records: Sequence[Record]) -> Requirements:
+    """Return the requirements that the newest of a rollout's records carries."""
+    newest = next((record for record in reversed(records) if record.step != IMPORT_STEP), None)
+    blob = next((blob for blob in newest.blobs if blob.name == requirements.BLOB_NAME), None) if newest else None
     if blob is None:
-        return compute_status(requirements.infer_from_records(records), records)
+        return requirements.infer_from_records(records)
     name = f"{layout.BLOBS}/{blob.sha256}"
-    return compute_status(Requirements.parse(layout.read_file(evidence.reader, name), name), records)
+    return Requirements.parse(layout.read_file(reader, name), name)

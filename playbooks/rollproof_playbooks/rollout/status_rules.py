@@ -8,27 +8,41 @@
    `recheck` is added.
 4. If CI starts only when the pull request leaves draft, `ready` comes before `ci`.
 5. A check, a witness or CI that fails after an approval voids the approval, even if it then passes again.
-6. A record of a step that this release does not know was written by a newer release, and is refused.
+6. Each environment is judged by the copies of its newest deployment's records. As one step of the rollout, `reload`,
+   `schema` or `e2e` is as good as it is in the worst environment.
+7. Self-approval needs the consent of upstream's playbook too.
+8. A record of a step that this release does not know was written by a newer release, and is refused.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rollproof_evidence import review
-from rollproof_evidence.record import Record, Subject
+from rollproof_evidence.record import IMPORT_STEP, Record, Subject
 from rollproof_evidence.review import ExpectedRecord, ItemStatus, StepState, StepStatus
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
-from rollproof_playbooks.details import AttestDetails, MergeDetails, PortDetails, read_details
+from rollproof_playbooks.deploy import status as deployment_status
+from rollproof_playbooks.deploy.status import DeploymentStatus
+from rollproof_playbooks.details import (
+    ApproveDetails,
+    AttestDetails,
+    DeployDetails,
+    MergeDetails,
+    PortDetails,
+    read_details,
+)
+from rollproof_playbooks.playbook import outline
+from rollproof_playbooks.playbook.definitions import SERVER_STEPS, digest
 from rollproof_playbooks.rollout import history
-from rollproof_playbooks.rollout.requirements import Requirements, digest, refuse_unknown_steps
+from rollproof_playbooks.rollout.requirements import SELF_APPROVAL_NOTE, EnvironmentRequirement, Requirements
 from rollproof_playbooks.rollout.status import RolloutStatus
-from rollproof_playbooks.step_specs import SPECS, Step
+from rollproof_playbooks.step_specs import SPECS, Step, refuse_unknown_steps
 
 
 def compute_status(requirements: Requirements, records: Sequence[Record]) -> RolloutStatus:
-    refuse_unknown_steps(record.step for record in records)
-    results = [record for record in records if not history.is_baseline(record)]
+    refuse_unknown_steps(record.step for record in records if record.step != IMPORT_STEP)
+    results = history.own_records(records)
     merge = _passing(history.newest(results, Step.MERGE))
     if merge:
         results = _results_for_merged_head(results)
@@ -36,7 +50,11 @@ def compute_status(requirements: Requirements, records: Sequence[Record]) -> Rol
     passing_port = _passing(port)
     stale_reason = None
     if port and not merge:
-        stale_reason = _why_port_is_stale(requirements, port, records[port.sequence :])
+        stale_reason = _why_port_is_stale(requirements, port, records)
+    port_details = PortDetails.read(passing_port)
+    if port_details and not port_details.upstream_allows_self:
+        relaxed = tuple(line for line in requirements.relaxed if line != SELF_APPROVAL_NOTE)
+        requirements = requirements.model_copy(update={"allow_self": False, "relaxed": relaxed})
 
     status = RolloutStatus(
         requirements,
@@ -44,6 +62,10 @@ def compute_status(requirements: Requirements, records: Sequence[Record]) -> Rol
         merged=merge.subject if merge else None,
         steps={},
         attestations={},
+        deployments={
+            environment.name: _deployment_status(environment, merge, records)
+            for environment in requirements.list_environments()
+        },
     )
     for criterion in requirements.criteria:
         if criterion.attestation:
@@ -52,13 +74,17 @@ def compute_status(requirements: Requirements, records: Sequence[Record]) -> Rol
     for step in status.order:
         if not _is_in_rollout(status, step):
             continue
+        if step in SERVER_STEPS:
+            status.steps[step] = _worst_in_any_environment(status, step)
+            continue
         expected = _expected_record(status, step, results, merge)
         step_status = review.step_status(expected, results, rehearsal=requirements.rehearsal)
         step_status = _mark_stale(_add_items(step_status, requirements), stale_reason)
         if step is Step.APPROVE and not merge:
             step_status = _approval_status(status, step_status, records)
         status.steps[step] = step_status
-    return replace(status, caveats=tuple(dict.fromkeys(_find_caveats(status, results))))
+    caveats = (*_describe_playbook_changes(requirements, port_details), *_find_caveats(status, results))
+    return replace(status, caveats=tuple(dict.fromkeys(caveats)))
 
 
 def _passing(record: Record | None) -> Record | None:
@@ -78,15 +104,47 @@ def _results_for_merged_head(results: Sequence[Record]) -> list[Record]:
     return list(filter(counts, results))
 
 
-def _why_port_is_stale(requirements: Requirements, port: Record, later: Sequence[Record]) -> str | None:
+def _why_port_is_stale(requirements: Requirements, port: Record, records: Sequence[Record]) -> str | None:
+    later = history.after(port, records)
+    is_imported = any(record.step == IMPORT_STEP for record in later)
     if port.definition_digest != requirements.definitions[Step.PORT]:
         return "The playbook's `upstream` or `change` was edited after the port."
     details = PortDetails.read(port)
-    if details and digest(details.source) != requirements.source_digest:
+    # A teammate may not have the source's branch, and a backport's source is often deleted after its first merge.
+    may_be_gone = requirements.source_digest is None and (is_imported or (details and details.backport_of))
+    if details and digest(details.source) != requirements.source_digest and not may_be_gone:
         return f"The source, {requirements.source}, has changed since the port."
     if any(record.code in (codes.UPSTREAM_MOVED, codes.PR_CONFLICTED) for record in later):
         return "Upstream has moved since the port."
     return None
+
+
+def _deployment_status(
+    environment: EnvironmentRequirement, merge: Record | None, records: Sequence[Record]
+) -> DeploymentStatus:
+    copies = [record for record in records if history.find_environment(record) == environment.name]
+    if opening := history.newest(copies, Step.DEPLOY):
+        newest = [opening, *history.after(opening, copies)]
+        return deployment_status.from_records(newest).under(environment.definitions)
+    plan = DeployDetails(endpoint="", definitions=environment.definitions)
+    return deployment_status.judge(environment.name, merge.subject if merge else Subject(), plan, copies)
+
+
+def _worst_in_any_environment(status: RolloutStatus, step: Step) -> StepStatus:
+    found = [deployment.steps[step] for deployment in status.deployments.values() if step in deployment.steps]
+    if not found:
+        return StepStatus(step, StepState.NOT_RUN, "The playbook has no environment to ask.")
+    return min(reversed(found), key=lambda step_status: list(StepState).index(step_status.state))
+
+
+def _describe_playbook_changes(requirements: Requirements, port: PortDetails | None) -> list[str]:
+    """Say how the head's playbook, and the playbook in use, differ from upstream's. What is weaker comes first."""
+    if port is None:
+        return []
+    lines = list(port.playbook_changes)
+    if port.upstream_playbook is not None and requirements.outline:
+        lines += outline.describe_difference(port.upstream_playbook, requirements.outline)
+    return sorted(lines, key=lambda line: not outline.is_weakening(line))
 
 
 def _mark_stale(status: StepStatus, reason: str | None) -> StepStatus:
@@ -146,6 +204,9 @@ def _approval_status(status: RolloutStatus, approval: StepStatus, records: Seque
     if failure:
         reason = f"{failure.step} failed on this head after the approval."
         approval = replace(approval, state=StepState.STALE, reason=reason)
+    given = ApproveDetails.read(approval.record)
+    if given and given.self_approval and not status.requirements.allow_self:
+        approval = replace(approval, state=StepState.STALE, reason="Self-approval is forbidden.")
     if approval.state is not StepState.PASS and not status.first_unmet_need(Step.APPROVE):
         return StepStatus(Step.APPROVE, StepState.WAITING, "A person has yet to approve this head.")
     return approval

@@ -8,6 +8,8 @@ from rollproof_evidence.record import Basis
 from rollproof_evidence.store import Store
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.deploy.deployment import Deployment
+from rollproof_playbooks.deploy.status import DeploymentStatus
 from rollproof_playbooks.details import ApproveDetails
 from rollproof_playbooks.forges.interface import ApprovingReview
 from rollproof_playbooks.git import identity
@@ -43,8 +45,8 @@ def ask_person(
     if review := _find_review(rollout, status):
         return _approved_by_review(review, status)
     # This approval is signed by the key that signed the evidence, so it never counts as a second person's.
-    if not rollout.playbook.approval.allow_self:
-        message = "The playbook forbids self-approval. A second person must approve this head."
+    if not status.requirements.allow_self:
+        message = "The playbook, here or upstream, forbids self-approval. A second person must approve this head."
         raise WaitingError("SELF_APPROVAL_FORBIDDEN", message)
     if damage := review_outcome.find_damage(rollout.store):
         return damage
@@ -53,6 +55,24 @@ def ask_person(
     approver = identity.current_user(rollout.file.repository.top)
     details = ApproveDetails(approver=approver, evidence_digest=rollout.store.digest, self_approval=True)
     return Outcome(Verdict.PASS, "APPROVED", f"{approver} approved {_short_head(status)} (self-approval).", details)
+
+
+def ask_for_deployment(
+    confirm: Callable[[DeploymentStatus], None],
+    deployment: Deployment,
+    status: DeploymentStatus,
+    commands: CommandRunner,
+) -> Outcome:
+    """Ask the person at the terminal to approve the deployment that is waiting."""
+    if damage := review_outcome.find_damage(deployment.store):
+        return damage
+    deployment.project.progress.pause()
+    confirm(status)
+    approver = identity.current_user(deployment.project.file.repository.top)
+    details = ApproveDetails(approver=approver, evidence_digest=deployment.store.digest, self_approval=True)
+    return Outcome(
+        Verdict.PASS, "APPROVED", f"{approver} approved {status.commit[:12]} for {status.environment}.", details
+    )
 
 
 def import_signed(
@@ -77,7 +97,7 @@ def import_signed(
 
 
 def _find_mismatch(approval: Approval, key_id: str, store: Store, status: RolloutStatus) -> str | None:
-    if key_id == store.key_id:
+    if any(entry.signer == key_id for entry in store.entries):
         return "is signed with the key that signed the evidence, so it is not a second person's"
     if approval.subject != status.subject(Step.APPROVE):
         return f"is for another head, {(approval.subject.commit or 'none')[:12]}"
@@ -86,7 +106,7 @@ def _find_mismatch(approval: Approval, key_id: str, store: Store, status: Rollou
     approved = next((entry.record for entry in store.entries if entry.digest == approval.evidence_digest), None)
     if approved is None:
         return "is for other evidence"
-    if history.failure_after(approved, [entry.record for entry in store.entries]):
+    if history.failure_after(approved, store.records):
         return "was given before a failure on this head"
     return None
 

@@ -1,6 +1,10 @@
 """ci: wait for the forge's CI results on the exact head, and judge them."""
 
 from rollproof_playbooks.checks.command_runner import CommandRunner
+from rollproof_playbooks.deploy.deployment import Deployment
+from rollproof_playbooks.deploy.status import DeploymentStatus
+from rollproof_playbooks.forges import waiting
+from rollproof_playbooks.forges.ci_verdict import RequiredChecks
 from rollproof_playbooks.outcome import Outcome
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
@@ -13,3 +17,8 @@ def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Out
     if pull_request and pull_request.head == head.commit:
         rollout.forge.start_ci(head, commands)
     return rollout.wait_for_ci(str(head.commit))
+
+
+def run_for_deployment(deployment: Deployment, status: DeploymentStatus, commands: CommandRunner) -> Outcome:
+    forge = deployment.forge
+    return waiting.wait_for_ci(forge.commit_ci, status.commit, RequiredChecks(), forge.timeouts, commands.progress)

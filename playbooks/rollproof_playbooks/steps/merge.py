@@ -10,7 +10,7 @@ from rollproof_playbooks.forges.interface import Forge, PullRequest
 from rollproof_playbooks.git.clone import Clone
 from rollproof_playbooks.outcome import Outcome
 from rollproof_playbooks.progress import Progress
-from rollproof_playbooks.rollout import forge_reviews, history, review_outcome, status_reader
+from rollproof_playbooks.rollout import forge_reviews, history, preflight, review_outcome, status_reader
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_playbooks.step_specs import Step
@@ -84,8 +84,8 @@ def _find_blocker(rollout: Rollout, status: RolloutStatus, head: str) -> Outcome
         or rollout.find_ci_regression(head)
         or forge_reviews.find_merge_blocker(rollout.forge.reviews(head), status.steps[Step.APPROVE].record)
     )
-    if blocker is None and Step.RELOAD in status.steps:
-        rollout.refuse_unusable_runtime(status)  # After the merge, it would be too late to stop.
+    if blocker is None:
+        preflight.refuse_unusable_environments(rollout, status)  # After the merge, it would be too late to stop.
     return blocker
 
 

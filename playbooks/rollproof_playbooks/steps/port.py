@@ -3,18 +3,23 @@
 from collections import Counter
 
 from rollproof_evidence.record import Subject
-from rollproof_evidence.text import count_of
+from rollproof_evidence.text import count_of, list_some
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
 from rollproof_playbooks.checks import secret_scan
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.details import PortDetails, PortedCommit
-from rollproof_playbooks.git import commit_selection, lfs, path_filter, signing, trees, user_repo
+from rollproof_playbooks.git import commit_selection, lfs, path_filter, signing, trees
 from rollproof_playbooks.git.commits import Commit, list_commits, read_commits
 from rollproof_playbooks.git.port_state import PortState
 from rollproof_playbooks.git.porter import Porter, PortProgress
 from rollproof_playbooks.git.trees import list_paths
 from rollproof_playbooks.outcome import Outcome, StepFailedError
+from rollproof_playbooks.playbook import committed, outline
+from rollproof_playbooks.playbook.definitions import target_digest
+from rollproof_playbooks.playbook.file import PlaybookFile
+from rollproof_playbooks.playbook.model import Playbook
+from rollproof_playbooks.rollout import earlier_rollouts
 from rollproof_playbooks.rollout.rollout import Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_playbooks.step_specs import Step
@@ -25,19 +30,18 @@ _EMPTIED = "empty or skipped after a conflict was resolved"
 
 def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
     clone = rollout.clone
-    source = user_repo.resolve_source(clone.repository, rollout.playbook.change.source)
+    source = earlier_rollouts.find_commits_to_port(rollout)
     commands.command_lines.append(f"git fetch {clone.upstream_url} {clone.upstream.branch}")
-    clone.create_if_missing()
     base = clone.fetch_upstream()
     clone.fetch_source(source)
     porter = _create_porter(rollout, status)
-    return _judge(porter, porter.port(base, source), commands)
+    return _judge(rollout.file, porter, porter.port(base, source), commands)
 
 
 def resume(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
     """Continue a port after the user has resolved a conflict. This is `port --continue`."""
     porter = _create_porter(rollout, status)
-    return _judge(porter, porter.resume(), commands)
+    return _judge(rollout.file, porter, porter.resume(), commands)
 
 
 def discard(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
@@ -51,10 +55,10 @@ def _create_porter(rollout: Rollout, status: RolloutStatus) -> Porter:
     return Porter(rollout.clone, rollout.worktree, rollout.playbook.change, rollout.playbook.branch, definition)
 
 
-def _judge(porter: Porter, progress: PortProgress, commands: CommandRunner) -> Outcome:
+def _judge(file: PlaybookFile, porter: Porter, progress: PortProgress, commands: CommandRunner) -> Outcome:
     state = progress.state
     git = porter.clone.git
-    details = _build_details(state, str(porter.worktree.path))
+    details = _build_details(file.playbook, state, str(porter.worktree.path))
     if state.head is None:
         summary = (
             f"Conflicts in {list_paths(state.conflicts)}. {progress.remark} Resolve them in {porter.worktree.path}, "
@@ -80,6 +84,7 @@ def _judge(porter: Porter, progress: PortProgress, commands: CommandRunner) -> O
     details = details.model_copy(
         update={"head": head, "tree": subject.tree, "commits": _to_details(ported), "lfs_pointers": has_only_pointers}
     )
+    details = _compare_playbooks(git, file, details, head)
     summary = _describe(details, state)
     if head == state.head != state.tip and signing.count_signed(git, list(state.picks)):
         summary += " The source's signatures were dropped. Set commit.gpgSign in git to sign the port."
@@ -103,14 +108,39 @@ def _refuse_wrong_port(porter: Porter, state: PortState, head: str, ported: list
             "A..B, or rebase the source onto upstream.",
         )
     if trees.read_tree_id(git, head) == trees.read_tree_id(git, state.base):
-        raise StepFailedError("NOTHING_TO_PORT", f"{porter.change.source} has no change that upstream lacks.")
+        raise StepFailedError(codes.NOTHING_TO_PORT, f"{porter.change.source} has no change that upstream lacks.")
 
 
-def _build_details(state: PortState, worktree: str) -> PortDetails:
+def _compare_playbooks(git: Git, file: PlaybookFile, details: PortDetails, head: str) -> PortDetails:
+    """Add what upstream's playbook requires, and how the change edits that playbook."""
+    upstream = committed.read(git, details.base, file)
+    if upstream.problem:
+        note = f"playbook: upstream's cannot be read, so self-approval is forbidden. {upstream.problem}"
+        return details.model_copy(update={"upstream_allows_self": False, "playbook_changes": (note,)})
+    if upstream.playbook is None:
+        return details
+    target = file.playbook.upstream.branch
+    before = outline.outline(upstream.playbook.with_target(target))
+    changed = committed.read(git, head, file)
+    if changed.playbook:
+        changes = outline.describe_difference(before, outline.outline(changed.playbook.with_target(target)))
+    else:
+        changes = [f"playbook: removes the playbook, or leaves it unreadable. {changed.problem or ''}".strip()]
+    allows_self = upstream.playbook.approval.allow_self
+    return details.model_copy(
+        update={"upstream_playbook": before, "upstream_allows_self": allows_self, "playbook_changes": tuple(changes)}
+    )
+
+
+def _build_details(playbook: Playbook, state: PortState, worktree: str) -> PortDetails:
     by_hand = (*state.resolved_by_hand, *state.edited) if state.resolved_by_hand else ()
+    derivation = state.derivation
     return PortDetails(
         base=state.base,
-        source=state.source,
+        source=derivation.source if derivation else state.source,
+        source_name=playbook.change.source,
+        target_digest=target_digest(playbook),
+        backport_of=derivation.rollouts if derivation and derivation.is_backport else (),
         worktree=escape_undecodable(worktree),
         conflicts=tuple(map(escape_undecodable, sorted(state.conflicts))),
         excluded=tuple(map(escape_undecodable, state.excluded)),
@@ -142,6 +172,11 @@ def _find_dropped(git: Git, state: PortState, ported: list[Commit]) -> tuple[Por
 
 def _describe(details: PortDetails, state: PortState) -> str:
     sentences = [f"{count_of(len(details.commits), 'commit')} on {details.base[:12]}, as {str(details.head)[:12]}."]
+    if derivation := state.derivation:
+        earlier = list_some(derivation.rollouts)
+        sentences.append(
+            f"These are what {earlier} merged." if derivation.is_backport else f"These came after {earlier}."
+        )
     if details.dropped:
         reasons = sorted({str(commit.reason) for commit in details.dropped})
         sentences.append(f"Dropped {len(details.dropped)}: {', '.join(reasons)}.")

@@ -33,7 +33,7 @@ def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Out
         remote_head = existing.head
     # Intents count too, because a run may have been killed just after its push.
     our_pushes = {record.subject.commit for record in rollout.records if record.step == Step.PR}
-    if remote_head is not None and remote_head not in our_pushes:
+    if remote_head is not None and remote_head not in our_pushes and not forge.has_merged(remote_head):
         summary = (
             f"{branch} is at {remote_head[:12]}, which this rollout did not push. Nothing was overwritten. "
             "Bring that work into your source and delete the branch, or set forge.branch."

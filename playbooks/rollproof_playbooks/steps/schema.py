@@ -1,86 +1,124 @@
-"""schema: compare what the reloaded runtime advertises with the playbook, and with what it advertised before."""
+"""schema: compare what the reloaded server advertises with the playbook, and with the environment's earlier surface."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.record import Record, Subject
+from rollproof_evidence.text import list_some
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.checks.command_runner import CommandRunner
-from rollproof_playbooks.deploy import checkouts, instances, observation
+from rollproof_playbooks.deploy import checkouts, instances, observation, served_revision, surfaces
+from rollproof_playbooks.deploy.deployment import Deployment
 from rollproof_playbooks.deploy.methods import managed
 from rollproof_playbooks.deploy.methods.registry import select_method
 from rollproof_playbooks.deploy.proof import ServerObservation
-from rollproof_playbooks.deploy.target import Target
-from rollproof_playbooks.details import BaselineDetails, BaselineMarker, BaselineResult, ComparedSchemaDetails
+from rollproof_playbooks.deploy.status import DeploymentStatus
+from rollproof_playbooks.deploy.target import ServeRequest, Target
+from rollproof_playbooks.details import (
+    BaselineDetails,
+    BaselineMarker,
+    BaselineResult,
+    ComparedSchemaDetails,
+    DeploymentKind,
+)
 from rollproof_playbooks.mcp_schema import schema_verdict
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 from rollproof_playbooks.outcome import Outcome
-from rollproof_playbooks.playbook.model import SchemaSettings
-from rollproof_playbooks.rollout import history, review_outcome
-from rollproof_playbooks.rollout.rollout import Rollout
-from rollproof_playbooks.rollout.status import RolloutStatus
-from rollproof_playbooks.step_specs import Step
-
-_SURFACE_BLOB = "surface.json"
+from rollproof_playbooks.playbook.servers import SchemaSettings
 
 
-def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome:
-    reloaded = status.require_reload()
-    with observation.require_same_instance(rollout.target, reloaded):
-        surface = observation.take_snapshot(rollout.target).to_json()
-        current_blob = commands.store_blob(_SURFACE_BLOB, surface, keep_names=True)
-
-    earlier_surfaces = []
-    before = None
-    baseline = _find_baseline(rollout.records)
-    baseline_blob = next((blob for blob in baseline.blobs if blob.name == _SURFACE_BLOB), None) if baseline else None
-    if baseline and baseline_blob:
-        if damage := review_outcome.find_damage(rollout.store):
-            return damage
-        earlier_surfaces.append(Snapshot.from_file(rollout.store.path(baseline_blob)))
-        before = _summarize_baseline(baseline)
-    if saved := rollout.load_saved_surface(status):
-        commands.store_blob("saved-surface.json", saved.to_json())
-        earlier_surfaces.append(saved)
-
+def run(deployment: Deployment, status: DeploymentStatus, commands: CommandRunner) -> Outcome:
+    target = deployment.target
+    with served_revision.require_serving(target, status.commit):
+        blob = commands.store_blob(surfaces.BLOB_NAME, observation.take_snapshot(target).to_json(), keep_names=True)
     # Every surface is compared as it is stored, so that the same text is redacted in all of them.
-    current = Snapshot.from_file(rollout.store.path(current_blob))
-    outcome = schema_verdict.judge(current, rollout.playbook.surface or SchemaSettings(), earlier_surfaces)
-    details = ComparedSchemaDetails.model_validate({**dict(outcome.details or ()), "before": before})
+    current = Snapshot.from_file(deployment.store.path(blob))
+    before = surfaces.read_recorded(deployment.store.folder, status.baseline)
+    if status.returns_to_proved:
+        return _judge_return(deployment, status, current, before)
+
+    playbook = deployment.environment.playbook
+    saved = surfaces.read_saved(deployment.project, playbook, status.deployed.base or status.commit)
+    if saved:
+        commands.store_blob("saved-surface.json", saved.to_json())
+    earlier_surfaces = [surface for surface in (before, saved) if surface]
+    outcome = schema_verdict.judge(current, playbook.surface or SchemaSettings(), earlier_surfaces)
+    compared = _summarize_baseline(status.baseline) if before and status.baseline else None
+    details = ComparedSchemaDetails.model_validate({**dict(outcome.details or ()), "before": compared})
     summary = outcome.summary
     if outcome.verdict is Verdict.PASS and not earlier_surfaces:
         summary += " Nothing served before, so nothing is compared."
     return Outcome(outcome.verdict, outcome.code, summary, details)
 
 
-def read_baseline(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Outcome | None:
-    """Read what the server advertises before the reload. Return None if there is nothing to record."""
-    if _find_baseline(rollout.records):
+def read_baseline(deployment: Deployment, status: DeploymentStatus, commands: CommandRunner) -> Outcome | None:
+    """Record the surface that the environment's users have before the reload. Return None if there is none."""
+    if status.baseline:
         return None
-    target = rollout.target
-    merged = status.subject(Step.RELOAD)
-    if rollout.rehearsal:
+    target = deployment.target
+    if deployment.is_rehearsal:
         try:
-            _serve_base(target, str(merged.base), commands)
+            _serve_base(target, str(status.deployed.base), commands)
         except RollproofError as error:  # The base may not have a server yet.
             summary = f"Before the reload: the base did not start. {error.message}"
             return Outcome(Verdict.UNKNOWN, "BASE_NOT_SERVED", summary, BaselineMarker(before_reload=True), Subject())
 
-    settings = rollout.playbook.surface or SchemaSettings()
-    snapshot = _read_old_surface(target, str(merged.commit), has_saved_surface=bool(settings.against))
-    if snapshot is None:
+    earlier = _find_earlier_surface(deployment, status)
+    if earlier is None:
         return None
-    commands.store_blob(_SURFACE_BLOB, snapshot.to_json(), keep_names=True)
-    outcome = schema_verdict.judge(snapshot, settings)
+    snapshot, subject = earlier
+    commands.store_blob(surfaces.BLOB_NAME, snapshot.to_json(), keep_names=True)
+    settings = None if status.returns_to_proved else deployment.environment.playbook.surface
+    outcome = schema_verdict.judge(snapshot, settings or SchemaSettings())
     details = BaselineDetails.model_validate({**dict(outcome.details or ()), "before_reload": True})
-    subject = _identify_old_server(target, snapshot)
     return Outcome(outcome.verdict, outcome.code, f"Before the reload: {outcome.summary}", details, subject)
 
 
-def _find_baseline(records: Sequence[Record]) -> Record | None:
-    """Return the first baseline. After an interrupted reload, a later one could show the new surface."""
-    return next(filter(history.is_baseline, records), None)
+def _judge_return(
+    deployment: Deployment, status: DeploymentStatus, current: Snapshot, before: Snapshot | None
+) -> Outcome:
+    """Hold a commit to the surface that it passed with. What the environment loses by going back is only listed."""
+    proved = surfaces.read_proved(deployment.store.folder, deployment.history().last_proof_of(status.commit))
+    allowed = deployment.environment.playbook.surface or SchemaSettings()
+    settings = SchemaSettings().model_copy(update={"allow_breaking": allowed.allow_breaking})
+    outcome = schema_verdict.judge(current, settings, [proved] if proved else [])
+    details = ComparedSchemaDetails.model_validate(dict(outcome.details or ()))
+    if outcome.verdict is not Verdict.PASS:
+        return replace(
+            outcome, summary=f"This commit had another surface when it passed. {outcome.summary}", details=details
+        )
+    summary = f"{schema_verdict.judge(current, settings).summary} Nothing that this commit passed with is missing."
+    if before:
+        details = details.model_copy(update={"changes": tuple(schema_verdict.compare_snapshots(before, current))})
+        if gone := [tool["name"] for tool in before.tools if tool["name"] not in details.tools]:
+            summary += f" Gone with the rollback: {list_some(gone, 20)}."
+    return replace(outcome, summary=summary, details=details)
+
+
+def _find_earlier_surface(deployment: Deployment, status: DeploymentStatus) -> tuple[Snapshot, Subject] | None:
+    """Read the running server's surface. If that server is not to be compared with, take a recorded one instead."""
+    target = deployment.target
+    history = deployment.history()
+    evidence = deployment.store.folder
+    method = select_method(target.service.runtime)
+    proved = surfaces.read_proved(evidence, history.proved)
+    recorded = (proved, history.proved.deployed) if proved and history.proved else None
+    if status.plan.kind in (DeploymentKind.REPEAT, DeploymentKind.RESTART):
+        return recorded
+    if status.plan.kind is DeploymentKind.NEW:
+        # A release that broke something and was left running must not make the next one look harmless.
+        for failed in reversed(history.unproved):
+            inherited = surfaces.read_recorded(evidence, failed.baseline)
+            if inherited and failed.baseline and method.has_started_deploying(target, failed.commit):
+                return inherited, failed.baseline.subject
+    if method.has_started_deploying(target, status.commit):
+        return recorded
+
+    settings = deployment.environment.playbook.surface
+    has_other_surface = recorded is not None or status.returns_to_proved or bool(settings and settings.against)
+    snapshot = _read_old_surface(target, has_other_surface=has_other_surface)
+    return (snapshot, _identify_old_server(target, snapshot)) if snapshot else recorded
 
 
 def _summarize_baseline(record: Record) -> BaselineResult:
@@ -89,26 +127,23 @@ def _summarize_baseline(record: Record) -> BaselineResult:
 
 
 def _serve_base(target: Target, base: str, commands: CommandRunner) -> None:
-    folder = checkouts.build(target, base, commands)
-    managed.wait_until_answering(target, instances.start(target.service, base, folder, definition=""))
+    folder = checkouts.prepare(target, base, commands)
+    planned = instances.describe(target.service, ServeRequest(base, definition=""), folder)
+    managed.wait_until_answering(target, instances.start(target.service, planned))
 
 
-def _read_old_surface(target: Target, merged: str, *, has_saved_surface: bool) -> Snapshot | None:
+def _read_old_surface(target: Target, *, has_other_surface: bool) -> Snapshot | None:
     """Return the old server's surface, or None if no old server is running.
 
     Raise if an old server is running and cannot be read, because a breaking change would then go unnoticed.
     """
     service = target.service
-    if select_method(service.runtime).has_started_deploying(target, merged):
-        return None
     if service.url and not service.port_is_held():
         return None
     try:
         return observation.take_snapshot(target)
     except UnobservableError as error:
-        # A foreign process on a managed port fails `reload` anyway. A stdio server may not be installed yet.
-        is_foreign = service.runtime.start and not instances.find_running(service)
-        if is_foreign or not service.url or has_saved_surface:
+        if has_other_surface or not service.url:  # A stdio server may not be installed yet.
             debug(f"No surface was read before the reload: {error.message}")
             return None
         advice = "To reload without reading it, name a saved surface in schema.against."
@@ -118,5 +153,5 @@ def _read_old_surface(target: Target, merged: str, *, has_saved_surface: bool) -
 def _identify_old_server(target: Target, snapshot: Snapshot) -> Subject:
     running = instances.find_running(target.service)
     version = running.revision if running else snapshot.server_version
-    commit = observation.find_served_commit(target.clone.git, ServerObservation(version=version))
+    commit = observation.find_served_commit(target.git, ServerObservation(version=version))
     return target.clone.subject(commit, None) if commit else Subject()

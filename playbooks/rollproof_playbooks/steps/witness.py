@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import posixpath
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -66,7 +67,8 @@ class _WitnessRunner:
         return item
 
     @contextmanager
-    def _run_command(self, name: str, folder: Path) -> Iterator[_WitnessRun]:
+    def _run_command(self, name: str, checkout: Path) -> Iterator[_WitnessRun]:
+        folder = self.commands.folder_in(checkout)
         if self.witness.suite:
             from rollproof_playbooks.e2e import contract  # The MCP SDK is slow to import.
 
@@ -74,7 +76,7 @@ class _WitnessRunner:
             yield _WitnessRun(suite.item, suite.output, suite.report)
             return
         playbook_checks.clear_report(folder, self.witness.report)
-        with tempfile.TemporaryFile(dir=folder.parent) as raw_log:  # The file has no name, so no kill can leave it.
+        with tempfile.TemporaryFile(dir=checkout.parent) as raw_log:  # The file has no name, so no kill can leave it.
             item, _log = self.commands.run(name, self.witness, folder, raw_log)
             item, report = playbook_checks.apply_report(item, folder, self.witness.report, self.commands)
             raw_log.flush()
@@ -91,9 +93,11 @@ def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Out
     runs = []
     for name, witness in rollout.playbook.witnesses.items():
         runner = _WitnessRunner(witness, rollout.playbook.setup, commands)
-        base = _commit_base_with_files(rollout.clone.git, head, name, witness.files)
+        files = [posixpath.join(commands.cwd, path) for path in witness.files]
+        base = _commit_base_with_files(rollout.clone.git, head, name, files)
         rollout.base_worktree.discard()
-        new_files = trees.find_changed_paths(rollout.clone.git, base, str(head.commit), "--diff-filter=A")
+        added = trees.find_changed_paths(rollout.clone.git, base, str(head.commit), "--diff-filter=A")
+        new_files = {posixpath.relpath(f"/{path}", f"/{commands.cwd}") for path in added}
         on_base = runner.run(f"{name} on base", rollout.base_worktree, base, partial(_judge_base, new_files))
         on_head = runner.run(f"{name} on head", rollout.free_worktree(), str(head.commit), _judge_head)
         witnesses.append(_combine_runs(name, on_base, on_head))

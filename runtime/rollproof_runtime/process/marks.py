@@ -40,11 +40,11 @@ def end_marked(mark: str) -> None:
     """End every process with this mark. SIGTERM comes first, on which git removes its lock files."""
     import psutil  # Slow to import, and seldom needed.
 
-    for process in _find_marked(mark):
+    for process in find_marked(mark):
         with suppress_and_log(psutil.Error):
             process.terminate()
     for _ in poll(_GRACE_SECONDS, _SWEEP_PAUSE_SECONDS):
-        if not _find_marked(mark):
+        if not find_marked(mark):
             return
     kill_marked(mark)
 
@@ -54,7 +54,7 @@ def kill_marked(mark: str) -> bool:
     import psutil
 
     for _ in range(_MAX_SWEEPS):
-        marked_processes = _find_marked(mark)
+        marked_processes = find_marked(mark)
         if not marked_processes:
             return True
         for process in marked_processes:
@@ -64,7 +64,7 @@ def kill_marked(mark: str) -> bool:
     return False
 
 
-def _find_marked(mark: str) -> "list[psutil.Process]":
+def find_marked(mark: str) -> "list[psutil.Process]":
     import psutil
 
     return [

@@ -2,9 +2,28 @@
 
 from invoke.collection import Collection
 
-from rollproof_playbooks.cli.tasks import agents, approvals, ci, evidence, guard, onboarding, replay, rollout, servers
+from rollproof_playbooks.cli.tasks import (
+    agents,
+    approvals,
+    ci,
+    environments,
+    evidence,
+    guard,
+    onboarding,
+    replay,
+    rollout,
+    servers,
+)
 
-_STEPS_WITH_FLAGS = (rollout.port, ci.ci, approvals.attest, approvals.approve, servers.schema)
+_STEPS_WITH_FLAGS = (
+    rollout.port,
+    rollout.check,
+    ci.ci,
+    approvals.attest,
+    approvals.approve,
+    environments.deploy,
+    servers.schema,
+)
 
 ns = Collection(
     onboarding.demo,
@@ -13,13 +32,24 @@ ns = Collection(
     rollout.run,
     rollout.rehearse,
     rollout.status,
+    environments.list_all,
+    environments.verify,
+    environments.rollback,
     rollout.clean,
     *rollout.create_step_tasks(_STEPS_WITH_FLAGS),
     servers.serve,
     servers.contract,
     Collection("replay", *replay.TASKS),
-    Collection("runtime", servers.stop),
+    Collection("runtime", environments.stop),
     Collection("guard", *guard.TASKS),
     Collection("agents", agents.list_agents, agents.show, agents.cancel, agents.clean),
-    Collection("evidence", evidence.verify, evidence.report, evidence.export, evidence.trust, evidence.key),
+    Collection(
+        "evidence",
+        evidence.verify,
+        evidence.report,
+        evidence.export,
+        evidence.import_evidence,
+        evidence.trust,
+        evidence.key,
+    ),
 )

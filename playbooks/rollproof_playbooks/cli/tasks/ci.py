@@ -5,6 +5,7 @@ import re
 from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.cli.command import Answer, names, parsed, required, seconds, step_command
 from rollproof_playbooks.cli.screen import Screen
+from rollproof_playbooks.flags import RolloutFlags
 from rollproof_playbooks.step_specs import Step
 
 
@@ -29,12 +30,13 @@ def ci(
     allow_skipped: str = "",
     timeout: str | None = None,
     settle: str | None = None,
-    playbook: str | None = None,
+    *,
+    rollout: RolloutFlags,
 ) -> Answer:
     if not any((repo, pr, api_url, head, require, allow_skipped, timeout, settle)):
         from rollproof_playbooks.cli import run_steps
 
-        return run_steps.run_one(screen, playbook, Step.CI)
+        return run_steps.run_one(screen, rollout, Step.CI)
 
     from rollproof_playbooks.cli.live_progress import show_progress
     from rollproof_playbooks.details import CiDetails

@@ -6,6 +6,7 @@ from rollproof_evidence.home import expand_path
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.command import Answer, command, required
 from rollproof_playbooks.cli.screen import Screen
+from rollproof_playbooks.flags import RolloutFlags
 
 if TYPE_CHECKING:
     from rollproof_playbooks.cli.evidence_source import LoadedEvidence
@@ -15,7 +16,8 @@ VERIFICATION_FLAGS = {
     "expect_head": "A published record digest that must be in the chain.",
 }
 _SOURCE_FLAGS = {
-    "dir": "An evidence folder or an exported archive. Default: the evidence of the playbook here.",
+    "dir": "An evidence folder or an exported archive. Default: the evidence of the rollout here.",
+    "env": "Use the history of this environment. A report is about its newest deployment.",
     "rehearsal": "Use the evidence of the latest rehearsal here.",
 }
 
@@ -27,12 +29,14 @@ def verify(
     key: str | None = None,
     expect_head: str | None = None,
     rehearsal: bool = False,
-    playbook: str | None = None,
+    env: str | None = None,
+    *,
+    rollout: RolloutFlags,
 ) -> Answer:
     """Check the evidence's signatures, chain and blobs."""
     from rollproof_playbooks.cli import evidence_source
 
-    with evidence_source.locate(dir, playbook, rehearsal).open(key, expect_head) as evidence:
+    with evidence_source.locate(dir, rollout, rehearsal, env).open(key, expect_head) as evidence:
         return show_verification(screen, evidence)
 
 
@@ -44,12 +48,14 @@ def report(
     key: str | None = None,
     expect_head: str | None = None,
     rehearsal: bool = False,
-    playbook: str | None = None,
+    env: str | None = None,
+    *,
+    rollout: RolloutFlags,
 ) -> Answer:
     """Verify the evidence and show what it proves, in the terminal or on one page for a reviewer."""
     from rollproof_playbooks.cli import evidence_source, render, report_file
 
-    source = evidence_source.locate(dir, playbook, rehearsal)
+    source = evidence_source.locate(dir, rollout, rehearsal, env)
     output = None if out is None else source.output_path(out)
     with report_file.write_refusal_on_error(output), source.open(key, expect_head) as evidence:
         answer = show_verification(screen, evidence)
@@ -57,6 +63,8 @@ def report(
         if summary:
             render.show_review_summary(screen, summary)
             answer = {**summary.model_dump(mode="json"), "head": summary.review.head, "verification": answer}
+            if summary.environment:
+                answer["commit"] = summary.review.head
             answer["code"] = summary.state if summary.trusted else evidence.opened.verification.code
         if output:
             report_file.write_report(output, summary, evidence.opened, answer)
@@ -66,13 +74,19 @@ def report(
 
 @command(None, **_SOURCE_FLAGS, out="The zip archive to write.")
 def export(
-    screen: Screen, out: str | None = None, dir: str | None = None, rehearsal: bool = False, playbook: str | None = None
+    screen: Screen,
+    out: str | None = None,
+    dir: str | None = None,
+    rehearsal: bool = False,
+    env: str | None = None,
+    *,
+    rollout: RolloutFlags,
 ) -> Answer:
     """Write one archive that can be verified and rendered on another machine, without the repository."""
     from rollproof_evidence import export as archive
     from rollproof_playbooks.cli import evidence_source, run_steps
 
-    source = evidence_source.locate(dir, playbook, rehearsal)
+    source = evidence_source.locate(dir, rollout, rehearsal, env)
     output = source.output_path(required("out", out))
     if not rehearsal:
         run_steps.record_current_requirements(screen, source)
@@ -83,6 +97,22 @@ def export(
         archive.write_archive(evidence.opened, output)
     screen.say(f"Archive: {output}")
     return answer | {"archive": str(output)}
+
+
+@command("import", dir="The archive that `evidence.export` wrote.", expect_head=VERIFICATION_FLAGS["expect_head"])
+def import_evidence(
+    screen: Screen, dir: str | None = None, expect_head: str | None = None, playbook: str | None = None
+) -> Answer:
+    """Continue a rollout or an environment's history from exported evidence. Its signers must be trusted."""
+    from rollproof_playbooks.cli import evidence_source, import_view
+
+    source = evidence_source.locate(required("dir", dir), RolloutFlags(playbook))
+    with source.open(None, expect_head) as evidence:
+        answer = show_verification(screen, evidence)
+        if answer["verdict"] != Verdict.PASS:
+            screen.say("Nothing was imported.")
+            return answer
+        return answer | import_view.run(screen, evidence.opened, playbook)
 
 
 @command(key="A public key in PEM form, which you got from its owner.")

@@ -9,26 +9,22 @@ from rollproof_playbooks.cli.screen import Screen
 
 @command()
 def demo(screen: Screen) -> Answer:
-    """Create a small project, and rehearse its rollout through every step."""
-    from rollproof_playbooks.cli import run_steps
-    from rollproof_playbooks.onboarding.demo import create
+    """Create a small project, take two changes through every step to a running server, and roll the second back."""
+    from rollproof_playbooks.cli import run_demo
 
-    file = create()
-    screen.say(f"Created a project in {file.repository.top}")
-    screen.say("Its checkout is dirty, upstream has moved, and its branch turns on the runtime's agent tools.\n")
-    return run_steps.run_all(screen, file, rehearsal=True) | {"project": file.repository.top}
+    return run_demo.run(screen)
 
 
 @command()
 def init(screen: Screen, playbook: str | None = None) -> Answer:
-    """Write a playbook for the repository here."""
+    """Draft a playbook for the package in this folder."""
     from rollproof_playbooks.onboarding.init import write_playbook
 
     path, text, remarks = write_playbook(playbook)
     screen.quote(text)
     for remark in remarks:
         screen.say(remark)
-    screen.row(Verdict.PASS, "init", f"Wrote {path}. Read it, then run `rollproof rehearse`.")
+    screen.row(Verdict.PASS, "init", f"Wrote {path}. Read it, commit it, then run `rollproof rehearse`.")
     return {"verdict": Verdict.PASS, "playbook": str(path), "remarks": remarks}
 
 

@@ -1,6 +1,7 @@
 """Tasks that run a whole rollout, or one of its steps."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from invoke.tasks import Task
@@ -9,60 +10,58 @@ from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.command import Answer, command, step_command
 from rollproof_playbooks.cli.screen import Screen
-from rollproof_playbooks.step_specs import SPECS, Step
+from rollproof_playbooks.flags import RolloutFlags
+from rollproof_playbooks.step_specs import SPECS, Phase, Step
+
+ENVIRONMENT_HELP = "Work on what is deployed in this environment. Default: the rollout's own deployment."
 
 
 @command()
-def run(screen: Screen, playbook: str | None = None) -> Answer:
-    """Run each step that is not yet proved for the current head, and stop at the first that does not pass."""
+def run(screen: Screen, *, rollout: RolloutFlags) -> Answer:
+    """Take a change through every step that is not yet proved, and stop at the first that does not pass."""
     from rollproof_playbooks.cli import run_steps
-    from rollproof_playbooks.playbook import file
+    from rollproof_playbooks.rollout import selection
 
-    return run_steps.run_all(screen, file.load(playbook), rehearsal=False)
+    return run_steps.run_all(screen, selection.select(rollout), rehearsal=False)
 
 
 @command()
-def rehearse(screen: Screen, playbook: str | None = None) -> Answer:
-    """Run every step against a private forge and runtime. Nothing is pushed."""
+def rehearse(screen: Screen, *, rollout: RolloutFlags) -> Answer:
+    """Run every step against a private forge and a private copy of the server. Nothing is pushed."""
     from rollproof_playbooks.cli import run_steps
-    from rollproof_playbooks.playbook import file
+    from rollproof_playbooks.rollout import selection
 
-    return run_steps.run_all(screen, file.load(playbook), rehearsal=True)
+    return run_steps.run_all(screen, selection.select(rollout), rehearsal=True)
 
 
 @command(rehearsal="Show the latest rehearsal.")
-def status(screen: Screen, playbook: str | None = None, rehearsal: bool = False) -> Answer:
+def status(screen: Screen, rehearsal: bool = False, *, rollout: RolloutFlags) -> Answer:
     """Show the status of each step, and the next command."""
-    from rollproof_playbooks.cli import render
-    from rollproof_playbooks.playbook import file as playbook_file
-    from rollproof_playbooks.rollout import status_reader
-    from rollproof_playbooks.rollout.paths import RolloutPaths
+    from rollproof_playbooks.cli import run_steps
+    from rollproof_playbooks.rollout import selection
 
-    file = playbook_file.load(playbook)
-    paths = RolloutPaths.for_playbook(file)
-    if rehearsal:
-        paths = paths.latest_rehearsal()
-    current = status_reader.from_disk(file, paths)
-    answer = render.status_as_json(current, file, paths)
-    render.show_steps(screen, current, render.listed_steps(current))
-    render.show_result(screen, current, answer["verdict"], paths)
-    render.show_next(screen, current, file)
-    return answer
+    return run_steps.show_status(screen, selection.select(rollout), rehearsal=rehearsal)
 
 
-@command()
-def clean(screen: Screen, playbook: str | None = None) -> Answer:
-    """Remove the rollout's worktrees. Evidence and unsaved work are kept."""
+@command(all="Free the whole repository's worktrees, spare clones and unused checkouts.")
+def clean(screen: Screen, all: bool = False, *, rollout: RolloutFlags) -> Answer:
+    """Remove the rollout's worktrees. Evidence, a server's data and unsaved work are kept."""
+    from rollproof_playbooks.cli.live_progress import show_progress
     from rollproof_playbooks.playbook import file
-    from rollproof_playbooks.progress import Progress
-    from rollproof_playbooks.rollout import cleanup
-    from rollproof_playbooks.rollout.rollout import open_rollout
+    from rollproof_playbooks.project import open_project
+    from rollproof_playbooks.rollout import cleanup, selection
 
-    with open_rollout(file.load(playbook), Progress()) as rollout:
-        result = cleanup.remove_worktrees(rollout.worktree, rollout.base_worktree)
+    with show_progress(screen) as progress:
+        if all:
+            with open_project(file.load(rollout.playbook), progress) as project:
+                result = cleanup.remove_everything(project)
+        else:
+            selected = selection.select(rollout)
+            with open_project(selected.file, progress) as project:
+                result = cleanup.remove_worktrees(project, selected.paths)
     for path, reason in result.kept.items():
-        screen.row(Verdict.FAIL, "clean", f"Kept {path}: {reason}. To drop that work, run `rollproof port --discard`.")
-    if not result.kept:
+        screen.row(Verdict.FAIL, "clean", f"Kept {path}: {reason}.")
+    if result.removed or not result.kept:
         screen.row(Verdict.PASS, "clean", f"Removed {', '.join(result.removed) or 'nothing'}.")
     return {"verdict": Verdict.FAIL if result.kept else Verdict.PASS, **vars(result)}
 
@@ -72,17 +71,42 @@ def clean(screen: Screen, playbook: str | None = None) -> Answer:
     continue_="Continue after resolving a conflict in the worktree.",
     discard="Set aside edits in the worktree, forget every resolution, and port again.",
 )
-def port(screen: Screen, playbook: str | None = None, continue_: bool = False, discard: bool = False) -> Answer:
+def port(screen: Screen, continue_: bool = False, discard: bool = False, *, rollout: RolloutFlags) -> Answer:
     from rollproof_playbooks.cli import run_steps
     from rollproof_playbooks.steps import port as port_step
 
     if continue_ and discard:
         raise RollproofError("BAD_CALL", "Pass either --continue or --discard.")
     if continue_:
-        return run_steps.run_one(screen, playbook, Step.PORT, port_step.resume)
+        return run_steps.run_one(screen, rollout, Step.PORT, port_step.resume)
     if discard:
-        return run_steps.run_one(screen, playbook, Step.PORT, port_step.discard)
-    return run_steps.run_one(screen, playbook, Step.PORT)
+        return run_steps.run_one(screen, rollout, Step.PORT, port_step.discard)
+    return run_steps.run_one(screen, rollout, Step.PORT)
+
+
+@step_command(Step.CHECK, only="Run only this check, and those that it needs. The others keep their results.")
+def check(screen: Screen, only: str | None = None, *, rollout: RolloutFlags) -> Answer:
+    from rollproof_playbooks.cli import run_steps
+    from rollproof_playbooks.steps import check as check_step
+
+    action = None if only is None else partial(check_step.run_only, only.strip())
+    return run_steps.run_one(screen, rollout, Step.CHECK, action)
+
+
+def run_named_step(screen: Screen, rollout: RolloutFlags, step: Step, env: str | None = None) -> Answer:
+    """Run a step as its task does when it has no flags of its own."""
+    if SPECS[step].phase is not Phase.DEPLOY:
+        from rollproof_playbooks.cli import run_steps
+
+        if env is not None:
+            raise RollproofError("BAD_CALL", f"{step} is not a step of a deployment, so it takes no environment.")
+        return run_steps.run_one(screen, rollout, step)
+
+    from rollproof_playbooks.cli import run_deployments
+
+    if step is Step.DEPLOY:
+        return run_deployments.deploy(screen, rollout.playbook, env, None)
+    return run_deployments.run_one(screen, rollout, step, env)
 
 
 def create_step_tasks(custom_tasks: Sequence[Task[Any]]) -> list[Task[Any]]:
@@ -92,9 +116,12 @@ def create_step_tasks(custom_tasks: Sequence[Task[Any]]) -> list[Task[Any]]:
 
 
 def _create_step_task(step: Step) -> Task[Any]:
-    def body(screen: Screen, playbook: str | None = None) -> Answer:
-        from rollproof_playbooks.cli import run_steps
+    def rollout_step(screen: Screen, *, rollout: RolloutFlags) -> Answer:
+        return run_named_step(screen, rollout, step)
 
-        return run_steps.run_one(screen, playbook, step)
+    def deployment_step(screen: Screen, env: str | None = None, *, rollout: RolloutFlags) -> Answer:
+        return run_named_step(screen, rollout, step, env)
 
-    return step_command(step)(body)
+    if SPECS[step].phase is Phase.DEPLOY:
+        return step_command(step, env=ENVIRONMENT_HELP)(deployment_step)
+    return step_command(step)(rollout_step)

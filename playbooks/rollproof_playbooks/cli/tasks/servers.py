@@ -13,6 +13,8 @@ from rollproof_evidence.home import expand_path
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.cli.command import Answer, command, names, parsed, seconds, step_command
 from rollproof_playbooks.cli.screen import Screen
+from rollproof_playbooks.cli.tasks.rollout import ENVIRONMENT_HELP, run_named_step
+from rollproof_playbooks.flags import RolloutFlags
 from rollproof_playbooks.step_specs import Step
 
 if TYPE_CHECKING:
@@ -49,6 +51,7 @@ def serve(screen: Screen, config: str | None = None, http: str | None = None) ->
 @step_command(
     Step.SCHEMA,
     **_SERVER_FLAGS,
+    env=ENVIRONMENT_HELP,
     require="Tools and fields that the server must advertise: a,b.c",
     save="Write the surface to this file.",
     against="Compare with a saved surface. A breaking change fails.",
@@ -66,18 +69,22 @@ def schema(
     token_env: str | None = None,
     token_command: str | None = None,
     timeout: str = "60s",
-    playbook: str | None = None,
+    env: str | None = None,
+    *,
+    rollout: RolloutFlags,
 ) -> Answer:
     names_a_server = url is not None or command is not None
     if not names_a_server and not any((require, save, against, allow_breaking, token_env, token_command)):
-        from rollproof_playbooks.cli import run_steps
-
-        return run_steps.run_one(screen, playbook, Step.SCHEMA)
+        return run_named_step(screen, rollout, Step.SCHEMA, env)
+    if env is not None:
+        raise RollproofError(
+            "BAD_CALL", "--env takes the server and its requirements from the playbook, not from flags."
+        )
 
     from rollproof_playbooks.details import SchemaDetails
     from rollproof_playbooks.mcp_schema import schema_verdict
     from rollproof_playbooks.mcp_schema.snapshot import Snapshot
-    from rollproof_playbooks.playbook.model import SchemaSettings
+    from rollproof_playbooks.playbook.servers import SchemaSettings
     from rollproof_runtime import client
 
     earlier = [Snapshot.from_file(expand_path(against))] if against is not None else []
@@ -129,20 +136,6 @@ def contract(
     verdict, code, summary = combine_items(items, "witnesses", "CONTRACT_HELD")
     witnesses = [item.model_dump(mode="json") for item in items]
     return {"verdict": verdict, "code": code, "summary": summary, "witnesses": witnesses}
-
-
-@command()
-def stop(screen: Screen, playbook: str | None = None) -> Answer:
-    """Stop the process that `reload` manages for this playbook's runtime."""
-    from rollproof_playbooks.deploy import instances
-    from rollproof_playbooks.deploy.service import Service
-    from rollproof_playbooks.playbook import file
-
-    service = Service.real(file.load(playbook).playbook.runtime, {})
-    process = instances.stop_running(service)
-    verdict = Verdict.UNKNOWN if instances.find_running(service) else Verdict.PASS
-    screen.row(verdict, "stop", f"Stopped process {process.pid}." if process else "No managed process was running.")
-    return {"verdict": verdict, "stopped": process.pid if process else None}
 
 
 def _is_same_file(path: str, other: str | None) -> bool:

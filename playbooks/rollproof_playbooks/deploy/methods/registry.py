@@ -2,7 +2,7 @@
 
 from rollproof_playbooks.deploy.methods import by_command, managed
 from rollproof_playbooks.deploy.methods.interface import DeployMethod
-from rollproof_playbooks.playbook.model import RuntimeSettings
+from rollproof_playbooks.playbook.servers import RuntimeSettings
 
 _METHODS: tuple[DeployMethod, ...] = (managed, by_command)
 

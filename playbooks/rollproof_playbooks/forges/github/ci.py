@@ -44,6 +44,10 @@ class CiReader:
         pull = self._api.get("pulls.get", PullRequestReply, pull_number=self._number)
         return CiSnapshot(ci_results, required, pull.to_pull_request())
 
+    def read_commit(self, commit: str) -> CiSnapshot:
+        ci_results = tuple(results.collect_results(commit, self._read_listings(commit)))
+        return CiSnapshot(ci_results, (), None, needs_pull=False)
+
     def seconds_since_activity(self, pull: PullRequestReply) -> float:
         """Return the seconds since the pull request or its checks last changed, by GitHub's clock.
 

@@ -75,6 +75,11 @@ class GitHubForge:
                 return commit
         return None
 
+    def has_merged(self, head: str) -> bool:
+        listed = self._api.get_list("pulls.list", PullRequestReply, state="closed", head=self._head_label)
+        numbers = [pull.number for pull in listed if pull.head.sha == head]
+        return any(self._api.get("pulls.get", PullRequestReply, pull_number=number).merged for number in numbers)
+
     def push(self, commit: str, lease: str | None) -> None:
         self._pushed_commits.add(commit)
         result = self._clone.push(self._address.push_url, commit, f"refs/heads/{self._branch}", lease)
@@ -111,6 +116,9 @@ class GitHubForge:
         if self._find_pull() is None:
             return CiSnapshot((), (), None)
         return self._ci_reader.read(head)
+
+    def commit_ci(self, commit: str) -> CiSnapshot:
+        return CiReader(self._api, 0, self._target).read_commit(commit)
 
     def reviews(self, head: str) -> Reviews:
         return reviews.read_reviews(self._api, self._require_pull(), head)

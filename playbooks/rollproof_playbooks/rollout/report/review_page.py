@@ -25,6 +25,7 @@ class _RecordedStep:
     """A step with the record that counts for it."""
 
     name: str
+    """The step, with its environment if it has a named one."""
     state: StepState
     record: Record
 

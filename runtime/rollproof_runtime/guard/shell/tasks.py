@@ -7,18 +7,21 @@ from rollproof_runtime.guard.shell.options import Options
 from rollproof_runtime.guard.shell.program_call import Handler, ProgramCall
 from rollproof_runtime.guard.shell.scope import is_known
 
-_READING_TASKS = """status review doctor contract agents.list agents.show evidence.verify evidence.report
+_READING_TASKS = """status list verify review doctor contract agents.list agents.show evidence.verify evidence.report
     evidence.export evidence.key guard.explain replay.verify replay.report"""
 # Under `invoke`, Rollproof's tasks are mixed with the project's own. These names and prefixes identify Rollproof's.
-_CHANGING_TASKS = "run rehearse clean port check witness pr ci ready merge recheck reload schema e2e demo init serve"
+_CHANGING_TASKS = """run rehearse clean port check witness pr ci ready merge recheck deploy rollback reload schema
+    e2e demo init serve"""
 _TASK_PREFIXES = ("agents.", "evidence.", "guard.", "replay.", "runtime.")
 _HUMAN_ONLY_TASKS = ("approve", "attest")
 # The options that take no value. Every other option is assumed to take one.
 _SWITCHES = """--json --rehearsal --continue --discard --patch --read-only --subagent --dry --echo --pty --debug
-    --warn-only --no-dedupe -d -e -p -R -w"""
+    --all --e2e --warn-only --no-dedupe -d -e -p -R -w"""
 _OUTPUT_OPTIONS = "--save --out"
 # The options whose value may be the word "approve" or "attest" without naming the task.
-_FREE_TEXT_OPTIONS = "--command --id --playbook --path --agent --name --dir --only --note --criterion -k"
+_FREE_TEXT_OPTIONS = (
+    "--command --id --playbook --path --agent --name --dir --only --note --criterion --env --source --onto -k"
+)
 _READING_LOOP_VERBS = """info loop-state reviewer-state gate-coordination linked-issue-pr issue-refinement watch-ci
     spec-lint"""
 
@@ -41,11 +44,12 @@ def _handle_rollproof(call: ProgramCall) -> None:
     call.record_writes(*options.values(_OUTPUT_OPTIONS))
     for task in options.operands:
         runs_without_rollout = task in ("ci", "schema") and options.has("--repo --url --command")
+        makes_calls = task == "verify" and options.has("--e2e")
         if not is_known(task):
             call.record(Undecided("Rollproof's task is computed", may_be_gated=not through_invoke))
-        elif task in _READING_TASKS.split() or runs_without_rollout:
+        elif (task in _READING_TASKS.split() and not makes_calls) or runs_without_rollout:
             continue
-        elif not through_invoke or task in _CHANGING_TASKS.split() or task.startswith(_TASK_PREFIXES):
+        elif not through_invoke or makes_calls or task in _CHANGING_TASKS.split() or task.startswith(_TASK_PREFIXES):
             call.record(TaskChange(f"rollproof {task}"))
 
 
