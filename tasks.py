@@ -62,9 +62,7 @@ def schemas(context: Context) -> None:
 
     if context.config.run.dry:
         return
-    playbook = Playbook.model_json_schema()
-    playbook["anyOf"] = [{"required": playbook.pop("required")}, {"required": ["extends"]}]
-    written = {"playbook": playbook, "record": Statement.model_json_schema(mode="serialization")}
+    written = {"playbook": Playbook.model_json_schema(), "record": Statement.model_json_schema(mode="serialization")}
     for name, schema in written.items():
         (_TOP / "docs" / f"{name}.schema.json").write_text(json.dumps(schema, indent=2) + "\n")
 

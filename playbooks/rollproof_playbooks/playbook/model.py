@@ -3,11 +3,12 @@
 import graphlib
 import posixpath
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    ConfigDict,
     Field,
     model_validator,
 )
@@ -97,7 +98,14 @@ class Criterion(Document):
     attest: bool = False
 
 
+def _allow_extends_in_schema(schema: dict[str, Any]) -> None:
+    """Tell editors that a file with `extends` may leave the required keys to the playbook that it extends."""
+    schema["anyOf"] = [{"required": schema.pop("required")}, {"required": ["extends"]}]
+
+
 class Playbook(Document):
+    model_config = ConfigDict(json_schema_extra=_allow_extends_in_schema)
+
     version: Annotated[Literal[1], BeforeValidator(parse_whole_number)]
     extends: Text | None = None
     name: RolloutName = ""
