@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tests.benchmarks import command_line, evidence, guard, rollout, runtime, scale, soak, tour
 from tests.benchmarks.measuring import Inputs
+from tests.support import launcher
 
 TARGETS = "| What | Measured | Beside | Ratio | Target | Met |"
 BENCHMARKS = (
@@ -21,6 +22,7 @@ BENCHMARKS = (
     soak.soak,
 )
 
+launcher.is_enabled = False
 wanted = "".join(sys.argv[1:2])
 own = next((module for module in (scale, tour) if wanted.startswith(module.__name__.rpartition(".")[2])), None)
 heading, benchmarks = (own.HEADING, own.BENCHMARKS) if own else (TARGETS, BENCHMARKS)

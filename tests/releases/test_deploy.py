@@ -241,3 +241,33 @@ def test_the_report_of_a_deployment_can_be_read_elsewhere(promoted, tmp_path):
     assert report["commit"] == deployed["commit"]
     assert [step["text"] for step in report["steps"]] == ["check", "approve", "reload", "schema"]
     assert deployed["commit"] in (tmp_path / "a.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("result", "outcome"), [("failure", (1, "CI_FAILED")), ("success", (0, "DONE")), (None, (0, "DONE"))]
+)
+def test_on_github_a_commits_own_ci_is_bound_and_a_pull_requests_rules_are_not(releases, github, result, outcome):
+    commit = releases.begin(forge=github.forge)
+    github.hub.require("only on pull requests")
+    if result:
+        github.hub.workflow(commit, "CI", {"test": result}, event="push")
+
+    answer = releases("deploy")
+
+    assert answer.outcome == outcome
+    assert (answer.step("ci")["code"] == "LEFT_OUT") == (result is None)
+
+
+def test_on_github_a_rebased_change_still_passes_the_gate_that_its_first_commit_removes(releases, github):
+    forge = github.forge | {"method": "rebase"}
+    releases.begin(forge=forge, environments={"staging": releases.environment("staging", approval=True)})
+    releases.branch(
+        "ungate",
+        {"rollout.yaml": releases.playbook(forge=forge, environments={"staging": releases.environment("staging")})},
+    )
+    releases.checkout.commit("A second commit", {"more": "x"})
+
+    waiting = releases.ship()
+
+    assert waiting.outcome == (4, "WAITING")
+    assert waiting["environment"] == "staging"

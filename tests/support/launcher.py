@@ -1,9 +1,11 @@
 """Run `rollproof` in a new process that is forked from one which has imported everything.
 
 Importing takes most of a short command's time. A call that depends on how Python starts gets the real program.
+With KILL_AT_WRITE=N, the process is killed just before it stores its Nth record or state file, or just after for -N.
 """
 
 import atexit
+import itertools
 import json
 import os
 import pkgutil
@@ -20,11 +22,13 @@ from tests.support.processes import ROLLPROOF
 
 _TIMEOUT_SECONDS = 180
 _STARTUP_VARIABLES = ("PYTHON", "LC_", "LANG", "TMP", "TZ", "ROLLPROOF_MARK")
+is_enabled = True
+"""The benchmarks turn it off, because a user waits for the imports too."""
 _in_use = threading.Lock()
 
 
 def run(argv, cwd, variables, stdin):
-    connection, its_variables = _start_parent()
+    connection, its_variables = _start_parent() if is_enabled else (None, None)
     is_usual = argv[0] == ROLLPROOF and _startup_variables(variables) == its_variables
     if not (is_usual and _in_use.acquire(blocking=False)):
         options = {"capture_output": True, "text": True, "timeout": _TIMEOUT_SECONDS, "check": False}
@@ -58,6 +62,23 @@ def _start_parent():
     return ours, _startup_variables(os.environ)
 
 
+def _kill_at_write(number):
+    from rollproof_evidence import durable
+
+    move = durable.move
+    writes = itertools.count(1)
+
+    def killing_move(source, target):
+        counts = target.parent.name == "records" or ("served" in target.parts and "evidence" not in target.parts)
+        is_due = counts and next(writes) == abs(number)
+        if not is_due or number < 0:
+            move(source, target)
+        if is_due:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    durable.move = killing_move
+
+
 def _serve(connection):
     """Fork for each request, until the tests end."""
     import rollproof_playbooks
@@ -80,6 +101,8 @@ def _serve(connection):
             os.chdir(cwd)
             os.environ.clear()
             os.environ.update(variables)
+            if "KILL_AT_WRITE" in variables:
+                _kill_at_write(int(variables["KILL_AT_WRITE"]))
             signal.alarm(_TIMEOUT_SECONDS)
             sys.exit(main())
         for descriptor in descriptors:

@@ -83,7 +83,10 @@ def _choose_subject(rollout: Rollout, environment: Environment, history: Environ
     if history.proved and _contains_merged(rollout, status, history.proved.commit):
         return history.proved.deployed
     earlier = status.deployments.get(environment.after or "")
-    return earlier.deployed if earlier else status.subject(Step.RELOAD)
+    if earlier:
+        return earlier.deployed
+    # The merged commit's parent may be the change's own. Gates and a saved surface are read from before all of it.
+    return status.subject(Step.RELOAD).model_copy(update={"base": status.subject(Step.PORT).base})
 
 
 def _contains_merged(rollout: Rollout, status: RolloutStatus, commit: str) -> bool:
