@@ -84,6 +84,12 @@ def is_trusted(key: SSlibKey) -> bool:
     return find_trusted_key(key.keyid) == key or (signing_key_path().exists() and load_signer().public_key == key)
 
 
+def list_trusted_ids() -> list[str]:
+    """Return the ids of this user's own key, if there is one yet, and of the keys that they trust."""
+    own = [load_signer().public_key.keyid] if signing_key_path().exists() else []
+    return [*own, *sorted(path.stem for path in _trusted_key_path("*").parent.glob("*.pub"))]
+
+
 def find_trusted_key(key_id: str) -> SSlibKey | None:
     """Return the trusted key with this id, or None. The id may come from an unverified file."""
     if not key_id.isalnum() or len(key_id) > 64:

@@ -4,10 +4,11 @@ import json
 import logging
 import os
 import re
+import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from tempfile import TemporaryFile
 from typing import IO, Any, Self, TextIO, cast
 
@@ -185,12 +186,20 @@ def _create_http_client(url: str, token: str | None, timeout: float, statuses: l
     async def record_status(response: httpx2.Response) -> None:
         statuses.append(response.status_code)
 
+    trusts_environment = httpx2.URL(url).host not in _LOCAL_HOSTS
     return httpx2.AsyncClient(
         headers={"Authorization": f"Bearer {token}"} if token else {},
         timeout=httpx2.Timeout(timeout, read=None),
         event_hooks={"response": [record_status]},
-        trust_env=httpx2.URL(url).host not in _LOCAL_HOSTS,
+        trust_env=trusts_environment,
+        verify=_create_tls_context(trusts_environment=trusts_environment),
     )
+
+
+@cache
+def _create_tls_context(*, trusts_environment: bool) -> ssl.SSLContext:
+    """Load the certificates once. That takes longer than a whole request to a local server."""
+    return httpx2.create_ssl_context(trust_env=trusts_environment)
 
 
 async def _call_tool(client: Client, tool: str, arguments: dict[str, Any], timeout: float) -> dict[str, Any]:

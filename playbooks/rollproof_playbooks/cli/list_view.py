@@ -8,6 +8,7 @@ from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.flags import RolloutFlags
 from rollproof_playbooks.project import Project
 from rollproof_playbooks.releases import listing
+from rollproof_playbooks.releases.finished_cache import FinishedRollout
 from rollproof_playbooks.releases.listing import ListedEnvironment, ListedRollout
 from rollproof_playbooks.rollout import selection
 from rollproof_playbooks.rollout.selection import SelectedRollout
@@ -36,6 +37,8 @@ def _rollout_as_json(project: Project, listed: ListedRollout, waiting: set[tuple
     if isinstance(status, RollproofError):
         verdict = status.verdict or Verdict.UNKNOWN
         return answer | {"head": None, "merged": None, "verdict": verdict, "next": None, "problem": status.message}
+    if isinstance(status, FinishedRollout):
+        return answer | {**status.model_dump(), "verdict": Verdict.PASS, "next": None, "problem": None}
     next_step = None
     if status.verdict is not Verdict.PASS:
         file = selection.for_rollout(project.file, entry.name, entry.note.source, entry.note.target)

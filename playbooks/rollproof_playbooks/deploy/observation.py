@@ -57,13 +57,17 @@ def take_snapshot(target: ObservedTarget) -> Snapshot:
     return Snapshot.take(partial(connect, target, _TIMEOUT_SECONDS))
 
 
-def observe_server(target: ObservedTarget, timeout: float = _TIMEOUT_SECONDS) -> ServerObservation:
+def observe_server(
+    target: ObservedTarget, timeout: float = _TIMEOUT_SECONDS, *, needs_instances: bool = True
+) -> ServerObservation:
     """Ask the server for its version, and run the probe.
 
     The serving processes are listed before and after, so that the answer is known to come from those processes.
+    That is slow, and is skipped without `needs_instances` unless a probe has to be given a process id.
     """
     service = target.service
-    before = _find_serving(service)
+    find_serving = _find_serving if needs_instances or service.runtime.probe else lambda _: _Serving(None)
+    before = find_serving(service)
     if service.url and not service.port_is_held():
         known_instances = () if service.is_local else before.instances
         return ServerObservation(instances=known_instances, silence="nothing listens on its port.")
@@ -80,7 +84,7 @@ def observe_server(target: ObservedTarget, timeout: float = _TIMEOUT_SECONDS) ->
     except UnobservableError as error:
         probed = ""
         probe_failure = error.message
-    after = _find_serving(service)
+    after = find_serving(service)
     if after.instances != before.instances:
         both = (*before.instances, *after.instances) if before.instances and after.instances else None
         return ServerObservation(instances=both, silence="it is being replaced.")

@@ -29,7 +29,7 @@ def find_problem(project: Project, environment: Environment) -> str | None:
 
     target = ObservedTarget(service, project.work_areas.reading_git(), project.redactor)
     try:
-        now = observation.observe_server(target, _TIMEOUT_SECONDS)
+        now = observation.observe_server(target, _TIMEOUT_SECONDS, needs_instances=False)
     except RollproofError as error:
         return f"It could not be asked whether the revision will be provable. {error.message}"
     if now.silence:

@@ -69,7 +69,7 @@ def find_drift(target: ObservedTarget, revision: str, *, was_proved: bool) -> Ro
     `was_proved` says that this commit could be recognised here earlier, so a server that shows none is another one.
     """
     service = target.service
-    now = observation.observe_server(target, service.runtime.start_timeout)
+    now = observation.observe_server(target, service.runtime.start_timeout, needs_instances=False)
     if now.silence:
         return StepFailedError(codes.NOT_SERVING, f"The server does not answer: {now.silence}")
     if service.runtime.start:

@@ -8,23 +8,26 @@ from rollproof_evidence import layout
 from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.readers import FolderReader
+from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks.deploy.history import EnvironmentHistory
 from rollproof_playbooks.playbook import file as playbook_file
 from rollproof_playbooks.playbook.environments import Environment, list_environments
 from rollproof_playbooks.playbook.file import PlaybookFile
 from rollproof_playbooks.project import Project
 from rollproof_playbooks.releases import opening
+from rollproof_playbooks.releases.finished_cache import FinishedCache, FinishedRollout
 from rollproof_playbooks.rollout import catalog, history, selection, status_reader
 from rollproof_playbooks.rollout.catalog import CatalogEntry
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_playbooks.rollout.status_rules import compute_status
+from rollproof_playbooks.step_specs import Step
 
 
 @dataclass(frozen=True)
 class ListedRollout:
     entry: CatalogEntry
-    status: RolloutStatus | RollproofError
-    """The error, if the evidence cannot be used."""
+    status: RolloutStatus | FinishedRollout | RollproofError
+    """Only its commits if it is finished and proved, and the error if its evidence cannot be used."""
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,21 @@ def list_rollouts(project: Project) -> Iterator[ListedRollout]:
             return playbook_file.load_for(repository, path)
         return project.file
 
+    finished = FinishedCache(project.folder.path)
     for entry in sorted(catalog.list_rollouts(project.folder), key=lambda entry: catalog.last_activity(entry.paths)):
+        digest = finished.digest(entry.paths.evidence)
+        if known := finished.find(digest):
+            yield ListedRollout(entry, known)
+            continue
         try:
             status = _read_status(entry, load(str(entry.note.find_playbook(repository.top))))
         except RollproofError as error:
             yield ListedRollout(entry, error)
-        else:
-            yield ListedRollout(entry, status)
+            continue
+        if status.merged and status.verdict is Verdict.PASS and digest == finished.digest(entry.paths.evidence):
+            finished.add(digest, FinishedRollout(head=status.subject(Step.PORT).commit, merged=status.merged.commit))
+        yield ListedRollout(entry, status)
+    finished.save()
 
 
 def list_deployments(project: Project) -> Iterator[ListedEnvironment]:

@@ -64,7 +64,7 @@ def refuse_if_impossible(target: Target, request: ServeRequest) -> None:
         return
     git = target.git
     upstream = target.fetch_upstream()
-    serving = observation.find_served_commit(git, observation.observe_server(target))
+    serving = observation.find_served_commit(git, observation.observe_server(target, needs_instances=False))
     if serving is None and last and last.stage in (_Stage.BEGUN, _Stage.RAN):
         serving = last.revision
     # A commit that upstream lacks was deployed by hand, and is neither older nor newer.
