@@ -163,6 +163,8 @@ class DeployDetails(Details):
     """The opening of a deployment. It says what the deployment has to prove."""
 
     endpoint: str
+    cwd: str = ""
+    """The package's folder, which tells the servers of a monorepo apart."""
     kind: DeploymentKind = DeploymentKind.NEW
     definitions: dict[Step, str]
     """The definition digest of each required step, in the order that the steps run."""
@@ -172,7 +174,7 @@ class DeployDetails(Details):
     is_chosen: bool = False
     """Whether a person named the commit with --ref, which ends the hold after a rollback."""
     is_first: bool = False
-    """Whether the earlier deployments at this endpoint were another repository's."""
+    """Whether the earlier deployments at this endpoint were another project's."""
 
 
 class ReloadDetails(Details):

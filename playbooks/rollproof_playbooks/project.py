@@ -86,6 +86,10 @@ class Project:
         """The names that redaction must leave whole, because a later verdict looks them up."""
         return [*self.playbook.list_names(), str(home.data_dir())]
 
+    def redact(self, text: str) -> str:
+        """Redact text that is shown without being recorded first."""
+        return str(self.redactor.sparing(self.names).clean_json(text))
+
     def open_store(self, folder: Path, *, takes_over: bool = False) -> Store:
         store = Store(folder, takes_over=takes_over)
         store.redactor = self.redactor

@@ -173,10 +173,19 @@ def test_what_is_missing_or_wrong_is_said(project, files, written):
         ({"lint": "tsc && pnpm format", "format": "prettier --write ."}, True),
         ({"lint": "run-p 'lint:*'", "lint:a": "true", "lint:b": "stylelint --fix"}, True),
         ({"lint": "eslint", "prelint": "sed -i s/a/b/ x"}, True),
+        ({"lint": "npm run unit -- -u", "unit": "jest"}, True),
+        ({"lint": "prettier -lw ."}, True),
+        ({"lint": "tsc -w"}, True),
+        ({"lint": "npm run lint --workspaces"}, True),
+        ({"lint": "pnpm -r lint"}, True),
+        ({"lint": "pnpm -r check"}, False),
+        ({"lint": "jest --watchAll=false"}, False),
         ({"lint": "eslint --fix-dry-run", "format": "prettier --write ."}, False),
         ({"lint": "deno fmt --check && npm run lint"}, False),
         ({"lint": "npm run check -w packages/a"}, False),
     ],
 )
 def test_a_script_that_rewrites_files_or_never_ends(scripts, is_left_out):
-    assert bool(node_scripts.find_problem(scripts, "lint")) == is_left_out
+    member = {"lint": "eslint --fix", "check": "eslint"}
+
+    assert bool(node_scripts.find_problem(scripts, "lint", [member])) == is_left_out

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.processes import is_listening
 from tests.support.projects import Project, typing
-from tests.support.releases import Releases
+from tests.support.releases import SERVER, Releases
 
 
 @pytest.fixture
@@ -271,3 +271,36 @@ def test_on_github_a_rebased_change_still_passes_the_gate_that_its_first_commit_
 
     assert waiting.outcome == (4, "WAITING")
     assert waiting["environment"] == "staging"
+
+
+@pytest.mark.parametrize("has_history", [False, True])
+def test_a_change_of_several_commits_does_not_drop_its_gates(promoted, has_history):
+    if has_history:
+        approve_and_deploy(promoted)
+    ungated = {name: promoted.environment(name) for name in ("staging", "production")}
+    promoted.branch("ungate", {"rollout.yaml": promoted.playbook(environments=ungated)})
+    promoted.checkout.commit("Crash", {"crash": "x"})
+    assert promoted.ship().outcome == (1, "START_FAILED")
+
+    assert promoted("deploy", "--env", "production").outcome == (3, "NOT_PROMOTED")
+
+
+def test_a_gated_environment_under_a_new_name_and_a_new_endpoint_needs_approval(promoted):
+    renamed = {"staging": promoted.environment("staging"), "live": promoted.environment("live")}
+    promoted.branch("rename", {"rollout.yaml": promoted.playbook(environments=renamed)})
+
+    waiting = promoted.ship()
+
+    assert waiting.outcome == (4, "WAITING")
+    assert waiting["environment"] == "live"
+
+
+def test_two_packages_on_one_port_are_not_taken_for_each_other(releases):
+    playbook = releases.playbook(environments={"staging": releases.environment("staging")})
+    files = {"server.py": SERVER, "tools/hello": "x", "rollout.yaml": playbook}
+    releases.begin({f"{package}/{name}": text for package in "ab" for name, text in files.items()})
+    releases("deploy", cwd=releases.checkout.path / "a")
+
+    assert releases("verify", cwd=releases.checkout.path / "b").outcome == (1, "REVISION_DRIFT")
+    assert releases("deploy", cwd=releases.checkout.path / "b").outcome == (3, "UNKNOWN_REVISION")
+    assert releases("verify", cwd=releases.checkout.path / "a").exit_code == 0

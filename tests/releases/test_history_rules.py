@@ -35,7 +35,8 @@ def read(*deployments):
         (["reload PASS", "schema FAIL", "schema PASS"], True),
         (["reload PASS", "schema PASS", "schema UNKNOWN"], True),
         (["reload PASS", "schema PASS", "reload PASS"], True),
-        (["reload PASS", "schema PASS", "e2e FAIL"], False),
+        (["reload PASS", "schema PASS", "schema FAIL", "schema UNKNOWN"], False),
+        (["reload PASS", "schema PASS", "e2e FAIL"], True),
         (["schema PASS", "reload PASS"], False),
         (["reload PASS", "schema FAIL", "reload FAIL"], False),
     ],
@@ -89,3 +90,20 @@ def test_the_history_agrees_with_a_stack_of_good_commits(actions):
     assert (found.hold is not None) == is_held
     assert [commit for commit in map(str, range(len(actions))) if found.vouches_for(commit)] == good
     assert (found.previous().commit if found.previous() else None) == (good[-2] if len(good) > 1 else None)
+
+
+def test_a_rollback_to_a_withdrawn_commit_withdraws_the_one_that_it_leaves():
+    earlier = (passed("a"), passed("b"), passed("a", kind="rollback"), passed("c", is_chosen=True))
+
+    found = read(*earlier, passed("b", kind="rollback"))
+
+    assert found.vouches_for("b")
+    assert not found.vouches_for("c")
+    assert found.previous().commit == "a"
+
+
+def test_a_rollback_that_fails_still_withdraws_the_commit_that_stays():
+    found = read(passed("a"), passed("b"), deployment("a", "reload FAIL", kind="rollback"))
+
+    assert found.proved.commit == "b"
+    assert not found.vouches_for("b")

@@ -62,6 +62,8 @@ def test_an_untrusted_an_older_and_a_diverged_history_are_refused(releases, team
     releases.merge_by_hand("two")
     releases("deploy")
     newer = export(releases, "newer", "--env", "staging")
+    releases("schema", "--env", "staging")
+    diverged = export(releases, "diverged", "--env", "staging")
     stranger = teammate | {"ROLLPROOF_HOME": str(tmp_path / "stranger")}
 
     assert releases("evidence.import", "--dir", newer, **stranger).outcome == (3, "UNTRUSTED_KEY")
@@ -70,9 +72,7 @@ def test_an_untrusted_an_older_and_a_diverged_history_are_refused(releases, team
     assert releases("evidence.import", "--dir", newer, **teammate).exit_code == 0
     assert releases("evidence.import", "--dir", newer, **teammate)["newRecords"] == 0
     assert releases("evidence.import", "--dir", older, **teammate).outcome == (2, "OLDER_HISTORY")
-    releases("schema", "--env", "staging")
     assert releases("rollback", **teammate).exit_code == 0
-    diverged = export(releases, "diverged", "--env", "staging")
     assert releases("evidence.import", "--dir", diverged, **teammate).outcome == (2, "DIVERGED_HISTORY")
     assert releases.tools() == ["hello"]
 
@@ -87,3 +87,25 @@ def test_a_new_key_goes_on_with_an_environment_once_the_old_key_is_trusted(relea
 
     assert releases("deploy").outcome == (0, "DONE")
     assert len(releases("evidence.verify", "--env", "staging")["signers"]) == 2
+
+
+def test_the_data_folder_that_handed_a_server_over_cannot_bring_back_its_old_data(releases, teammate):
+    releases("deploy")
+    releases.merge_by_hand("two")
+    releases("deploy")
+    releases.add_note("before")
+    releases("evidence.import", "--dir", export(releases, "there", "--env", "staging"), **teammate)
+    releases("rollback", **teammate)
+    releases.add_note("after")
+    releases("runtime.stop", **teammate)
+
+    assert releases("verify").outcome == (3, "TAKEN_OVER")
+    assert releases("deploy", "--ref", "main").outcome == (3, "TAKEN_OVER")
+
+    (releases.folder / "teammate.pub").write_text(releases("evidence.key", **teammate)["publicKey"])
+    releases("evidence.trust", "--key", releases.folder / "teammate.pub")
+    releases("evidence.import", "--dir", export(releases, "back", "--env", "staging", **teammate))
+    assert releases("deploy").outcome == (4, "HELD")
+    assert releases.follow(releases("verify")).outcome == (0, "DONE")
+    assert releases.add_note("back") == ["before", "after", "back"]
+    assert releases("verify", **teammate).outcome == (3, "TAKEN_OVER")

@@ -82,3 +82,22 @@ def test_an_automatic_rollback(served, tmp_path):
         kills += 1
     assert kills > 5
     assert served.add_note("last") == ["precious", "last"]
+
+
+def test_verify_and_list_show_an_interrupted_rollback_and_lead_on_with_it(releases):
+    first = releases.begin(checks=None)
+    releases("deploy")
+    releases.merge_by_hand("bad")
+    releases("deploy")
+    for number in itertools.count(1):
+        variables = os.environ | {"KILL_AT_WRITE": str(number)}
+        launcher.run([ROLLPROOF, "rollback"], releases.checkout.path, variables, subprocess.DEVNULL)
+        if not releases.servers():
+            break
+        assert number < 20
+
+    stopped = releases("verify")
+
+    assert releases("list")["environments"][0]["verdict"] == "UNKNOWN"
+    assert stopped.outcome == (1, "NOT_SERVING")
+    assert releases.follow(stopped)["commit"] == first

@@ -205,9 +205,9 @@ def test_a_moved_repository_keeps_its_rollouts_and_a_new_one_in_its_place_gets_n
 def test_the_next_change_reuses_the_worktree_with_its_setup_and_sees_new_tags(releases, tmp_path):
     setup = [f"cat README.md > /dev/null; echo ran >> {tmp_path}/installs"]
     releases.begin(environments={}, setup=setup, checks={"tags": f"git tag > {tmp_path}/tags"}, forge=None)
-    releases.branch("one")
+    releases.branch("one", {"tools/hello": "one"})
     first = releases("run")
-    releases.branch("two")
+    releases.branch("two", {"tools/hello": "two"})
     releases.checkout.git("tag", "v2")
 
     second = releases("run")

@@ -163,3 +163,98 @@ def test_a_reload_that_will_not_be_provable_is_announced_before_the_merge(releas
     assert doctor.item("checks", "reload (staging)")["code"] == "REVISION_UNPROVED"
     assert waiting.text.index("will not be provable") < waiting.text.index("PASS     port")
     assert "provable" not in with_probe.text
+
+
+def test_settings_that_did_not_pass_are_not_taken_for_the_proved_ones(releases):
+    call = {"tool": "hello", "arguments": {"note": "x"}, "expectText": "^x"}
+    releases.begin(e2e={"calls": [call]})
+    releases("deploy")
+    bad = releases.environment("staging", env={"NOTES": "README.md"})
+    releases.checkout.write("rollout.yaml", releases.playbook(environments={"staging": bad}, e2e={"calls": [call]}))
+    assert releases("deploy").outcome == (1, "E2E_FAILED")
+    releases.checkout.git("checkout", "rollout.yaml")
+
+    drifted = releases("verify")
+
+    assert drifted.outcome == (1, "REVISION_DRIFT")
+    assert releases.follow(drifted).outcome == (0, "DONE")
+    assert releases.add_note("y") == ["x", "x", "y"]
+
+
+def test_verify_does_not_pass_a_commit_whose_deployment_failed(releases):
+    releases.begin(e2e={"calls": [{"tool": "hello", "expectText": "hello"}]})
+    releases.merge_by_hand("bad", {"tools/hello": "wrong"})
+    releases("deploy")
+
+    assert releases("verify", "--ref", "main").outcome == (1, "E2E_FAILED")
+
+
+def test_verify_shows_no_secret_from_a_tools_answer(releases):
+    settings = releases.environment("staging", env={"API_TOKEN": "a-declared-secret"})
+    releases.begin(environments={"staging": settings}, e2e={"calls": [{"tool": "hello", "expectText": "hello"}]})
+    Path(releases("deploy").step("reload")["folder"], "tools/hello").write_text("denied for a-declared-secret")
+
+    failed = releases("verify", "--e2e")
+
+    assert "denied for" in failed["summary"]
+    assert "a-declared-secret" not in failed.text + json.dumps(failed.json)
+
+
+def test_a_mistaken_requirement_that_was_tried_by_hand_erases_no_proof(releases):
+    first = releases.begin()
+    releases("deploy")
+    releases.checkout.write(
+        "rollout.yaml",
+        releases.playbook(environments={"staging": releases.environment("staging")}, schema={"require": "misspelt"}),
+    )
+    assert releases("schema", "--env", "staging").exit_code == 1
+    releases.checkout.git("checkout", "rollout.yaml")
+
+    assert releases("verify").exit_code == 0
+    releases.merge_by_hand("two")
+    releases("deploy")
+    assert releases("rollback")["commit"] == first
+
+
+def test_choosing_the_good_commit_again_does_not_let_the_bad_one_back_in(releases):
+    good = releases.begin()
+    releases("deploy")
+    releases.branch("bad")
+    releases.ship()
+    releases("rollback")
+
+    assert releases("deploy", "--ref", good).exit_code == 0
+
+    assert releases("deploy").outcome == (4, "HELD")
+    assert releases("run").outcome == (4, "HELD")
+    assert releases("status")["rolledBackIn"] == ["staging"]
+    assert releases("list")["rollouts"][0]["rolledBackIn"] == ["staging"]
+    releases.merge_by_hand("fix")
+    assert releases("deploy").outcome == (0, "DONE")
+    assert releases("run").outcome == (0, "DONE")
+
+
+def test_an_environment_keeps_its_hold_and_its_data_when_its_port_changes(releases):
+    releases.begin()
+    releases("deploy")
+    releases.merge_by_hand("bad")
+    releases("deploy")
+    releases("rollback")
+    releases.add_note("first")
+
+    def move_to(port_name):
+        playbook = releases.playbook(environments={"staging": releases.environment(port_name)})
+        releases.merge_by_hand(port_name, {"rollout.yaml": playbook})
+        releases.checkout.sh("git pull -q upstream main")
+        return releases("deploy")
+
+    held = move_to("moved")
+    assert held.outcome == (4, "HELD")
+    assert releases.follow(held).outcome == (0, "DONE")
+    assert releases.add_note("second", "moved") == ["first", "second"]
+    assert len(releases.servers()) == 1
+
+    assert releases("deploy").exit_code == 0
+    back = move_to("staging")
+    assert back.outcome == (0, "DONE")
+    assert releases.add_note("third") == ["first", "second", "third"]

@@ -110,7 +110,6 @@ def _locate_environment(playbook: str | None, name: str) -> EvidenceSource:
         evidence = service.find_evidence(environment.runtime)
         # Evidence that does not verify is reported as such by the caller.
         with suppress_and_log(DamagedEvidenceError, UnobservableError):
-            history = opening.read_history(project, environment)
-            if not history.deployments or opening.is_of_other_repository(project, environment, history):
+            if not opening.read_history(project, environment).deployments:
                 raise RollproofError("NO_EVIDENCE", f"Nothing was deployed to {environment.name} yet.")
     return EvidenceSource(evidence)

@@ -31,7 +31,7 @@ def run(screen: Screen, evidence: OpenedEvidence, playbook: str | None) -> Answe
         environment = environments.select_one(file.playbook, result.environment)
         name = environment.name
         answer |= {"environment": name, "evidenceDir": str(service.find_evidence(environment.runtime))}
-        next_step = NextStep(f"rollproof {format_task('verify', name)}{RolloutFlags(playbook).format()}")
+        next_step = NextStep(f"rollproof {format_task('verify', env=name)}{RolloutFlags(playbook).format()}")
     summary = f"{name} has {count_of(result.new_records, 'new record')}, and goes on under your key."
     screen.row(Verdict.PASS, "import", summary)
     return answer | {"summary": summary} | render.show_next(screen, next_step)

@@ -16,12 +16,16 @@ from rollproof_playbooks.step_specs import Step
 
 
 def show(screen: Screen, project: Project) -> Answer:
-    environments = [_environment_as_json(listed) for listed in listing.list_deployments(project)]
+    deployments = list(listing.list_deployments(project))
+    environments = [_environment_as_json(listed) for listed in deployments]
     waiting = {(entry["name"], entry["waiting"]) for entry in environments}
     rollouts = [_rollout_as_json(project, listed, waiting) for listed in listing.list_rollouts(project)]
     screen.say("Rollouts" if rollouts else "No rollouts yet.")
     for entry in rollouts:
+        entry["rolledBackIn"] = listing.list_rolled_back_in(deployments, entry["merged"])
         remark = entry["problem"] or (f"Next: {entry['next']}" if entry["next"] else "")
+        if entry["rolledBackIn"]:
+            remark = f"Rolled back in {', '.join(entry['rolledBackIn'])}. {remark}"
         screen.row(entry["verdict"], entry["name"], f"{(entry['head'] or '')[:12]} {remark}".strip(), depth=1)
     if environments:
         screen.say("Environments, as last deployed")
@@ -60,7 +64,8 @@ def _environment_as_json(listed: ListedEnvironment) -> Answer:
     history = listed.history
     if isinstance(history, RollproofError):
         return answer | {"verdict": history.verdict or Verdict.UNKNOWN, "problem": history.message}
-    if shown := history.in_place or next(reversed(history.unproved), None):
+    last_change = history.find_last_change(restores_itself=bool(environment.runtime.start))
+    if shown := last_change or history.in_place or next(reversed(history.unproved), None):
         reloads = [record for record in shown.records if record.step == Step.RELOAD]
         first_pass = next((record for record in reloads if record.verdict is Verdict.PASS), reloads[-1])
         verdict = Verdict.PASS if shown.is_proved else shown.verdict

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from rollproof_evidence import layout
-from rollproof_evidence.record import INTENT, Record
+from rollproof_evidence.record import Record
 from rollproof_evidence.review import StepState
 from rollproof_evidence.text import list_some
 from rollproof_evidence.verdict import Verdict
@@ -21,8 +21,6 @@ from rollproof_playbooks.rollout import selection
 from rollproof_playbooks.rollout.selection import SelectedRollout
 from rollproof_playbooks.rollout.status import RolloutStatus
 from rollproof_playbooks.step_specs import Step
-
-_FIXED_BY_RUNNING_AGAIN = (INTENT, codes.UPSTREAM_MOVED, codes.PR_CONFLICTED, codes.MERGE_ENQUEUED, codes.CI_TIMEOUT)
 
 
 @dataclass(frozen=True)
@@ -102,11 +100,15 @@ def for_rollout(
     return NextStep(command, _describe_fix(status, failure))
 
 
-def _list_waiting(selected: SelectedRollout) -> list[tuple[str, str | None]]:
-    return [
-        (found.name, history.from_records(layout.read_trusted_records(find_evidence(found.runtime))).waiting_commit)
+def read_histories(selected: SelectedRollout) -> dict[str, history.EnvironmentHistory]:
+    return {
+        found.name: history.from_records(layout.read_trusted_records(find_evidence(found.runtime)))
         for found in list_environments(selected.file.playbook)
-    ]
+    }
+
+
+def _list_waiting(selected: SelectedRollout) -> list[tuple[str, str | None]]:
+    return [(name, found.waiting_commit) for name, found in read_histories(selected).items()]
 
 
 def _next_task(status: RolloutStatus, *, is_rehearsal: bool) -> str | None:
@@ -134,7 +136,7 @@ def _describe_fix(status: RolloutStatus, failure: Record | None) -> str | None:
         return "get a second person's approval" if status.steps[step].state is StepState.WAITING else None
     if failure.verdict is Verdict.WAITING:
         return f"wait for the person that `{failure.step}` names above"
-    if failure.verdict is Verdict.PASS or failure.code in _FIXED_BY_RUNNING_AGAIN:
+    if failure.verdict is Verdict.PASS or failure.code in results.FIXED_BY_RUNNING_AGAIN:
         return None
     if failure.step == Step.CHECK and failure.code == codes.CHECK_FAILED:
         details = CheckDetails.read(failure)

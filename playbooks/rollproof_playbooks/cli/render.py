@@ -1,6 +1,7 @@
 """Render the status of a rollout or a deployment, as JSON and as text."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from rollproof_evidence.record import Record
 from rollproof_evidence.review import Finding, Review, StepState, StepStatus
@@ -11,7 +12,7 @@ from rollproof_playbooks.cli.command import Answer
 from rollproof_playbooks.cli.next_steps import NextStep
 from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.deploy.status import DeploymentStatus
-from rollproof_playbooks.progress import Progress
+from rollproof_playbooks.project import Project
 from rollproof_playbooks.releases import results
 from rollproof_playbooks.releases.results import EnvironmentResult
 from rollproof_playbooks.rollout.paths import RolloutPaths
@@ -91,12 +92,13 @@ def show_waiting_and_left_out(screen: Screen, status: RolloutStatus, steps_shown
 
 
 def show_environment_results(
-    screen: Screen, progress: Progress, found: Iterable[EnvironmentResult]
+    screen: Screen, project: Project, found: Iterable[EnvironmentResult]
 ) -> list[EnvironmentResult]:
-    """Print each result that no step's line has shown, as it arrives, and return them all."""
+    """Print each result that no step's line has shown, as it arrives. Return them all, with secrets redacted."""
     shown = []
-    for result in found:
-        progress.pause()
+    for unredacted in found:
+        result = replace(unredacted, summary=project.redact(unredacted.summary))
+        project.progress.pause()
         if not result.is_recorded:
             code = "" if result.verdict is Verdict.PASS else f" [{result.code}]"
             screen.row(result.verdict, result.task, f"{result.environment}: {result.summary}{code}")

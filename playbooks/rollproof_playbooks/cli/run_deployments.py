@@ -1,6 +1,5 @@
 """Run `deploy`, `verify`, `rollback` and the single steps of a deployment, and show their results."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -43,9 +42,9 @@ from rollproof_playbooks.step_specs import Step
 
 def deploy(screen: Screen, playbook: str | None, env: str | None, ref: str | None) -> Answer:
     with _open(screen, playbook) as project:
-        found = render.show_environment_results(screen, project.progress, deploying.deploy(project, env, ref))
-    repeat = _format_call("deploy", env=env, ref=ref, playbook=playbook)
-    return _conclude(screen, project, found, playbook, repeat, _format_call("deploy", env=env, playbook=playbook))
+        found = render.show_environment_results(screen, project, deploying.deploy(project, env, ref))
+    repeat = format_task("deploy", env=env, ref=ref, playbook=playbook)
+    return _conclude(screen, project, found, playbook, repeat, format_task("deploy", env=env, playbook=playbook))
 
 
 def verify(screen: Screen, playbook: str | None, env: str | None, ref: str | None, *, with_e2e: bool) -> Answer:
@@ -55,20 +54,20 @@ def verify(screen: Screen, playbook: str | None, env: str | None, ref: str | Non
             yield verifying.verify_environment(project, environment, commit, with_e2e=with_e2e)
 
     with _open(screen, playbook) as project:
-        found = render.show_environment_results(screen, project.progress, verify_each(project))
-    repeat = _format_call("verify --e2e" if with_e2e else "verify", env=env, ref=ref, playbook=playbook)
-    return _conclude(screen, project, found, playbook, repeat, _format_call("deploy", env=env, playbook=playbook))
+        found = render.show_environment_results(screen, project, verify_each(project))
+    repeat = format_task("verify --e2e" if with_e2e else "verify", env=env, ref=ref, playbook=playbook)
+    return _conclude(screen, project, found, playbook, repeat, format_task("deploy", env=env, playbook=playbook))
 
 
 def roll_back(screen: Screen, playbook: str | None, env: str | None, to: str | None) -> Answer:
     with _open(screen, playbook) as project:
         environment = environments.select_one(project.playbook, env)
         result = rolling_back.roll_back(project, environment, to)
-        render.show_environment_results(screen, project.progress, [result])
+        (result,) = render.show_environment_results(screen, project, [result])
     if result.verdict is Verdict.PASS:
-        task = _format_call("deploy", env=environment.name, ref="COMMIT", playbook=playbook)
+        task = format_task("deploy", env=environment.name, ref="COMMIT", playbook=playbook)
         screen.say(f"{environment.name} is held. Once a commit has the fix, run `rollproof {task}`.")
-    repeat = _format_call("rollback", env=env, to=to, playbook=playbook)
+    repeat = format_task("rollback", env=env, to=to, playbook=playbook)
     answer = _conclude(screen, project, [result], playbook, repeat, repeat)
     screen.after_report.append(partial(rolling_back.note_reported, environment))
     return answer
@@ -81,7 +80,8 @@ def approve(screen: Screen, playbook: str | None, env: str) -> Answer:
             git = project.work_areas.reading_git()
             record = by_hand.approve(deployment, partial(prompts.confirm_deployment, screen, git))
             status = deployment.status()
-    screen.say(f"{record.verdict}: {status.environment} at {status.commit}")
+    if record.verdict is Verdict.PASS:
+        screen.say(f"{status.commit} is approved for {status.environment}, and is not deployed there yet.")
     answer = render.deployment_as_json(status) | render.show_next(screen, _find_resuming_command(status, playbook))
     return render.with_record(answer, record)
 
@@ -91,7 +91,7 @@ def run_one(screen: Screen, flags: RolloutFlags, step: Step, env: str | None) ->
     if env is not None and not (flags.name or flags.source or flags.onto):
         return _run_in_environment(screen, flags.playbook, step, env)
     selected = selection.select(flags)
-    with run_steps.open_with_progress(screen, selected, rehearsal=False) as (rollout, progress):
+    with run_steps.open_with_progress(screen, selected, rehearsal=False) as (rollout, _):
         runner.record_outside_changes(rollout)
         status = rollout.status()
         environment = _select_rollout_environment(rollout, status, step, env)
@@ -106,7 +106,7 @@ def run_one(screen: Screen, flags: RolloutFlags, step: Step, env: str | None) ->
     answer = render.status_as_json(status, rollout.paths) | {"environment": environment.name, "commit": deployed.commit}
     if isinstance(outcome, Record):
         return render.with_record(answer | render.show_next(screen, next_steps.for_rollout(status, selected)), outcome)
-    render.show_environment_results(screen, progress, [outcome])
+    (outcome,) = render.show_environment_results(screen, rollout, [outcome])
     answer |= {"verdict": outcome.verdict, "code": outcome.code, "summary": outcome.summary}
     return answer | render.show_next(screen, next_steps.for_deployment(outcome.advice, selected))
 
@@ -122,12 +122,12 @@ def _run_in_environment(screen: Screen, playbook: str | None, step: Step, env: s
             else:
                 outcome = by_hand.examine(deployment, step, in_place.commit)
             result = results.from_status(deployment.status()) if isinstance(outcome, Record) else outcome
-        render.show_environment_results(screen, project.progress, [result])
+        (result,) = render.show_environment_results(screen, project, [result])
     task = "rollback" if in_place.plan.kind is DeploymentKind.ROLLBACK else "deploy"
     commit_flag = {"to" if task == "rollback" else "ref": in_place.commit[:12]}
-    repeat = _format_call(task, env=env, playbook=playbook, **commit_flag)
+    repeat = format_task(task, env=env, playbook=playbook, **commit_flag)
     next_step = next_steps.for_environment(
-        result.advice, playbook, repeat, _format_call("deploy", env=env, playbook=playbook)
+        result.advice, playbook, repeat, format_task("deploy", env=env, playbook=playbook)
     )
     answer = _results_as_json(project, [result]) | render.show_next(screen, next_step)
     return render.with_record(answer, outcome) if isinstance(outcome, Record) else answer
@@ -156,7 +156,7 @@ def _find_resuming_command(status: DeploymentStatus, playbook: str | None) -> Ne
     """Return the command that goes on with an approved deployment: its rollout's `run`, if that can still run."""
     if status.plan.rollout and selection.can_resume(status.plan.rollout):
         return NextStep(f"rollproof run{RolloutFlags(name=status.plan.rollout).format()}")
-    task = format_task("deploy", status.environment, ref=status.commit[:12])
+    task = format_task("deploy", env=status.environment, ref=status.commit[:12])
     return NextStep(f"rollproof {task}{RolloutFlags(playbook).format()}")
 
 
@@ -186,10 +186,6 @@ def _results_as_json(project: Project, found: list[EnvironmentResult]) -> Answer
         "steps": [entry for result in found for entry in render.result_steps_as_json(result)],
         **render.environments_as_json(found),
     }
-
-
-def _format_call(task: str, **flags: str | None) -> str:
-    return task + "".join(f" --{flag} {shlex.quote(value)}" for flag, value in flags.items() if value)
 
 
 @contextmanager

@@ -98,7 +98,10 @@ def show_status(screen: Screen, selected: SelectedRollout, *, rehearsal: bool) -
     if reason := None if rehearsal else selection.find_new_work(selected.file, records):
         screen.say(f"This says nothing about your source as it is now: {reason}.")
         next_step = next_steps.NextStep(f"rollproof {next_steps.describe_next_rollout(selected)}")
-    return render.status_as_json(status, paths) | render.show_next(screen, next_step)
+    rolled_back_in = _list_rolled_back_in(selected, status)
+    if rolled_back_in:
+        screen.say(f"Since then, the merged commit was rolled back in {', '.join(rolled_back_in)}.")
+    return render.status_as_json(status, paths) | {"rolledBackIn": rolled_back_in} | render.show_next(screen, next_step)
 
 
 def record_current_requirements(screen: Screen, source: EvidenceSource) -> None:
@@ -121,6 +124,13 @@ def open_with_progress(
 ) -> Iterator[tuple[Rollout, LineProgress]]:
     with show_progress(screen) as progress, open_rollout(selected, progress, rehearsal=rehearsal) as rollout:
         yield rollout, progress
+
+
+def _list_rolled_back_in(selected: SelectedRollout, status: RolloutStatus) -> list[str]:
+    if status.requirements.rehearsal or not status.merged:
+        return []
+    histories = next_steps.read_histories(selected)
+    return [name for name, history in histories.items() if status.merged.commit in history.withdrawn]
 
 
 def _refuse_other_change(selected: SelectedRollout) -> None:
@@ -156,7 +166,7 @@ def _deploy(screen: Screen, rollout: Rollout, status: RolloutStatus) -> list[Env
         return []
     from rollproof_playbooks.releases import after_merge  # The MCP SDK is slow to import.
 
-    return render.show_environment_results(screen, rollout.progress, after_merge.deploy_merged(rollout))
+    return render.show_environment_results(screen, rollout, after_merge.deploy_merged(rollout))
 
 
 def _show_notices(screen: Screen, selected: SelectedRollout, records: list[Record]) -> None:

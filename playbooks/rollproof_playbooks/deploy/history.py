@@ -1,10 +1,10 @@
 """Work out an environment's history from its records. No I/O.
 
 1. The proved deployments form a stack. Its top is what the environment should be serving.
-2. A rollback takes every deployment after its commit off the stack. Their commits are withdrawn: a later rollback
-   passes over them, and they no longer count for `after`.
+2. A rollback withdraws the commit that it leaves, and every commit after its own. A later rollback passes over them,
+   and they no longer count for `after`. If it passes, it also takes them off the stack.
 3. From the start of a rollback, the environment is held. The hold ends when a commit that a person chose has passed.
-4. A deployment of another repository's commit starts the history afresh.
+4. A deployment of another project starts the history afresh.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from rollproof_evidence.record import IMPORT_STEP, Record
 from rollproof_evidence.verdict import Verdict
+from rollproof_playbooks import codes
 from rollproof_playbooks.deploy import status
 from rollproof_playbooks.deploy.status import DeploymentStatus
 from rollproof_playbooks.details import DeploymentKind
@@ -26,6 +27,9 @@ class EnvironmentHistory:
     """The deployments after the top of the stack that have changed the server, or tried to."""
     hold: DeploymentStatus | None = None
     """The rollback that holds the environment."""
+    withdrawn: set[str] = field(default_factory=set)
+    is_of_other_project: bool = False
+    """Whether this empty history stands for an endpoint at which another project was deployed last."""
 
     @property
     def latest(self) -> DeploymentStatus | None:
@@ -41,6 +45,13 @@ class EnvironmentHistory:
         return next((found for found in reversed(self.unproved) if found.passed(Step.RELOAD)), self.proved)
 
     @property
+    def interrupted_rollback(self) -> DeploymentStatus | None:
+        """The newest deployment, if it is a rollback that has neither passed nor failed."""
+        hold = self.hold
+        is_open = hold and hold is self.latest and not hold.has_passed and hold.verdict is not Verdict.FAIL
+        return hold if is_open else None
+
+    @property
     def waiting_commit(self) -> str | None:
         """The commit whose deployment waits for approval."""
         return self.latest.commit if self.latest and self.latest.verdict is Verdict.WAITING else None
@@ -49,36 +60,52 @@ class EnvironmentHistory:
         return next((found for found in reversed(self.deployments) if found.commit == commit), None)
 
     def last_proof_of(self, commit: str) -> DeploymentStatus | None:
-        """Return the newest proved deployment of a commit, even if it has been rolled back since."""
-        return next((found for found in reversed(self.deployments) if found.commit == commit and found.is_proved), None)
+        """Return the newest deployment in which a commit has passed, whatever has happened since."""
+        return next(
+            (found for found in reversed(self.deployments) if found.commit == commit and found.has_passed), None
+        )
 
     def previous(self) -> DeploymentStatus | None:
         """Return the proved deployment before the one that should be serving."""
-        return next((found for found in reversed(self.stack) if found.commit != self.stack[-1].commit), None)
+        skipped = {*self.withdrawn, *(found.commit for found in self.stack[-1:])}
+        return next((found for found in reversed(self.stack) if found.commit not in skipped), None)
+
+    def find_last_change(self, *, restores_itself: bool) -> DeploymentStatus | None:
+        """Return the newest unproved deployment that may be serving. A server from `start` undoes a failed reload."""
+        for found in reversed(self.unproved):
+            reload = found.steps[Step.RELOAD].record
+            assert reload
+            if not (reload.code == codes.ROLLED_BACK or (restores_itself and reload.verdict is Verdict.FAIL)):
+                return found
+        return None
 
     def vouches_for(self, commit: str) -> bool:
         """Tell whether a commit has passed here, and has neither failed nor been withdrawn since."""
+        if commit in self.withdrawn or all(found.commit != commit for found in self.stack):
+            return False
         newest = self.newest_of(commit)
-        return newest is not None and not newest.has_failure and any(found.commit == commit for found in self.stack)
+        return newest is not None and (newest.is_proved or newest.verdict is not Verdict.FAIL)
 
     def add(self, deployment: DeploymentStatus) -> None:
         self.deployments.append(deployment)
         if deployment.plan.kind is DeploymentKind.ROLLBACK:
             self.hold = deployment
-            if deployment.has_passed:
-                self._withdraw_after(deployment.commit)
+            self._withdraw_for(deployment)
         elif deployment.plan.is_chosen and deployment.has_passed:
             self.hold = None
         if deployment.is_proved:
             self.stack.append(deployment)
+            self.withdrawn.discard(deployment.commit)
             self.unproved.clear()
         elif deployment.has_touched_server:
             self.unproved.append(deployment)
 
-    def _withdraw_after(self, commit: str) -> None:
-        if any(found.commit == commit for found in self.stack):
-            while self.stack[-1].commit != commit:
-                self.stack.pop()
+    def _withdraw_for(self, rollback: DeploymentStatus) -> None:
+        commits = [found.commit for found in self.stack]
+        kept = len(commits) - commits[::-1].index(rollback.commit) if rollback.commit in commits else len(commits) - 1
+        self.withdrawn.update(commits[kept:])
+        if rollback.has_passed:
+            del self.stack[kept:]
 
 
 def is_environment(records: Sequence[Record]) -> bool:

@@ -9,14 +9,12 @@ from pathlib import Path
 import psutil
 
 from rollproof_evidence import durable
-from rollproof_evidence.diagnostics import suppress_and_log
-from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks import codes
 from rollproof_playbooks.deploy import log_filter, processes
 from rollproof_playbooks.deploy.processes import StartedProcess
 from rollproof_playbooks.deploy.service import Service
 from rollproof_playbooks.deploy.target import ServeRequest
-from rollproof_playbooks.details import ReloadDetails
 from rollproof_playbooks.playbook.field_types import format_command
 from rollproof_runtime.polling import poll
 from rollproof_runtime.process.boundary import Boundary
@@ -38,8 +36,16 @@ class ManagedProcess(StartedProcess):
 
 def read_last(service: Service) -> ManagedProcess | None:
     """Return the process that was started last, whether or not it still runs."""
-    process = ManagedProcess.read(service.folder / _STATE_FILE)
+    return read_from(service.folder)
+
+
+def read_from(folder: Path) -> ManagedProcess | None:
+    process = ManagedProcess.read(folder / _STATE_FILE)
     return process.recover() if process else None
+
+
+def write(service: Service, process: ManagedProcess) -> None:
+    process.write(service.folder / _STATE_FILE)
 
 
 def find_running(service: Service) -> ManagedProcess | None:
@@ -65,7 +71,7 @@ def start(service: Service, planned: ManagedProcess) -> ManagedProcess:
     process = planned.model_copy(update={"pid": 0, "mark": None})
 
     def announce(mark: str) -> None:
-        process.model_copy(update={"mark": mark}).write(service.folder / _STATE_FILE)
+        write(service, process.model_copy(update={"mark": mark}))
 
     argv = service.with_port(process.start)
     folder = Path(process.folder, process.cwd)
@@ -79,16 +85,8 @@ def start(service: Service, planned: ManagedProcess) -> ManagedProcess:
         process = process.with_pid(pid)
     except (OSError, psutil.Error) as error:
         raise UnobservableError(codes.START_FAILED, f"`{format_command(argv)}` could not start: {error}") from error
-    process.write(service.folder / _STATE_FILE)
+    write(service, process)
     return process
-
-
-def adopt(service: Service, reloaded: ReloadDetails) -> None:
-    """Take over the process that imported evidence names, with its data, if another data folder here started it."""
-    with suppress_and_log(OSError, RollproofError):
-        theirs = ManagedProcess.read(Path(reloaded.folder).parent.parent / _STATE_FILE)
-        if theirs and theirs.revision == reloaded.revision and not find_running(service):
-            theirs.write(service.folder / _STATE_FILE)
 
 
 def stop(service: Service, process: ManagedProcess) -> None:

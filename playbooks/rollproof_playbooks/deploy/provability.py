@@ -31,11 +31,12 @@ def find_problem(project: Project, environment: Environment) -> str | None:
     try:
         now = observation.observe_server(target, _TIMEOUT_SECONDS, needs_instances=False)
     except RollproofError as error:
-        return f"It could not be asked whether the revision will be provable. {error.message}"
+        return f"It could not be asked whether the revision will be provable. {project.redact(error.message)}"
     if now.silence:
         return (
             f"No server answers, and the revision will not be provable unless its version names the commit. {_ADVICE}"
         )
     if not observation.find_commits(target.git, now):
-        return f"The revision will not be provable: the server's version, {now.version!r}, names no commit. {_ADVICE}"
+        version = project.redact(str(now.version))
+        return f"The revision will not be provable: the server's version, {version!r}, names no commit. {_ADVICE}"
     return None

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rollproof_runtime.client import Endpoint
 
 
-_EVIDENCE = "evidence"
+EVIDENCE_FOLDER = "evidence"
 _PRIVATE_FOLDERS = {
     "HOME": ".",
     "XDG_CONFIG_HOME": ".config",
@@ -84,7 +84,7 @@ class Service:
 
     @property
     def evidence(self) -> Path:
-        return self.folder / _EVIDENCE
+        return self.folder / EVIDENCE_FOLDER
 
     @property
     def log(self) -> Path:
@@ -170,7 +170,7 @@ def find_folder(runtime: RuntimeSettings) -> Path:
 
 
 def find_evidence(runtime: RuntimeSettings) -> Path:
-    return find_folder(runtime) / _EVIDENCE
+    return find_folder(runtime) / EVIDENCE_FOLDER
 
 
 def _create_private_home(folder: Path, variables: dict[str, str]) -> dict[str, str]:

@@ -3,7 +3,8 @@
 1. A deployment opens with a `deploy` record, which names its commit and the steps that it has to prove.
 2. A deployment that needs approval waits for a person, once the steps before the approval have passed.
 3. An approval is used up when the reload that follows it fails or is rolled back.
-4. A deployment is proved if all its steps have passed together, and none of them has failed since.
+4. A deployment is proved if all its steps have passed together, and none of them has failed since under the
+   definition that it passed with.
 """
 
 from collections.abc import Mapping, Sequence
@@ -46,6 +47,12 @@ class DeploymentStatus:
         return {step: digest for step, digest in self.plan.definitions.items() if step in SERVER_STEPS}
 
     @property
+    def proved_definitions(self) -> dict[Step, str]:
+        """The definitions with which the steps that serve and examine the server last passed."""
+        passes = (record for record in self.records if record.verdict is Verdict.PASS and not is_baseline(record))
+        return {Step(record.step): record.definition_digest for record in passes if record.step in SERVER_STEPS}
+
+    @property
     def returns_to_proved(self) -> bool:
         """Whether the commit is held to what was proved of it earlier, and not to today's playbook."""
         return self.plan.kind in (DeploymentKind.RESTART, DeploymentKind.ROLLBACK)
@@ -57,13 +64,18 @@ class DeploymentStatus:
             from_records(self.records[:end]).verdict is Verdict.PASS for end in range(len(self.records), 0, -1)
         )
 
-    @property
-    def has_failure(self) -> bool:
-        return any(status.record and status.record.verdict is Verdict.FAIL for status in self.steps.values())
-
-    @property
+    @cached_property
     def is_proved(self) -> bool:
-        return not self.has_failure and self.has_passed
+        if self.verdict is Verdict.PASS or not self.has_passed:
+            return self.has_passed
+        proved = self.proved_definitions
+        results = (
+            record for record in self.records if record.verdict is not Verdict.UNKNOWN and not is_baseline(record)
+        )
+        newest = {
+            record.step: record for record in results if proved.get(Step(record.step)) == record.definition_digest
+        }
+        return all(record.verdict is Verdict.PASS for record in newest.values())
 
     @property
     def has_touched_server(self) -> bool:

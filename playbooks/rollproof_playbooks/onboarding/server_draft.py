@@ -1,6 +1,7 @@
 """Draft the environment for a package's MCP server, from what its source says about its transport."""
 
 import re
+import zlib
 from dataclasses import dataclass
 
 from rollproof_playbooks.onboarding.packages.interface import PackageDraft, ServerEntry
@@ -9,7 +10,7 @@ _SOURCES = ("*.ts", "*.js", "*.mjs", "*.py", "*.go", "*.rs")
 _HTTP = r"StreamableHTTP|StreamableHttp|streamable[-_]http|httpStream|createMcpHandler|transport ?= ?.http"
 _STDIO = r"[sS]tdio|\.run\(\)"
 _PORT_VARIABLE = r"""(env\.|(environ|getenv|Getenv|var)(\.get)?[\[(]["'])([A-Z]+_)*PORT\b"""
-_URL = "http://127.0.0.1:8765/mcp"
+_FIRST_PORT = 8765
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,10 @@ class DraftedEnvironment:
 
 
 def draft_environment(draft: PackageDraft, server: ServerEntry) -> DraftedEnvironment:
+    package = draft.folder.relative_to(draft.top)
+    port = _FIRST_PORT + (zlib.crc32(bytes(package)) % 1000 if package.parts else 0)  # Each package gets its own.
     settings: dict[str, object] = {"build": server.build} if server.build else {}
-    settings |= {"start": list(server.command), "env": {"PORT": "{port}"}, "url": _URL}
+    settings |= {"start": list(server.command), "env": {"PORT": "{port}"}, "url": f"http://127.0.0.1:{port}/mcp"}
     if not draft.find_sources(_HTTP, *_SOURCES):
         remark = "The server speaks stdio. To deploy it with `start`, it needs an option that makes it serve HTTP."
         return DraftedEnvironment(settings, False, remark)
@@ -34,7 +37,7 @@ def draft_environment(draft: PackageDraft, server: ServerEntry) -> DraftedEnviro
     if variables:
         settings["env"] = {min(variables, key=lambda name: (name != "PORT", "MCP" not in name)): "{port}"}
     if len(set(variables)) == 1 and not draft.find_sources(_STDIO, *_SOURCES):
-        return DraftedEnvironment(settings, True, "The server is started on port 8765. Check the path of its URL.")
+        return DraftedEnvironment(settings, True, f"The server is started on port {port}. Check the path of its URL.")
     return DraftedEnvironment(
         settings, False, "The server can serve HTTP. Add the options that select it and its port."
     )

@@ -11,7 +11,7 @@ from rollproof_playbooks.deploy.deployment import Deployment
 from rollproof_playbooks.deploy.history import EnvironmentHistory
 from rollproof_playbooks.playbook.definitions import definition_digest
 from rollproof_playbooks.playbook.environments import Environment
-from rollproof_playbooks.releases import deploying, opening, planning, verifying
+from rollproof_playbooks.releases import decisions, deploying, opening, refusals, verifying
 from rollproof_playbooks.releases.planning import DeployOrder
 from rollproof_playbooks.releases.results import EnvironmentResult
 from rollproof_playbooks.rollout import preflight, pull_request_body, requirements
@@ -23,13 +23,14 @@ from rollproof_playbooks.step_specs import Step
 def deploy_merged(rollout: Rollout) -> Iterator[EnvironmentResult]:
     """Yield the result in each environment. Those in which nothing is left to do are verified, after the others."""
     status = rollout.status()
+    merged = str(status.subject(Step.RELOAD).commit)
     finished = []
     for environment in preflight.list_deployed(rollout, status):
-        history = _read_history(rollout, environment)
-        if held := planning.find_hold(environment.name, history, str(status.subject(Step.RELOAD).commit)):
-            yield held
+        history = EnvironmentHistory() if rollout.rehearsal else opening.read_history(rollout, environment)
+        if history.hold and decisions.is_held(history, merged):
+            yield refusals.describe_hold(environment, history, merged)
             return
-        is_in_place = history.proved is None or _contains_merged(rollout, status, history.proved.commit)
+        is_in_place = history.proved is None or _contains(rollout, environment, history.proved.commit, merged)
         if status.deployments[environment.name].verdict is Verdict.PASS and is_in_place:
             finished.append((environment, history))
             continue
@@ -43,7 +44,9 @@ def deploy_merged(rollout: Rollout) -> Iterator[EnvironmentResult]:
             return
     for environment, history in finished:
         # After an import, a rollout may have passed in an environment whose history is not here.
-        commit = None if history.deployments else status.deployments[environment.name].commit
+        commit = (
+            None if history.deployments or history.is_of_other_project else status.deployments[environment.name].commit
+        )
         yield verifying.verify_environment(rollout, environment, commit)
 
 
@@ -70,17 +73,12 @@ def create_order(rollout: Rollout, status: RolloutStatus, subject: Subject) -> D
     )
 
 
-def _read_history(rollout: Rollout, environment: Environment) -> EnvironmentHistory:
-    if rollout.rehearsal:
-        return EnvironmentHistory()
-    history = opening.read_history(rollout, environment)
-    return EnvironmentHistory() if opening.is_of_other_repository(rollout, environment, history) else history
-
-
 def _choose_subject(rollout: Rollout, environment: Environment, history: EnvironmentHistory) -> Subject:
     """Return the merged commit, or a later one that has taken its place here or in the environment before this one."""
     status = rollout.status()
-    if history.proved and _contains_merged(rollout, status, history.proved.commit):
+    if history.proved and _contains(
+        rollout, environment, history.proved.commit, str(status.subject(Step.RELOAD).commit)
+    ):
         return history.proved.deployed
     earlier = status.deployments.get(environment.after or "")
     if earlier:
@@ -89,10 +87,11 @@ def _choose_subject(rollout: Rollout, environment: Environment, history: Environ
     return status.subject(Step.RELOAD).model_copy(update={"base": status.subject(Step.PORT).base})
 
 
-def _contains_merged(rollout: Rollout, status: RolloutStatus, commit: str) -> bool:
-    merged = str(status.subject(Step.RELOAD).commit)
+def _contains(rollout: Rollout, environment: Environment, commit: str, merged: str) -> bool:
     if commit == merged:
         return True
+    if not (rollout.has_commit(merged) and rollout.has_commit(commit)):
+        opening.fetch_branch(rollout, environment)
     return rollout.has_commit(merged) and rollout.has_commit(commit) and rollout.clone.git.is_ancestor(merged, commit)
 
 

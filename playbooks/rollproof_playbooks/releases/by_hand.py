@@ -21,9 +21,9 @@ from rollproof_playbooks.steps import approve as approve_step
 
 
 def find_in_place(deployment: Deployment) -> DeploymentStatus:
-    found = _read_history(deployment).in_place
+    found = opening.read_own_history(deployment).in_place
     if found is None:
-        task = format_task("deploy", deployment.environment.name)
+        task = format_task("deploy", env=deployment.environment.name)
         raise UnobservableError("NO_DEPLOYMENT", f"Nothing is deployed there. Run `rollproof {task}`.")
     return found
 
@@ -42,7 +42,7 @@ def reload(deployment: Deployment, order: DeployOrder) -> Record | EnvironmentRe
 
 def examine(deployment: Deployment, step: Step, commit: str) -> Record:
     """Run `schema` or `e2e` on the deployment of a commit, which must be the one that is in place."""
-    history = _read_history(deployment)
+    history = opening.read_own_history(deployment)
     found = history.newest_of(commit)
     if found is None:
         raise StepNotProvedError(step, StepStatus(Step.RELOAD, StepState.NOT_RUN, "Not run."), "run")
@@ -65,7 +65,7 @@ def examine(deployment: Deployment, step: Step, commit: str) -> Record:
 
 def approve(deployment: Deployment, confirm: Callable[[DeploymentStatus, EnvironmentHistory], None]) -> Record:
     refuse_marked_caller(Step.APPROVE)
-    history = _read_history(deployment)
+    history = opening.read_own_history(deployment)
     name = deployment.environment.name
     latest = history.latest
     approval = latest.steps.get(Step.APPROVE) if latest else None
@@ -73,14 +73,8 @@ def approve(deployment: Deployment, confirm: Callable[[DeploymentStatus, Environ
         deployment.commit = latest.commit
         return approval.record
     if latest is None or approval is None or approval.state is not StepState.WAITING:
-        message = f"No deployment is waiting for approval in {name}. Run `rollproof {format_task('deploy', name)}`."
+        message = f"No deployment is waiting for approval in {name}. Run `rollproof {format_task('deploy', env=name)}`."
         raise RollproofError("NOTHING_TO_APPROVE", message)
     deployment.commit = latest.commit
     action = partial(approve_step.ask_for_deployment, lambda status: confirm(status, history))
     return deployer.execute_step(deployment, Step.APPROVE, action)
-
-
-def _read_history(deployment: Deployment) -> EnvironmentHistory:
-    history = deployment.history()
-    is_foreign = opening.is_of_other_repository(deployment.project, deployment.environment, history)
-    return EnvironmentHistory() if is_foreign else history

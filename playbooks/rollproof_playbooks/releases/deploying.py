@@ -60,7 +60,7 @@ def catch_refusal(deployment: Deployment, work: Callable[[], EnvironmentResult])
         name = deployment.environment.name
         advice = results.advise_on_error(error.code, Step.RELOAD, is_new=False)
         if error.code == codes.OLDER_REVISION:
-            advice = Advice(format_task("deploy", name, ref=deployment.environment.branch))
+            advice = Advice(format_task("deploy", env=name, ref=deployment.environment.branch))
         return EnvironmentResult(name, deployment.commit or None, error.verdict, error.code, error.message, advice)
 
 

@@ -8,8 +8,8 @@ from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.verification import OpenedEvidence
 from rollproof_playbooks import runner
+from rollproof_playbooks.deploy import handover, service
 from rollproof_playbooks.deploy import history as environment_history
-from rollproof_playbooks.deploy import instances, service
 from rollproof_playbooks.deploy.service import Service
 from rollproof_playbooks.flags import RolloutFlags
 from rollproof_playbooks.forges import registry
@@ -54,13 +54,13 @@ def _import_history(project: Project, evidence: OpenedEvidence) -> ImportResult:
         message = f"This is the history of {incoming.latest.environment}, whose URL or command no environment here has."
         raise RollproofError("UNKNOWN_ENVIRONMENT", message)
     (environment,) = matches
-    if opening.is_of_other_repository(project, environment, incoming):
+    if opening.is_of_other_project(project, environment, incoming):
         raise _other_repository_error()
     with opening.lock_environment(environment):
         migration.create_history_if_missing(project, environment)
         new_records = _replace_chain(evidence, service.find_evidence(environment.runtime))
         if environment.runtime.start and incoming.in_place and incoming.in_place.reloaded and new_records:
-            instances.adopt(Service.real(environment.runtime, {}), incoming.in_place.reloaded)
+            handover.take_over_imported(Service.real(environment.runtime, {}), incoming.in_place.reloaded)
     return ImportResult(new_records, environment=environment.name)
 
 
@@ -115,6 +115,4 @@ def _replace_chain(evidence: OpenedEvidence, folder: Path) -> int:
 
 
 def _other_repository_error() -> RollproofError:
-    return RollproofError(
-        "OTHER_REPOSITORY", "This evidence is about commits that upstream does not have. Nothing was changed."
-    )
+    return RollproofError("OTHER_REPOSITORY", "This evidence is about another project. Nothing was changed.")

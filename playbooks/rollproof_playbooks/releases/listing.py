@@ -1,6 +1,6 @@
 """`list`: the rollouts and the environments of a repository, from their evidence. No server is asked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -67,11 +67,19 @@ def list_deployments(project: Project) -> Iterator[ListedEnvironment]:
     for environment in list_environments(project.playbook):
         try:
             found = opening.read_history(project, environment)
-            is_foreign = opening.is_of_other_repository(project, environment, found)
         except RollproofError as error:
             yield ListedEnvironment(environment, error)
         else:
-            yield ListedEnvironment(environment, EnvironmentHistory() if is_foreign else found)
+            yield ListedEnvironment(environment, found)
+
+
+def list_rolled_back_in(deployments: Iterable[ListedEnvironment], commit: str | None) -> list[str]:
+    """Return the names of the environments in which a commit was rolled back."""
+    return [
+        listed.environment.name
+        for listed in deployments
+        if isinstance(listed.history, EnvironmentHistory) and commit in listed.history.withdrawn
+    ]
 
 
 def _read_status(entry: CatalogEntry, file: PlaybookFile) -> RolloutStatus:

@@ -1,6 +1,7 @@
 """Give an environment that release 0.2.0 deployed to its history. That release kept deployments only in rollouts."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from rollproof_evidence import durable, layout
 from rollproof_evidence.diagnostics import suppress_and_log
@@ -22,6 +23,12 @@ from rollproof_playbooks.rollout.catalog import CatalogEntry
 from rollproof_playbooks.step_specs import Step
 
 
+class _EarlierDeployment(NamedTuple):
+    entry: CatalogEntry
+    records: list[Record]
+    reload: Record
+
+
 def is_needed(environment: Environment) -> bool:
     """Tell whether something was deployed at the endpoint, though it has no history."""
     folder = service.find_folder(environment.runtime)
@@ -37,13 +44,13 @@ def create_history_if_missing(project: Project, environment: Environment) -> Non
         with suppress_and_log(RollproofError):
             records = layout.read_trusted_records(entry.paths.evidence)
             if reload := _find_reload(environment, records):
-                found.append((reload, entry, records))
+                found.append(_EarlierDeployment(entry, records, reload))
 
     evidence = service.find_evidence(environment.runtime)
     draft = evidence.with_name(f"{evidence.name}.draft")
     remove_path(draft)
     store = project.open_store(draft)
-    for reload, entry, records in sorted(found, key=lambda candidate: _last_change(candidate[2])):
+    for entry, records, reload in sorted(found, key=lambda earlier: _last_change(earlier.records)):
         _copy_deployment(project, environment, store, entry, records, reload)
     remove_path(evidence)
     durable.move(draft, evidence)

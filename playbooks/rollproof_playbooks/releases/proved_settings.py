@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from rollproof_playbooks.deploy.deployment import Deployment
 from rollproof_playbooks.deploy.status import DeploymentStatus
+from rollproof_playbooks.details import DeployDetails
 from rollproof_playbooks.playbook import committed
 from rollproof_playbooks.playbook.definitions import server_definitions
 from rollproof_playbooks.playbook.environments import list_environments
@@ -18,7 +19,7 @@ def apply(deployment: Deployment, proof: DeploymentStatus) -> dict[Step, str]:
     """
     project = deployment.project
     today = deployment.environment
-    proved = proof.server_definitions
+    proved = proof.proved_definitions
     own = (
         committed.read(project.clone.git, proof.commit, project.file).playbook
         if project.has_commit(proof.commit)
@@ -43,7 +44,10 @@ def apply(deployment: Deployment, proof: DeploymentStatus) -> dict[Step, str]:
     return server_definitions(deployment.environment) | {Step.SCHEMA: proved[Step.SCHEMA]}
 
 
-def describe_left_out(proof: DeploymentStatus, definitions: dict[Step, str]) -> dict[Step, str]:
-    if Step.E2E in proof.server_definitions and Step.E2E not in definitions:
-        return {Step.E2E: "neither today's playbook nor the commit's own has the calls that the commit passed"}
-    return {}
+def apply_to_plan(deployment: Deployment, proof: DeploymentStatus, plan: DeployDetails) -> DeployDetails:
+    """Do what `apply` does, and return the plan with those steps."""
+    definitions = apply(deployment, proof)
+    left_out = {}
+    if Step.E2E in proof.proved_definitions and Step.E2E not in definitions:
+        left_out[Step.E2E] = "neither today's playbook nor the commit's own has the calls that the commit passed"
+    return plan.model_copy(update={"definitions": definitions, "left_out": left_out})

@@ -9,9 +9,9 @@ from rollproof_playbooks.project import Project
 def resolve(project: Project, branch: str, ref: str, flag: str = "ref") -> str:
     """Look in the user's repository and Rollproof's clones, and then upstream."""
     ref = ref.strip()
-    if not ref:
-        raise RollproofError("BAD_CALL", f"--{flag}: expected a commit, a tag or a branch.")
     name = re.split(r"[~^]", ref)[0]
+    if not name or ".." in name:
+        raise RollproofError("BAD_CALL", f"--{flag}: expected one commit, tag or branch, found {ref!r}.")
     suffix = ref.removeprefix(name)
     if name in (branch, f"refs/heads/{branch}", f"{project.playbook.upstream.remote}/{branch}"):
         tip = _fetch(project, branch)

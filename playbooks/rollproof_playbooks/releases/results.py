@@ -11,7 +11,15 @@ from rollproof_playbooks.deploy.status import DeploymentStatus
 from rollproof_playbooks.details import DeploymentKind
 from rollproof_playbooks.step_specs import Step
 
-_FIXED_BY_RUNNING_AGAIN = (INTENT, codes.CI_TIMEOUT, codes.RELOAD_INTERRUPTED, codes.INSTANCE_CHANGED)
+FIXED_BY_RUNNING_AGAIN = (
+    INTENT,
+    codes.UPSTREAM_MOVED,
+    codes.PR_CONFLICTED,
+    codes.MERGE_ENQUEUED,
+    codes.CI_TIMEOUT,
+    codes.RELOAD_INTERRUPTED,
+    codes.INSTANCE_CHANGED,
+)
 _FAULTS_OF_THE_COMMIT = (codes.ROLLED_BACK, codes.START_FAILED, codes.DATA_COLLISION)
 
 
@@ -41,9 +49,8 @@ class EnvironmentResult:
     """What gave the result, if it is not recorded."""
 
 
-def format_task(task: str, environment: str, **flags: str) -> str:
-    words = [task, "--env", environment, *(word for flag, value in flags.items() for word in (f"--{flag}", value))]
-    return shlex.join(words)
+def format_task(task: str, **flags: str | None) -> str:
+    return task + "".join(f" --{flag} {shlex.quote(value)}" for flag, value in flags.items() if value)
 
 
 def from_status(status: DeploymentStatus) -> EnvironmentResult:
@@ -55,8 +62,8 @@ def from_status(status: DeploymentStatus) -> EnvironmentResult:
     record = step_status.record if step_status.state in (StepState.FAIL, StepState.UNKNOWN) else None
     code = record.code if record else step_status.state
     if step_status.state is StepState.WAITING:
-        advice = Advice(format_task("approve", status.environment))
-    elif record is None or code in _FIXED_BY_RUNNING_AGAIN:
+        advice = Advice(format_task("approve", env=status.environment))
+    elif record is None or code in FIXED_BY_RUNNING_AGAIN:
         advice = Advice()
     elif status.plan.kind is DeploymentKind.NEW and record.verdict is Verdict.FAIL and step is not Step.RELOAD:
         advice = Advice(fix=f"fix what `{step}` reports in a new commit", needs_new_commit=True)
@@ -71,4 +78,4 @@ def advise_on_error(code: str, step: Step, *, is_new: bool) -> Advice:
         return Advice(fix=f"fix what `{step}` reports in a new commit", needs_new_commit=True)
     if code == codes.RUNTIME_BUSY:
         return Advice(fix="wait for the other run")
-    return Advice(fix=f"fix the problem that `{step}` reports above")
+    return Advice(fix="fix the problem above")

@@ -37,34 +37,32 @@ def note_reported(environment: Environment) -> None:
 
 
 def _roll_back(deployment: Deployment, commit: str | None) -> EnvironmentResult:
-    project = deployment.project
     environment = deployment.environment
-    history = deployment.history()
-    if opening.is_of_other_repository(project, environment, history):
-        history = EnvironmentHistory()
+    history = opening.read_own_history(deployment)
     last_rollback = history.latest if history.latest is history.hold else None
-    # Otherwise a run that was killed after its last record would go back twice when it is repeated.
-    was_cut_short = last_rollback and (not last_rollback.has_passed or _unreported_path(environment).exists())
-    if commit is None and last_rollback and was_cut_short:
+    # Without the file, a run that was killed after its last record would go back twice when it is repeated.
+    if commit is None and last_rollback and (not last_rollback.has_passed or _unreported_path(environment).exists()):
         commit = last_rollback.commit
     proof = _select_proof(deployment, history, commit)
     deployment.commit = proof.commit
-    if not project.has_commit(proof.commit):
+    if not deployment.project.has_commit(proof.commit):
         deployment.fetch_upstream()
-    definitions = proved_settings.apply(deployment, proof)
-
-    goes_on = last_rollback and last_rollback.commit == proof.commit and last_rollback.server_definitions == definitions
-    if goes_on and last_rollback and last_rollback.verdict is Verdict.PASS:
-        goes_on = verifying.observe(project, environment, history, proof.commit).verdict is Verdict.PASS
-    if not goes_on:
-        left_out = proved_settings.describe_left_out(proof, definitions)
-        plan = DeployDetails(
-            endpoint=environment.key, kind=DeploymentKind.ROLLBACK, definitions=definitions, left_out=left_out
-        )
+    plan = DeployDetails(endpoint=environment.key, kind=DeploymentKind.ROLLBACK, definitions={})
+    plan = proved_settings.apply_to_plan(deployment, proof, plan)
+    if last_rollback is None or not _goes_on(deployment, history, last_rollback, plan):
         planning.open_new(deployment, proof.deployed, plan)
     _unreported_path(environment).touch()
     deployer.run_due_steps(deployment)
     return results.from_status(deployment.status())
+
+
+def _goes_on(deployment: Deployment, history: EnvironmentHistory, last: DeploymentStatus, plan: DeployDetails) -> bool:
+    """Tell whether the last rollback is this same one, and is either unfinished or still in place."""
+    if last.commit != deployment.commit or last.server_definitions != plan.definitions:
+        return False
+    if last.verdict is not Verdict.PASS:
+        return True
+    return verifying.observe(deployment.project, deployment.environment, history, last.commit).verdict is Verdict.PASS
 
 
 def _select_proof(deployment: Deployment, history: EnvironmentHistory, commit: str | None) -> DeploymentStatus:

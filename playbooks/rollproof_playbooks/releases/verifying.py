@@ -9,9 +9,10 @@ from rollproof_evidence import durable
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
-from rollproof_playbooks.deploy import instances, service, surfaces, verification
+from rollproof_playbooks.deploy import handover, instances, service, surfaces, verification
 from rollproof_playbooks.deploy.history import EnvironmentHistory
 from rollproof_playbooks.deploy.service import Service
+from rollproof_playbooks.deploy.status import DeploymentStatus
 from rollproof_playbooks.deploy.target import ObservedTarget
 from rollproof_playbooks.deploy.verification import ExpectedServer
 from rollproof_playbooks.outcome import Outcome
@@ -28,6 +29,7 @@ def verify_environment(
 ) -> EnvironmentResult:
     """Verify an environment against its history, or against `commit`."""
     try:
+        handover.refuse_if_taken_over(service.find_folder(environment.runtime))
         history = opening.read_history(project, environment)
         result = _verify(project, environment, history, commit, with_e2e=with_e2e)
     except RollproofError as error:
@@ -47,54 +49,85 @@ def verify_environment(
 
 def observe(project: Project, environment: Environment, history: EnvironmentHistory, commit: str) -> Outcome:
     """Tell whether the server runs `commit`, with the surface that was recorded for that commit if there is one."""
-    evidence = service.find_evidence(environment.runtime)
-    surface = surfaces.read_proved(evidence, history.last_proof_of(commit))
+    proof = history.last_proof_of(commit)
+    surface = surfaces.read_proved(service.find_evidence(environment.runtime), proof)
     expected = ExpectedServer(commit, surface, environment.playbook.surface)
-    return verification.verify(_create_target(project, environment), expected, project.names)
+    outcome = verification.verify(_create_target(project, environment), expected, project.names)
+    last = history.find_last_change(restores_itself=bool(environment.runtime.start))
+    was_reloaded = (
+        proof and last and last.commit == commit and last.definition(Step.RELOAD) != proof.definition(Step.RELOAD)
+    )
+    if outcome.verdict is Verdict.PASS and was_reloaded:
+        summary = f"{commit[:12]} is serving, but it was reloaded with other settings than those that were proved."
+        return Outcome(Verdict.FAIL, codes.REVISION_DRIFT, summary)
+    return outcome
 
 
 def _verify(
     project: Project, environment: Environment, history: EnvironmentHistory, commit: str | None, *, with_e2e: bool
 ) -> EnvironmentResult:
     name = environment.name
-    first_deploy = Advice(format_task("deploy", name))
-    if commit is None and opening.is_of_other_repository(project, environment, history):
-        summary = "Another repository's commit was deployed at this endpoint last."
+    first_deploy = Advice(format_task("deploy", env=name))
+    if commit is None and history.is_of_other_project:
+        summary = "Another project was deployed at this endpoint last."
         return EnvironmentResult(name, None, Verdict.FAIL, codes.REVISION_DRIFT, summary, first_deploy)
     expected = commit or (history.proved.commit if history.proved else None)
-    outcome = observe(project, environment, history, expected) if expected else None
-
-    is_other_commit = outcome is None or outcome.code == codes.REVISION_DRIFT
-    for unproved in history.unproved[-1:] if commit is None and is_other_commit else ():
-        found = results.from_status(unproved)
-        if outcome is None or observe(project, environment, history, unproved.commit).code != codes.REVISION_DRIFT:
-            summary = f"The last deployment, of {unproved.commit[:12]}, is not proved: {found.summary}"
-            code = codes.REVISION_DRIFT if outcome and found.verdict is Verdict.FAIL else found.code
-            advice = Advice(format_task("rollback", name)) if outcome and found.verdict is Verdict.FAIL else None
-            advice = advice or replace(found.advice or Advice(), task=first_deploy.task)
-            return replace(found, code=code, summary=summary, advice=advice, is_recorded=False)
-    if outcome is None or expected is None:
+    if expected is None and history.unproved:
+        return _describe_unproved(history, history.unproved[-1])
+    if expected is None:
         summary = "No deployment is proved here. Import its history, or name the commit to expect with --ref."
         return EnvironmentResult(name, None, Verdict.UNKNOWN, "NO_DEPLOYMENT", summary, first_deploy)
 
+    outcome = observe(project, environment, history, expected)
+    in_place = history.in_place
+    if (
+        in_place
+        and in_place is not history.proved
+        and (history.proved is None or in_place.commit != history.proved.commit)
+    ):
+        # The server may be running a deployment that was never proved, or that has failed since.
+        is_asked_for = in_place.commit == expected and outcome.verdict is Verdict.PASS
+        may_explain_drift = commit is None and outcome.code == codes.REVISION_DRIFT
+        if is_asked_for or (
+            may_explain_drift and observe(project, environment, history, in_place.commit).code != codes.REVISION_DRIFT
+        ):
+            return _describe_unproved(history, in_place)
     if outcome.verdict is Verdict.PASS and with_e2e:
         outcome = _run_e2e(project, environment, history, expected, outcome)
     advice = None if outcome.verdict is Verdict.PASS else _advise(environment, history, expected, outcome)
     return EnvironmentResult(name, expected, outcome.verdict, outcome.code, outcome.summary, advice)
 
 
+def _describe_unproved(history: EnvironmentHistory, unproved: DeploymentStatus) -> EnvironmentResult:
+    found = results.from_status(unproved)
+    summary = f"The last deployment, of {unproved.commit[:12]}, is not proved: {found.summary}"
+    if history.interrupted_rollback:
+        advice = Advice(format_task("rollback", env=found.environment, to=history.interrupted_rollback.commit[:12]))
+        return replace(found, summary=summary, advice=advice, is_recorded=False)
+    if history.proved and found.verdict is Verdict.FAIL:
+        advice = Advice(format_task("rollback", env=found.environment))
+        return replace(found, code=codes.REVISION_DRIFT, summary=summary, advice=advice, is_recorded=False)
+    advice = replace(found.advice or Advice(), task=format_task("deploy", env=found.environment))
+    return replace(found, summary=summary, advice=advice, is_recorded=False)
+
+
 def _advise(environment: Environment, history: EnvironmentHistory, commit: str, outcome: Outcome) -> Advice:
     if outcome.code not in (codes.NOT_SERVING, codes.REVISION_DRIFT, codes.SURFACE_DRIFT):
         return Advice(fix="fix the problem above")
     proved = history.proved
-    task = format_task("deploy", environment.name, ref=commit[:12])
+    task = format_task("deploy", env=environment.name, ref=commit[:12])
     if proved and proved.commit == commit:
         has_other_settings = proved.definition(Step.RELOAD) != server_definitions(environment)[Step.RELOAD]
         if history.hold or has_other_settings:
-            task = format_task("rollback", environment.name, to=commit[:12])
+            task = format_task("rollback", env=environment.name, to=commit[:12])
+    if history.interrupted_rollback:
+        task = format_task("rollback", env=environment.name, to=history.interrupted_rollback.commit[:12])
     server = Service.real(environment.runtime, {})
-    is_held_by_another = environment.runtime.start and server.port_is_held() and not instances.find_running(server)
-    return Advice(task, fix="stop the process that holds the port" if is_held_by_another else None)
+    if environment.runtime.start and server.port_is_held() and not instances.find_running(server):
+        return Advice(task, fix="stop the process that holds the port")
+    if outcome.code == codes.REVISION_DRIFT:
+        return Advice(task, fix="make sure that nobody else has a newer history of it to import")
+    return Advice(task)
 
 
 def _run_e2e(
@@ -125,7 +158,7 @@ def _create_target(project: Project, environment: Environment) -> ObservedTarget
 def _has_changed_since(project: Project, environment: Environment, history: EnvironmentHistory) -> bool:
     """Tell whether a deployment is changing the server, or has done so since `history` was read."""
     now = opening.read_history(project, environment)
-    if now != history:
+    if now.deployments != history.deployments:
         return True
     if not now.unproved:
         return False

@@ -128,6 +128,7 @@ def _summarize_baseline(record: Record) -> BaselineResult:
 
 def _serve_base(target: Target, base: str, commands: CommandRunner) -> None:
     folder = checkouts.prepare(target, base, commands)
+    checkouts.mark_in_use(folder)
     planned = instances.describe(target.service, ServeRequest(base, definition=""), folder)
     managed.wait_until_answering(target, instances.start(target.service, planned))
 

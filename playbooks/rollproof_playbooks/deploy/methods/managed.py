@@ -54,7 +54,9 @@ def refuse_if_impossible(target: Target, request: ServeRequest) -> None:
     if running:
         observation.refuse_older_revision(target.git, running.revision, request)
     if last and is_ours:
-        checkouts.refuse_collisions(target, Path(last.folder), request.revision)
+        checkouts.refuse_collisions(
+            target, Path(last.folder), request.revision, checkouts.find_reusable(target, request.revision)
+        )
 
 
 def deploy(target: Target, request: ServeRequest, commands: CommandRunner) -> ReloadDetails:
@@ -100,12 +102,14 @@ def needs_rollback_after(code: str) -> bool:
 def roll_back(target: Target, revision: str, commands: CommandRunner) -> str:
     running = instances.find_running(target.service)
     previous = _find_replaced(target.service, revision)
-    if running and previous and running.folder == previous.folder:  # A run that was killed has started it again.
+    if running and previous and running.revision == previous.revision:  # A run that was killed has started it again.
         _prove(target, running)
         return f"Revision {previous.revision[:12]} serves again."
     if running and running.revision != revision:
         message = f"{running.revision[:12]} is serving now, and was left running."
         raise UnobservableError(codes.INSTANCE_CHANGED, message)
+    if previous and not Path(previous.folder).exists():  # `clean --all` has removed it.
+        previous = previous.model_copy(update={"folder": str(checkouts.prepare(target, previous.revision, commands))})
     return _restore(target, previous)
 
 
@@ -115,6 +119,7 @@ def wait_until_answering(target: Target, process: ManagedProcess) -> ServerObser
     for waited in poll(timeout, 0.03):
         now = observation.observe_server(target, max(1, timeout - waited))
         if not now.silence:
+            checkouts.mark_started(Path(process.folder))
             return now
         if not process.is_alive():
             message = f"The server exited during start-up. {read_tail(target.service.log, 500)}"
@@ -128,7 +133,7 @@ def _start_with_data(target: Target, planned: ManagedProcess, *, needs_all_data:
     source = Path(last.folder) if last and _is_our_commit(target, last.revision) else None
     folder = Path(planned.folder)
     if source and needs_all_data:
-        checkouts.refuse_collisions(target, source, planned.revision)
+        checkouts.refuse_collisions(target, source, planned.revision, folder)
     try:
         has_all_data = source is not None and checkouts.copy_data(target, source, folder, planned.revision)
     except OSError as error:

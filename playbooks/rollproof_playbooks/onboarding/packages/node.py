@@ -3,8 +3,11 @@
 import json
 import posixpath
 import re
+from collections.abc import Iterator
 from typing import Any
 
+from rollproof_evidence.diagnostics import suppress_and_log
+from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.onboarding.packages import node_scripts
 from rollproof_playbooks.onboarding.packages.interface import (
     PackageDraft,
@@ -95,11 +98,19 @@ def _choose_script(draft: PackageDraft, scripts: dict[str, str], names: tuple[st
     for name in names:
         if not scripts.get(name) or "no test specified" in scripts[name]:  # `npm init` writes this placeholder.
             continue
-        problem = node_scripts.find_problem(scripts, name)
+        problem = node_scripts.find_problem(scripts, name, _read_member_scripts(draft))
         if problem is None:
             return name
         draft.remarks.append(f"The script `{name}` was left out, because it {problem}.")
     return None
+
+
+def _read_member_scripts(draft: PackageDraft) -> Iterator[dict[str, str]]:
+    for path in sorted(draft.tracked):
+        if path.endswith("/package.json") and not path.startswith("../"):
+            with suppress_and_log(RollproofError, OSError):  # It may be a test's fixture that is broken on purpose.
+                scripts = read_table(draft.read_manifest(path, json.loads), path, "scripts")
+                yield {name: str(script) for name, script in scripts.items()}
 
 
 def _find_entry(package: dict[str, Any], scripts: dict[str, str], manager: str) -> tuple[str, ...] | None:

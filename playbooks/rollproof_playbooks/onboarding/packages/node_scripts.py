@@ -2,15 +2,24 @@
 
 import fnmatch
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-_REWRITING_FLAG = re.compile(
-    r"--(fix|write|apply|apply-unsafe|update|update-?[sS]napshots?|test-update-snapshots)(=true)?"
+_REWRITING_FLAG = r"--(fix|write|apply|apply-unsafe|update|update-?[sS]napshots?|test-update-snapshots)(=true)?"
+_REWRITING_SHORT_FLAGS = {
+    "prettier": r"-[a-z]*w[a-z]*",
+    "gofmt": "-w",
+    "sed": r"-[a-zA-Z]*i.*|--in-place.*",
+    "perl": r"-\w*i.*",
+}
+_WATCHING = re.compile(
+    r"--watch(All)?(?!=false)\b|\b(nodemon|(vitest|tsx) (watch|dev))\b|\b(tsc|rollup|mocha|vitest)\b.* -w(\s|$)"
 )
-_REWRITING_SHORT_FLAGS = {"prettier": "-w", "gofmt": "-w", "sed": "-i", "jest": "-u", "vitest": "-u", "ava": "-u"}
+_OTHER_PACKAGES = re.compile(
+    r"\b(turbo|lerna|nx|workspaces?)\b|\b(npm|pnpm|bun)\b.* (-r|-ws?|-F|-C|--recursive|--filter|--prefix)\b|\bcd "
+)
 _FORMATTER = re.compile(
-    r"\b((deno|dprint|cargo|go|taplo) fmt|ruff format|black|isort|oxfmt|sort-package-json|gts fix|standard-version"
-    r"|(npm|pnpm|yarn|changeset) version|lint-staged)(\s|$)"
+    r"\b((deno|dprint|cargo|go|taplo) fmt|ruff format|black|isort|oxfmt|sort-package-json|standard-version"
+    r"|(gts|ultracite|syncpack) (fix|format)|(npm|pnpm|yarn|changeset) version|lint-staged)(\s|$)"
 )
 _CHECK_FLAGS = {"--check", "--diff", "--dry-run", "--list-different", "--check-only"}
 _SCRIPT_RUNNERS = {
@@ -27,15 +36,26 @@ _SCRIPT_RUNNERS = {
 }
 
 
-def find_problem(scripts: Mapping[str, str], name: str) -> str | None:
-    for command in _list_commands(scripts, name):
-        words = command.split()
+def find_problem(scripts: Mapping[str, str], name: str, members: Iterable[Mapping[str, str]] = ()) -> str | None:
+    """`members` has the scripts of the packages below this one, which a script may run through the workspace."""
+    commands = list(_list_commands(scripts, name))
+    if any(map(_OTHER_PACKAGES.search, commands)):
+        words = {word for command in commands for word in command.split()}
+        commands += [
+            command
+            for member in members
+            for called in words & member.keys()
+            for command in _list_commands(member, called)
+        ]
+    for command in commands:
+        words = set(command.split())
         programs = {re.sub(r"@.*", "", word.rpartition("/")[2]) for word in words}
-        has_short_flag = any(flag in words for program, flag in _REWRITING_SHORT_FLAGS.items() if program in programs)
-        is_formatter = _FORMATTER.search(command) and _CHECK_FLAGS.isdisjoint(words)
-        if has_short_flag or is_formatter or any(map(_REWRITING_FLAG.fullmatch, words)):
+        flags = [flag for program, flag in _REWRITING_SHORT_FLAGS.items() if program in programs]
+        has_flag = any(re.fullmatch(flag, word) for flag in (_REWRITING_FLAG, *flags) for word in words)
+        updates_snapshots = "-u" in words and programs.isdisjoint(("python", "python3", "sort", "env", "set", "diff"))
+        if has_flag or updates_snapshots or (_FORMATTER.search(command) and _CHECK_FLAGS.isdisjoint(words)):
             return "rewrites files"
-        if {"--watch", "--watchAll"} & set(words) or "nodemon" in programs:
+        if _WATCHING.search(command):
             return "does not end"
     return None
 
