@@ -24,6 +24,7 @@ from rollproof_runtime.agents.store import AgentStore
 from rollproof_runtime.workspace import storage
 from tests.support.processes import ROLLPROOF
 from tests.support.projects import Project, rollproof
+from tests.support.releases import Releases
 from tests.support.repositories import Repo
 from tests.support.servers import Workspace, serving
 
@@ -181,3 +182,28 @@ def test_a_replay_manifest_plan_and_results_open(tmp_path, monkeypatch):
     assert [held_out.path for held_out in pin.tests] == ["tests/test_calc.py"]
     assert answer.exit_code == 0
     assert [trial["verdict"] for trial in answer["trials"]] == ["PASS"]
+
+
+def test_two_finished_rollouts_become_the_history_of_their_server_which_keeps_its_data(tmp_path, monkeypatch):
+    folder = unpack("deployed", tmp_path / "deployed")
+    monkeypatch.setenv("ROLLPROOF_HOME", str(folder / "home"))
+    releases = Releases(Project(folder))
+    releases.ports["default"] = 28431
+    releases.checkout.git("remote", "set-url", "upstream", releases.upstream.path)
+    for state in folder.glob("home/data/served/*/*.json"):
+        state.write_text(state.read_text().replace(WRITTEN_IN, str(tmp_path)))
+
+    try:
+        stopped = releases.project("verify")
+        restarted = releases.follow(stopped)
+        rolled_back = releases.project("rollback")
+        tools = releases.tools("default")
+        notes = releases.add_note("new", "default")
+    finally:
+        releases.stop_servers()
+
+    assert stopped.outcome == (1, "NOT_SERVING")
+    assert restarted.outcome == (0, "DONE")
+    assert rolled_back.outcome == (0, "DONE")
+    assert tools == ["hello"]
+    assert notes == ["precious", "new"]

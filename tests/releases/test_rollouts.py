@@ -278,3 +278,14 @@ def test_a_change_cannot_allow_its_own_approval_and_the_review_lists_what_it_rel
         "playbook: changes checks.unit",
         "playbook: adds checks.new",
     ]
+
+
+def test_list_notices_a_change_to_a_rollout_that_it_has_listed_as_finished(releases):
+    releases.branch("one")
+    finished = releases.ship()
+    assert releases("list")["rollouts"][0]["verdict"] == "PASS"
+    record = next(Path(finished["evidenceDir"]).rglob(finished.step("check")["record"]))
+
+    record.write_text(record.read_text().replace('"sig": "', '"sig": "AAAA').replace('"sig":"', '"sig":"AAAA'))
+
+    assert releases("list")["rollouts"][0]["verdict"] == "FAIL"

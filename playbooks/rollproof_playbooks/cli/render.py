@@ -73,9 +73,11 @@ def with_record(answer: Answer, record: Record) -> Answer:
 
 
 def find_deciding(found: list[EnvironmentResult]) -> EnvironmentResult:
-    """Return the first of the worst results, or the last one if all have passed."""
+    """Return the first of the worst results. If all have passed, return the last deployment, or else the last one."""
     worst = worst_verdict(result.verdict for result in found)
-    return found[-1] if worst is Verdict.PASS else next(result for result in found if result.verdict is worst)
+    if worst is Verdict.PASS:
+        return next((result for result in reversed(found) if result.is_recorded), found[-1])
+    return next(result for result in found if result.verdict is worst)
 
 
 def show_steps(screen: Screen, status: RolloutStatus, *, passed_only: bool = False) -> None:
