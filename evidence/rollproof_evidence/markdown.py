@@ -29,14 +29,14 @@ def render(summary: ReviewSummary) -> str:
     lines = [
         f"### Rollproof{' rehearsal' if review.rehearsal else ''}: {summary.state}",
         "",
-        _escape_text(summary.headline),
+        escape_text(summary.headline),
         "",
         f"- Head: {_format_identifier(review.head)}",
         f"- Evidence digest: {_format_identifier(summary.digest)}",
         f"- Signer: {_format_identifier(summary.signer)}",
     ]
     if review.left_out:
-        lines.append(f"- Left out or relaxed: {_escape_text('; '.join(review.left_out), 1000)}")
+        lines.append(f"- Left out or relaxed: {escape_text('; '.join(review.left_out), 1000)}")
     lines += _render_table("Step", summary.steps)
     lines += _render_table("Criterion", review.criteria)
     return "\n".join(lines) + "\n"
@@ -44,7 +44,7 @@ def render(summary: ReviewSummary) -> str:
 
 def render_refusal(verification: Verification) -> str:
     """Return the text that takes the summary's place when the evidence does not verify."""
-    reason = _escape_text(verification.summary)
+    reason = escape_text(verification.summary)
     problem = "cannot be read" if verification.code == NEWER_FORMAT else "does not verify"
     return f"### Rollproof: {verification.verdict}\n\nThis evidence {problem}. {reason}\n"
 
@@ -55,7 +55,7 @@ def _render_table(title: str, findings: Sequence[Finding]) -> Iterator[str]:
     room = _MAX_TABLE_LENGTH
     for index, finding in enumerate(findings):
         earlier = " It failed earlier on this head." if finding.earlier_failures else ""
-        row = f"| {_escape_text(finding.text)} | {finding.verdict.word} | {_escape_text(finding.reason)}{earlier} |"
+        row = f"| {escape_text(finding.text)} | {finding.verdict.word} | {escape_text(finding.reason)}{earlier} |"
         room -= len(row)
         if room < 0:
             yield f"| {len(findings) - index} more | | They count for the verdict, and are in the report. |"
@@ -67,7 +67,7 @@ def _format_identifier(identifier: str | None) -> str:
     return f"`{identifier}`" if identifier and identifier.isalnum() else "none"
 
 
-def _escape_text(text: str, max_length: int = 300) -> str:
+def escape_text(text: str, max_length: int = 300) -> str:
     """Return untrusted text as one line that GitHub shows literally.
 
     Special characters become character references, which have no meaning to Markdown, HTML or a table's cells.

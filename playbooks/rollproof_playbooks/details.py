@@ -7,7 +7,7 @@ default, and that default must not let anything pass.
 from enum import StrEnum
 from typing import Self
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_evidence.model import Model
@@ -17,6 +17,7 @@ from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
 from rollproof_playbooks.outcome import Item
 from rollproof_playbooks.step_specs import SPECS, Step
+from rollproof_playbooks.surface_details import Difference, HostReport, LintFinding
 
 
 class Details(Model):
@@ -190,20 +191,6 @@ class ReloadDetails(Details):
     """The stdio processes that hosts launched before the reload. They still run the old code."""
 
 
-class DifferenceKind(StrEnum):
-    BREAKING = "breaking"
-    ADDITIVE = "additive"
-    WORDING = "wording"
-
-
-class Difference(Model):
-    """One difference between two surfaces of a server."""
-
-    path: str
-    kind: DifferenceKind
-    what: str
-
-
 class SchemaDetails(Details):
     server_version: str | None
     protocol: str
@@ -211,6 +198,12 @@ class SchemaDetails(Details):
     tools: tuple[str, ...]
     missing: tuple[str, ...]
     changes: tuple[Difference, ...]
+    prompts: tuple[str, ...] = ()
+    resources: tuple[str, ...] = ()
+    resource_templates: tuple[str, ...] = ()
+    not_compared: tuple[str, ...] = ()
+    """The parts of the surface that one side of the comparison did not record."""
+    findings: tuple[LintFinding, ...] = ()
 
 
 class BaselineMarker(Details):
@@ -248,3 +241,15 @@ class E2eDetails(Details):
     shown_to_model: tuple[str, ...] | None
     """None if it could not be observed."""
     expectations: tuple[Item, ...]
+
+
+class PreviewDetails(SchemaDetails):
+    """The head's surface, compared with the base's."""
+
+    parts: tuple[Item, ...]
+    """The result of `schema`, and of `compat` and `e2e` where the playbook has them and they were reached."""
+    hosts: dict[str, HostReport] = {}
+    e2e: E2eDetails | None = Field(default=None, alias="e2e")
+
+    def named_items(self) -> tuple[Item, ...]:
+        return self.parts

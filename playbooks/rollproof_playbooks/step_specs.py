@@ -20,6 +20,7 @@ class Step(StrEnum):
     PORT = "port"
     CHECK = "check"
     WITNESS = "witness"
+    PREVIEW = "preview"
     PR = "pr"
     CI = "ci"
     ATTEST = "attest"
@@ -142,6 +143,17 @@ _IN_ORDER = (
         never_waived=True,
     ),
     StepSpec(
+        step=Step.PREVIEW,
+        phase=Phase.PROOF,
+        help="Start private copies of the base and the head, compare what they advertise, and run `e2e` on the head.",
+        entry="preview:run",
+        details="PreviewDetails",
+        needs=(Step.PORT,),
+        playbook_keys=("cwd", "setup", "preview", "surface", "e2e"),
+        left_out_without="preview",
+        never_waived=True,
+    ),
+    StepSpec(
         step=Step.PR,
         phase=Phase.PROOF,
         help="Push the checked head, and open or update its draft pull request.",
@@ -180,7 +192,7 @@ _IN_ORDER = (
         entry="review:run",
         details="ReviewDetails",
         needs=(),
-        builds_on=(Step.PORT, Step.CHECK, Step.WITNESS, Step.PR, Step.CI, Step.ATTEST),
+        builds_on=(Step.PORT, Step.CHECK, Step.WITNESS, Step.PREVIEW, Step.PR, Step.CI, Step.ATTEST),
         in_criteria=False,
         only_reads_records=True,
     ),
@@ -262,7 +274,7 @@ _IN_ORDER = (
     StepSpec(
         step=Step.E2E,
         phase=Phase.DEPLOY,
-        help="Drive the reloaded server as a host would.",
+        help="Drive the reloaded server as a host would, or any server with --url or --command and --flow.",
         entry=None,
         deployment_entry="e2e:run",
         details="E2eDetails",

@@ -1,10 +1,11 @@
 """Make a function into a task, with --json, --debug, exit codes, and errors without tracebacks."""
 
+import dataclasses
 import inspect
 import json as json_format
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar
@@ -18,7 +19,7 @@ from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.verdict import Verdict
 from rollproof_playbooks import codes
 from rollproof_playbooks.cli.screen import Screen
-from rollproof_playbooks.flags import ROLLOUT_FLAG_HELP, RolloutFlags
+from rollproof_playbooks.flags import ROLLOUT_FLAG_HELP, SERVER_FLAG_HELP, RolloutFlags, ServerFlags
 from rollproof_playbooks.step_specs import SPECS, Step
 
 Answer = dict[str, Any]
@@ -32,8 +33,10 @@ _SHARED_HELP = {
     "json": "Print one JSON object on stdout.",
     "debug": "Log git commands, forge requests and suppressed errors on stderr.",
     **ROLLOUT_FLAG_HELP,
+    **SERVER_FLAG_HELP,
 }
-_ROLLOUT_PARAMETER = "rollout"
+_FLAG_GROUPS = {"rollout": RolloutFlags, "server": ServerFlags}
+_REPEATABLE_FLAGS = ("header_env", "allow")
 
 
 class TaskResult(NamedTuple):
@@ -44,16 +47,15 @@ class TaskResult(NamedTuple):
 def command(name: str | None = None, **flag_help: str) -> Callable[[Callable[..., Answer]], Task[Any]]:
     """Return a decorator that makes a task. The function is called with a Screen and its flags.
 
-    Every flag needs a default. Otherwise invoke would take `--help` for its value. A parameter named `rollout` stands
-    for the flags that choose a rollout, and gets them as one RolloutFlags.
+    Every flag needs a default. Otherwise invoke would take `--help` for its value. A parameter named `rollout` or
+    `server` stands for a group of flags, and gets them as one RolloutFlags or ServerFlags.
     """
 
     def make_task(body: Callable[..., Answer]) -> Task[Any]:
         @wraps(body)
         def run(context: Context, *, json: bool = False, debug: bool = False, **flags: Any) -> None:
-            if takes_rollout:
-                chosen = {flag: flags.pop(flag, None) for flag in ROLLOUT_FLAG_HELP}
-                flags[_ROLLOUT_PARAMETER] = RolloutFlags(**chosen)
+            for group, members in groups.items():
+                flags[group] = _FLAG_GROUPS[group](**{flag: flags.pop(flag, None) for flag in members})
             screen = Screen(json=json)
             with debug_log(enabled=debug):
                 result = execute(context, partial(body, screen, **flags), json=json)
@@ -63,16 +65,23 @@ def command(name: str | None = None, **flag_help: str) -> Callable[[Callable[...
                 raise Exit(code=result.exit_code)
 
         signature = inspect.signature(body)
-        takes_rollout = _ROLLOUT_PARAMETER in signature.parameters
-        own = [parameter for parameter in signature.parameters.values() if parameter.name != _ROLLOUT_PARAMETER]
-        defaults = dict.fromkeys(ROLLOUT_FLAG_HELP if takes_rollout else ()) | {"json": False, "debug": False}
+        groups = {
+            group: [field.name for field in dataclasses.fields(model)]
+            for group, model in _FLAG_GROUPS.items()
+            if group in signature.parameters
+        }
+        own = [parameter for parameter in signature.parameters.values() if parameter.name not in groups]
+        defaults = dict.fromkeys(flag for members in groups.values() for flag in members) | {
+            "json": False,
+            "debug": False,
+        }
         shared = [
             inspect.Parameter(flag, inspect.Parameter.KEYWORD_ONLY, default=value) for flag, value in defaults.items()
         ]
         signature = signature.replace(parameters=[*own, *shared])
         run.__signature__ = signature  # type: ignore[attr-defined]
         help_texts = {flag: text for flag, text in (_SHARED_HELP | flag_help).items() if flag in signature.parameters}
-        return Task(run, name=name, help=help_texts, auto_shortflags=False)
+        return Task(run, name=name, help=help_texts, auto_shortflags=False, iterable=_REPEATABLE_FLAGS)
 
     return make_task
 
@@ -175,6 +184,7 @@ def seconds(flag: str, value: str) -> float:
     return parsed(flag, value, durations.parse)
 
 
-def names(value: str) -> tuple[str, ...]:
-    """Split a comma-separated list."""
-    return tuple(name.strip() for name in value.split(",") if name.strip())
+def names(value: str | Sequence[str] | None) -> tuple[str, ...]:
+    """Split a comma-separated list, or each of the values of a flag that was repeated."""
+    text = value if isinstance(value, str) else ",".join(value or ())
+    return tuple(name.strip() for name in text.split(",") if name.strip())

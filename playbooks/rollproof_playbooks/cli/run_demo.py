@@ -1,4 +1,4 @@
-"""Run the demo: two changes from one playbook to a running server, and a rollback."""
+"""Run the demo: two changes from one playbook to a running server, one that `preview` stops, and a rollback."""
 
 import os
 import secrets
@@ -34,6 +34,7 @@ def run(screen: Screen) -> Answer:
     parts: list[Callable[[], Answer]] = [
         partial(_roll_out, screen, RolloutFlags(playbook=demo.FIRST_CHANGE_FILE)),
         partial(_roll_out, screen, RolloutFlags(source=demo.SECOND_CHANGE)),
+        partial(_try_breaking_change, screen),
         partial(_show, screen, "rollback", partial(run_deployments.roll_back, screen, None, None, None)),
         partial(_show, screen, "verify", partial(run_deployments.verify, screen, None, None, None, with_e2e=False)),
         partial(_show, screen, "list", partial(_list, screen)),
@@ -66,6 +67,19 @@ def _roll_out(screen: Screen, flags: RolloutFlags) -> Answer:
     )
     _show(screen, f"approve{flags.format()}", partial(run_steps.run_one, screen, flags, Step.APPROVE, approval))
     return _show(screen, f"run{flags.format()}", run_all)
+
+
+def _try_breaking_change(screen: Screen) -> Answer:
+    """Pass only if `preview` has stopped the change."""
+    screen.say("\nThe next change passes its tests, but takes tools away from the server's users.")
+    flags = RolloutFlags(source=f"{demo.FIRST_CHANGE}..{demo.BREAKING_CHANGE}", name=demo.BREAKING_CHANGE)
+    answer = _show(
+        screen, f"run{flags.format()}", partial(run_steps.run_all, screen, selection.select(flags), rehearsal=False)
+    )
+    if answer["code"] != "SCHEMA_BREAKING":
+        return answer | {"verdict": Verdict.FAIL}
+    screen.say("That is the expected end: nothing was pushed, merged or served.")
+    return {"verdict": Verdict.PASS, "code": "STOPPED_AS_EXPECTED", "run": answer}
 
 
 def _show(screen: Screen, task: str, work: Callable[[], Answer]) -> Answer:

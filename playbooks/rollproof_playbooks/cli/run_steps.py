@@ -17,7 +17,7 @@ from rollproof_playbooks.cli.screen import Screen
 from rollproof_playbooks.flags import RolloutFlags
 from rollproof_playbooks.git import user_repo
 from rollproof_playbooks.releases.results import EnvironmentResult
-from rollproof_playbooks.rollout import catalog, preflight, selection, status_reader
+from rollproof_playbooks.rollout import catalog, preflight, requirements, selection, status_reader
 from rollproof_playbooks.rollout.rollout import Action, Rollout, open_rollout
 from rollproof_playbooks.rollout.selection import SelectedRollout
 from rollproof_playbooks.rollout.status import RolloutStatus
@@ -59,6 +59,12 @@ def run_all(screen: Screen, selected: SelectedRollout, *, rehearsal: bool) -> An
 
     if answer["verdict"] in (Verdict.PASS, Verdict.WAITING):
         render.show_waiting_and_left_out(screen, status, progress.steps_shown)
+    not_run = requirements.list_not_rehearsed(selected.file.playbook) if rehearsal else []
+    if not_run and answer["verdict"] is Verdict.PASS:
+        advice = "" if selected.file.playbook.preview else " With `preview`, it would start and examine the server."
+        summary = f"The rehearsal is partial: it could not run {', '.join(not_run)}.{advice}"
+        screen.say(summary)
+        answer |= {"code": "PARTIAL", "summary": summary, "notRun": not_run}
     _show_notices(screen, selected, rollout.records)
     render.show_result(screen, status, answer["verdict"], rollout.paths)
     return answer | render.show_next(screen, next_step)

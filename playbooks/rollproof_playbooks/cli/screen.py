@@ -2,12 +2,13 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TextIO
 
 from rollproof_evidence.text import plain_text
 
 _COLOURS = {"PASS": 32, "FAIL": 31, "UNKNOWN": 33, "STALE": 33, "WAITING": 36}
+_COLOURS |= dict.fromkeys(("error", "breaking", "dropped", "lost"), 31) | {"warning": 33, "altered": 33, "shown": 32}
 _DIM = 2
 _ROW_INDENT = " " * 18
 _QUOTE_INDENT = " " * 11
@@ -38,6 +39,13 @@ class Screen:
             label = f"\x1b[{_COLOURS.get(state, _DIM)}m{label}\x1b[0m"
         rest = plain_text(f"{name:8} {text}").rstrip().replace("\n", f"\n{_ROW_INDENT}")
         self._write(f"{'  ' * depth}{label} {rest}")
+
+    def cells(self, cells: Sequence[str]) -> None:
+        """Print a row of cells that are already padded. A cell after the first is coloured if it is a state."""
+        first, *states = map(plain_text, cells)
+        if self._coloured:
+            states = [f"\x1b[{_COLOURS.get(state.strip(), 0)}m{state}\x1b[0m" for state in states]
+        self._write("".join([first, *states]).rstrip())
 
     def quote(self, text: str) -> None:
         """Print text from elsewhere, such as a log, set off by a bar."""

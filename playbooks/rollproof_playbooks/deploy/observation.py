@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,10 +14,12 @@ from rollproof_playbooks.deploy import instances, log_filter, processes, proof
 from rollproof_playbooks.deploy.proof import ServerObservation
 from rollproof_playbooks.deploy.service import Service
 from rollproof_playbooks.deploy.target import ObservedTarget, ServeRequest
+from rollproof_playbooks.mcp_schema import reading
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 from rollproof_playbooks.outcome import StepFailedError
 from rollproof_runtime import client
-from rollproof_runtime.client import Endpoint, Session
+from rollproof_runtime.client import Endpoint, errors
+from rollproof_runtime.client.session import Session
 from rollproof_runtime.git import Git
 
 _TIMEOUT_SECONDS = 60
@@ -33,9 +35,10 @@ class _Serving:
 
 
 def get_endpoint(target: ObservedTarget) -> Endpoint:
-    """Return the server's endpoint, and add its token to the secrets that are redacted."""
-    endpoint = target.service.endpoint()
-    target.redactor.add(endpoint.token or "")
+    """Return the server's endpoint, whose credentials are added to the secrets that are redacted."""
+    endpoint = replace(target.service.endpoint(), on_secret=target.redactor.add)
+    for secret in filter(None, (endpoint.token, *endpoint.headers.values())):
+        target.redactor.add(secret)
     return endpoint
 
 
@@ -45,16 +48,16 @@ def connect(target: ObservedTarget, timeout: float = _TIMEOUT_SECONDS, mode: str
         yield session
 
 
-def store_log(target: ObservedTarget, log: Path, commands: CommandRunner) -> None:
+def store_log(target: ObservedTarget, log: Path, commands: CommandRunner, name: str | None = None) -> None:
     """Add the end of a log to the evidence."""
     with suppress_and_log(RollproofError):
         get_endpoint(target)  # The token must be redacted even if no connection was ever made.
     log_filter.wait_until_written(log)
-    commands.store_blob(log.name, read_tail(log, _MAX_LOG_BYTES).encode())
+    commands.store_blob(name or log.name, read_tail(log, _MAX_LOG_BYTES).encode())
 
 
 def take_snapshot(target: ObservedTarget) -> Snapshot:
-    return Snapshot.take(partial(connect, target, _TIMEOUT_SECONDS))
+    return reading.take_snapshot(partial(connect, target, _TIMEOUT_SECONDS))
 
 
 def observe_server(
@@ -74,8 +77,8 @@ def observe_server(
     try:
         with connect(target, timeout) as session:
             version = session.version
-    except UnobservableError as error:
-        if error.code in (codes.TOKEN_REJECTED, codes.NO_TOKEN):
+    except (UnobservableError, errors.InvalidAnswerError) as error:
+        if error.code in (errors.TOKEN_REJECTED, errors.LOGIN_REQUIRED, codes.NO_TOKEN):
             raise
         return ServerObservation(instances=before.instances, silence=error.message)
     probe_failure = None

@@ -9,7 +9,7 @@ from rollproof_playbooks.deploy.target import ServeRequest
 from rollproof_playbooks.details import DeploymentKind
 from rollproof_playbooks.playbook.definitions import digest
 
-_KEYS_THAT_NEED_NO_RELOAD = {"probe", "token", "start_timeout", "rollback"}
+_KEYS_THAT_NEED_NO_RELOAD = {"probe", "token", "headers", "oauth", "start_timeout", "rollback"}
 
 
 def create(deployment: Deployment, status: DeploymentStatus) -> ServeRequest:

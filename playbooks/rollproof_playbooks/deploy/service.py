@@ -3,22 +3,22 @@
 import os
 import secrets
 import socket
+from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 from urllib.parse import urlsplit
 
 from rollproof_evidence import home
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_playbooks import codes
 from rollproof_playbooks.checks.command_runner import capture_output
+from rollproof_playbooks.deploy.credentials import CredentialReader
 from rollproof_playbooks.playbook.addresses import LOOPBACK
 from rollproof_playbooks.playbook.servers import PORT_PLACEHOLDER, RuntimeSettings
-
-if TYPE_CHECKING:
-    from rollproof_runtime.client import Endpoint
-
+from rollproof_runtime.client import Endpoint
+from rollproof_runtime.client.endpoint import find_login_folder
 
 EVIDENCE_FOLDER = "evidence"
 _PRIVATE_FOLDERS = {
@@ -57,28 +57,38 @@ class Service:
     """Set for a private copy, which is stopped when the stack closes."""
     cwd: str = ""
     """The folder within a checkout in which the commands run."""
+    launch_folder: Path | None = None
+    """For a preview, the checkout's folder that a stdio server and the credentials' commands run in."""
 
     @classmethod
     def real(cls, runtime: RuntimeSettings, environment: dict[str, str]) -> Self:
-        variables = dict(environment)
-        if runtime.token_variable and runtime.token_variable in os.environ:
-            variables[runtime.token_variable] = os.environ[runtime.token_variable]
+        variables = environment | {name: os.environ[name] for name in runtime.secret_variables if name in os.environ}
         folder = find_folder(runtime)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return cls(runtime, folder, runtime.url, variables)
 
     @classmethod
     def private(
-        cls, runtime: RuntimeSettings, folder: Path, environment: dict[str, str], exit_stack: ExitStack
+        cls,
+        runtime: RuntimeSettings,
+        folder: Path,
+        environment: dict[str, str],
+        exit_stack: ExitStack,
+        own_secrets: Collection[str] = (),
     ) -> Self:
-        """Describe a rehearsal's copy of the runtime. It has a free port, a new token and its own HOME."""
+        """Describe a private copy of a server. It has a free port, its own HOME, and new values for its credentials.
+
+        The variables in `own_secrets` are meant for the copy, and keep their values where they are set.
+        """
         with socket.create_server(("127.0.0.1", 0)) as listener:
             _, port = listener.getsockname()
-        url = urlsplit(str(runtime.url))._replace(netloc=f"127.0.0.1:{port}").geturl()
+        parts = urlsplit(runtime.url or "")
+        host = parts.netloc.rpartition(":")[0] if parts.hostname in LOOPBACK else "127.0.0.1"
+        url = parts._replace(netloc=f"{host}:{port}").geturl() if runtime.url else None
         variables = _create_private_home(folder / "user", environment)
         variables |= {home.HOME_VARIABLE: str(folder / "home"), "ROLLPROOF_REHEARSAL": "1"}
-        if runtime.token_variable:
-            variables[runtime.token_variable] = secrets.token_urlsafe()
+        for name in runtime.secret_variables:
+            variables[name] = (os.environ.get(name) if name in own_secrets else None) or secrets.token_urlsafe()
         folder.mkdir(parents=True, exist_ok=True)
         return cls(runtime, folder, url, variables, exit_stack)
 
@@ -99,13 +109,16 @@ class Service:
     def is_local(self) -> bool:
         return urlsplit(self.url or "").hostname in LOOPBACK
 
-    def endpoint(self) -> "Endpoint":
-        from rollproof_runtime.client import Endpoint  # The MCP SDK is slow to import.
-
+    def endpoint(self) -> Endpoint:
+        variables = self.variables(self.runtime.env)
         if self.runtime.command:
-            variables = self.variables(self.runtime.env)
-            return Endpoint(command=self.runtime.command, folder=str(self.folder), environment=variables)
-        return Endpoint(url=self.url, token=self._read_token())
+            return Endpoint(
+                command=self.runtime.command, folder=str(self.launch_folder or self.folder), environment=variables
+            )
+        url = str(self.url)
+        login_folder = self.folder / "login" if self.exit_stack else find_login_folder(url)
+        reader = CredentialReader(self.launch_folder or self.folder, variables, self.with_port)
+        return reader.build_endpoint(url, self.runtime, login_folder)
 
     def port_is_held(self) -> bool:
         """Tell whether something listens on the port.
@@ -125,9 +138,9 @@ class Service:
         return capture_output(self.with_port(argv), folder, self.variables(self.runtime.env) | (extra_variables or {}))
 
     def refuse_missing_token(self) -> None:
-        name = self.runtime.token_variable
-        if name and not self.environment.get(name):
-            raise UnobservableError(codes.NO_TOKEN, f"token: the variable {name} is not set.")
+        for name in self.runtime.secret_variables:
+            if not self.variables(self.runtime.env).get(name):
+                raise UnobservableError(codes.NO_TOKEN, f"The variable {name}, which holds a credential, is not set.")
 
     def variables(self, declared: dict[str, str]) -> dict[str, str]:
         """Return the environment for a command that declares these variables."""
@@ -142,16 +155,6 @@ class Service:
 
     def _fill_port(self, text: str) -> str:
         return text.replace(PORT_PLACEHOLDER, str(self.port))
-
-    def _read_token(self) -> str | None:
-        """Read the token again for each connection, because a reload may revoke the old token."""
-        source = self.runtime.token
-        if source is None:
-            return None
-        token = self.capture(source.command, self.folder) if source.command else self.environment.get(str(source.env))
-        if not token:
-            raise UnobservableError(codes.NO_TOKEN, f"token: {source.env or 'the command'} gives no token.")
-        return token.strip()
 
 
 def refuse_user_checkout(runtime: RuntimeSettings, user_checkout: str) -> None:

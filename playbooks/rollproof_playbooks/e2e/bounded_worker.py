@@ -5,9 +5,9 @@ import time
 from collections.abc import Mapping
 
 from rollproof_playbooks.e2e.expectations import expect, expect_result
-from rollproof_playbooks.e2e.flow import AGENT_ID, WORKSPACE_ID, ExpectedCall, RepeatCondition
+from rollproof_playbooks.e2e.flow import ExpectedCall, RepeatCondition
 from rollproof_playbooks.e2e.scratch_workspace import ScratchWorkspace
-from rollproof_playbooks.playbook.servers import Verifier
+from rollproof_playbooks.playbook.flows import Verifier
 from rollproof_runtime.client import Exchange
 
 REQUIRED_FIELDS = ("agent_start.executionContract",)
@@ -23,8 +23,8 @@ _MAX_WORKER_MS = 600_000
 def expected_calls(workspace: ScratchWorkspace, verifier: Verifier) -> list[ExpectedCall]:
     disk = _DiskChecks(workspace)
     head = workspace.head
-    in_workspace = {"workspaceId": WORKSPACE_ID}
-    for_agent = in_workspace | {"agentId": AGENT_ID}
+    in_workspace = {"workspaceId": "${workspace}"}
+    for_agent = in_workspace | {"agentId": "${agent}"}
 
     def start_arguments(script: str, expected_head: str = head) -> dict[str, object]:
         contract = {"expectedHead": expected_head, "writePaths": ["src"], "maxWallMs": _MAX_WORKER_MS}
@@ -34,6 +34,7 @@ def expected_calls(workspace: ScratchWorkspace, verifier: Verifier) -> list[Expe
     return [
         ExpectedCall(
             name="open",
+            save={"workspace": "workspaceId"},
             tool="open_workspace",
             arguments={"path": str(workspace.root)},
             claim="The workspace opens.",
@@ -55,6 +56,7 @@ def expected_calls(workspace: ScratchWorkspace, verifier: Verifier) -> list[Expe
         ),
         ExpectedCall(
             name="bounded start",
+            save={"agent": "agentId"},
             tool="agent_start",
             arguments=start_arguments(f"echo {disk.nonce} > {_PROOF_FILE}; echo accepted, merged"),
             claim="A worker starts under the contract.",
@@ -85,6 +87,7 @@ def expected_calls(workspace: ScratchWorkspace, verifier: Verifier) -> list[Expe
         ),
         ExpectedCall(
             name="second start",
+            save={"agent": "agentId"},
             tool="agent_start",
             arguments=start_arguments(f"while :; do echo . >> {_PULSE_FILE}; sleep 0.05; done"),
             claim="A second worker starts, and runs until it is cancelled.",

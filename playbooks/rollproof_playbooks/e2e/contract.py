@@ -21,7 +21,9 @@ from rollproof_playbooks.outcome import Item, combine_items
 from rollproof_playbooks.playbook.field_types import format_command
 from rollproof_playbooks.playbook.model import Witness
 from rollproof_runtime import client
-from rollproof_runtime.client import Endpoint, Session
+from rollproof_runtime.client import Endpoint
+from rollproof_runtime.client.errors import InvalidAnswerError
+from rollproof_runtime.client.session import Session
 
 DEFAULT_TIMEOUT_SECONDS = 15
 
@@ -63,8 +65,8 @@ def run_as_witness(name: str, witness: Witness, folder: Path, commands: CommandR
                 Endpoint(command=shell.build_argv(witness, variables), folder=str(folder), environment=variables)
             ) as session:
                 items = run_suite(session, folder, witness.profile)
-    except UnobservableError as error:
-        item = Item(name=name, verdict=error.verdict or Verdict.UNKNOWN, code=error.code, summary=error.message)
+    except (UnobservableError, InvalidAnswerError) as error:
+        item = Item(name=name, verdict=Verdict.UNKNOWN, code=error.code, summary=error.message)
         commands.store_blob(f"{name}.log", error.message.encode())
         return ContractSuiteRun(item, error.message.encode(), None)
     commands.store_blob(f"{name}.traffic.jsonl", session.traffic())

@@ -10,7 +10,8 @@ from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks.e2e.expectations import ToolResult, expect_result
 from rollproof_playbooks.git.clone import isolated_git
-from rollproof_runtime.client import Exchange, Session
+from rollproof_runtime.client import Exchange
+from rollproof_runtime.client.session import Session
 from rollproof_runtime.git import Git
 from rollproof_runtime.polling import poll
 

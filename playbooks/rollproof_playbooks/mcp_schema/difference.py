@@ -7,15 +7,16 @@ guarantees less, or a tool is less safe than it claimed. A change that cannot be
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rollproof_playbooks.details import Difference, DifferenceKind
 from rollproof_playbooks.mcp_schema import fields
 from rollproof_playbooks.mcp_schema.fields import SchemaField
+from rollproof_playbooks.surface_details import Difference, DifferenceKind
 
 # The value of each hint for a tool that does not set it. Each default is also the less safe value.
-HINT_DEFAULTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
+_HINT_DEFAULTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
-_DESCRIPTION_CHANGED = "the description changed"
+DESCRIPTION_CHANGED = "the description changed"
+_REQUIRED_WITH_DEFAULT = "the field is now required, but has a default"
 
 
 def compare_tool_lists(before: Sequence[dict[str, Any]], after: Sequence[dict[str, Any]]) -> list[Difference]:
@@ -28,19 +29,24 @@ def compare_tool_lists(before: Sequence[dict[str, Any]], after: Sequence[dict[st
             differences.append(Difference(path=name, kind=DifferenceKind.BREAKING, what="the tool was removed"))
         elif name not in old:
             differences.append(Difference(path=name, kind=DifferenceKind.ADDITIVE, what="the tool was added"))
-        else:
+        elif old[name] != new[name]:
             differences += _compare_tools(old[name], new[name])
     return sorted(differences, key=lambda difference: (difference.path, difference.kind, difference.what))
+
+
+def read_hint(tool: dict[str, Any], hint: str) -> object:
+    annotations = tool.get("annotations")
+    value = annotations.get(hint) if isinstance(annotations, dict) else None
+    return _HINT_DEFAULTS.get(hint) if value is None else value
 
 
 def _compare_tools(old: dict[str, Any], new: dict[str, Any]) -> Iterator[Difference]:
     name = new["name"]
     if any(old.get(key) != new.get(key) for key in ("title", "description")):
-        yield Difference(path=name, kind=DifferenceKind.WORDING, what=_DESCRIPTION_CHANGED)
-    for hint, default in HINT_DEFAULTS.items():
-        old_value = old.get("annotations", {}).get(hint, default)
-        new_value = new.get("annotations", {}).get(hint, default)
-        if old_value != new_value:
+        yield Difference(path=name, kind=DifferenceKind.WORDING, what=DESCRIPTION_CHANGED)
+    for hint, default in _HINT_DEFAULTS.items():
+        new_value = read_hint(new, hint)
+        if read_hint(old, hint) != new_value:
             kind = DifferenceKind.BREAKING if new_value == default else DifferenceKind.ADDITIVE
             yield Difference(path=name, kind=kind, what=f"{hint} is now {str(new_value).lower()}")
     yield from _compare_field_tables(fields.flatten_tool(old), fields.flatten_tool(new))
@@ -58,7 +64,9 @@ def _compare_field_tables(old: dict[str, SchemaField], new: dict[str, SchemaFiel
         if path not in old and (not field.parent or field.parent in old):
             # An array that had no schema for its items accepted any item.
             restricts_items = path.endswith("[]") and "array" in (old[field.parent].types or ("array",))
-            if not field.is_output and (field.required or restricts_items):
+            if not field.is_output and field.required and "default" in field.constraints:
+                yield Difference(path=path, kind=DifferenceKind.WARNING, what=_REQUIRED_WITH_DEFAULT)
+            elif not field.is_output and (field.required or restricts_items):
                 what = "the field was added, and callers must satisfy it"
                 yield Difference(path=path, kind=DifferenceKind.BREAKING, what=what)
             else:
@@ -70,7 +78,12 @@ def _compare_fields(old: SchemaField, new: SchemaField) -> Iterator[tuple[Differ
     stricter = DifferenceKind.ADDITIVE if new.is_output else DifferenceKind.BREAKING
     looser = DifferenceKind.BREAKING if new.is_output else DifferenceKind.ADDITIVE
     if new.required and not old.required:
-        yield stricter, "the field is now required"
+        has_default = not new.is_output and "default" in new.constraints
+        yield (
+            (DifferenceKind.WARNING, _REQUIRED_WITH_DEFAULT) if has_default else (stricter, "the field is now required")
+        )
+    if choices := _describe_new_choice(old.alternatives, new.alternatives):
+        yield stricter, f"either {choices} is now required"
     if old.required and not new.required:
         yield looser, "the field is now optional"
     for noun, old_allowed, new_allowed in (
@@ -95,7 +108,16 @@ def _compare_fields(old: SchemaField, new: SchemaField) -> Iterator[tuple[Differ
             kind = stricter
         yield kind, f"the field's {keyword} changed"
     if old.wording != new.wording:
-        yield DifferenceKind.WORDING, _DESCRIPTION_CHANGED
+        yield DifferenceKind.WORDING, DESCRIPTION_CHANGED
+
+
+def _describe_new_choice(old: frozenset[frozenset[str]], new: frozenset[frozenset[str]]) -> str:
+    """Describe an either/or requirement that an old value may not meet. A field that all need is reported alone."""
+    always = frozenset.intersection(*new) if new else frozenset()
+    choices = {required - always for required in new}
+    if not choices or all(any(choice <= required for choice in choices) for required in old):
+        return ""
+    return " or ".join(sorted(" with ".join(sorted(choice)) for choice in choices))
 
 
 def _with_integer(types: frozenset[str] | None) -> frozenset[str] | None:

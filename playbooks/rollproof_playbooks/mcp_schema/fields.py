@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
 
-from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import UnobservableError
+from rollproof_playbooks.mcp_schema import subschemas
 
 OUTPUT_SEPARATOR = "->"
 """Separates a tool's name from a field of its result in a path. An input field follows a dot."""
 _MAX_NODES = 200_000
+_MAX_DEPTH = 200
 _STRUCTURE_KEYWORDS = {
     "$ref",
     "$defs",
@@ -44,6 +44,8 @@ class SchemaField:
     """The allowed values, each as JSON. None allows any value."""
     constraints: dict[str, Any]
     """The remaining keywords, such as maxLength, pattern and default."""
+    alternatives: frozenset[frozenset[str]]
+    """For an object, the sets of properties of which a value must have at least one whole."""
     wording: str
     """The title, description and other keywords that only document the field, as JSON."""
 
@@ -73,9 +75,12 @@ class _Flattener:
 
         `open_refs` holds the references that led here. They are not followed again, which ends a recursive schema.
         """
+        if path.count(".") + path.count("[]") > _MAX_DEPTH:
+            raise UnobservableError("SCHEMA_TOO_LARGE", f"{path[:100]} is nested over {_MAX_DEPTH} levels deep.")
         followed: set[str] = set()
         variants = [variant for node in nodes for variant in self._expand(node, open_refs, followed)]
         non_null = [variant for variant in variants if variant.get("type") != "null"]
+        objects_only = [variant for variant in variants if "object" in _as_list(variant.get("type", "object"))]
         self._fields[path] = SchemaField(
             parent=parent,
             is_output=self._is_output,
@@ -83,6 +88,7 @@ class _Flattener:
             types=_collect_types(variants),
             values=_collect_values(non_null),
             constraints=_collect_constraints(non_null),
+            alternatives=frozenset(frozenset(map(str, _as_list(variant.get("required")))) for variant in objects_only),
             wording=_collect_wording(non_null),
         )
         open_refs |= followed
@@ -124,21 +130,9 @@ class _Flattener:
 
     def _resolve(self, reference: str) -> Any:
         """Return the node that a $ref points to."""
-        node: Any = self._root
-        for part in unquote(reference).split("/")[1:]:
-            node = _find_child(node, part)
+        node = subschemas.resolve(self._root, reference)
         # A reference that is broken, or that points to another document, can only be compared as text.
         return node if node is not None and reference.startswith("#") else {"reference": reference}
-
-
-def _find_child(node: Any, pointer_part: str) -> Any:
-    """Follow one part of a JSON Pointer. Return None if the node has no such child."""
-    if isinstance(node, dict):
-        return node.get(pointer_part.replace("~1", "/").replace("~0", "~"))
-    if isinstance(node, list):
-        with suppress_and_log(IndexError, ValueError):
-            return node[int(pointer_part)]
-    return None
 
 
 def _collect_types(variants: list[_Node]) -> frozenset[str] | None:

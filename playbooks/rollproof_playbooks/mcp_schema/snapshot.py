@@ -1,74 +1,107 @@
 """A snapshot of a server's surface, which can be saved and compared."""
 
 import json
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
 
-from rollproof_evidence.diagnostics import debug
-from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.model import Model
+from rollproof_evidence.redaction import Redactor
+from rollproof_evidence.text import count_of
 from rollproof_playbooks import codes
 from rollproof_playbooks.state_file import StateFile
-from rollproof_runtime.client import Session
 
-_STATELESS_SINCE = "2026-07-28"
+Items = tuple[dict[str, Any], ...]
+
+
+class ProblemKind(StrEnum):
+    INVALID = "invalid"
+    REFUSED = "refused"
+    TIMED_OUT = "timed out"
+    NULL_CURSOR = "null cursor"
+    STRAY_OUTPUT = "stray output"
+    REDIRECT = "redirect"
+    SSE_ONLY = "sse only"
+
+
+class ReadingProblem(Model):
+    """Something that was noticed while the surface was read, and that the lists themselves do not show."""
+
+    kind: ProblemKind
+    path: str
+    item: str | None = None
+    detail: str = ""
 
 
 class Snapshot(StateFile):
-    """Everything that a server advertises at one moment."""
+    """Everything that a server advertises at one moment. Version 1 had only tools. What is None was not recorded."""
 
+    version: int = 2
     server_name: str | None
     server_version: str | None
     protocol: str
     """The protocol version that was negotiated."""
-    tools: tuple[dict[str, Any], ...]
+    tools: Items
     speaks_legacy: bool | None = None
     """Whether the server accepts the `initialize` handshake, which hosts on older SDKs need. None if not tested."""
-    legacy_tools: tuple[dict[str, Any], ...] | None = None
+    legacy_tools: Items | None = None
     """The tools that the server lists after the `initialize` handshake, if they differ from `tools`."""
-
-    @classmethod
-    def take(cls, connect: Callable[[str], AbstractContextManager[Session]]) -> Self:
-        """List the tools under the newest protocol and under the older handshake. `connect` takes the SDK's mode."""
-        with connect("auto") as session:
-            newest = cls.from_session(session)
-        if newest.protocol < _STATELESS_SINCE:
-            return newest.model_copy(update={"speaks_legacy": True})
-        with ExitStack() as stack:
-            try:
-                session = stack.enter_context(connect("legacy"))
-            except UnobservableError as error:
-                debug(f"The server did not accept the initialize handshake: {error}")
-                return newest.model_copy(update={"speaks_legacy": False})
-            tools = cls.from_session(session).tools
-        return newest.model_copy(
-            update={"speaks_legacy": True, "legacy_tools": None if tools == newest.tools else tools}
-        )
+    prompts: Items | None = None
+    resources: Items | None = None
+    resource_templates: Items | None = None
+    capabilities: dict[str, Any] | None = None
+    instructions: str | None = None
+    problems: tuple[ReadingProblem, ...] = ()
 
     @property
-    def for_legacy_hosts(self) -> tuple[dict[str, Any], ...]:
+    def for_legacy_hosts(self) -> Items:
         """The tools that a host sees if it uses the `initialize` handshake."""
         return self.tools if self.legacy_tools is None else self.legacy_tools
 
-    @classmethod
-    def from_session(cls, session: Session) -> Self:
-        tools = tuple(sorted(session.list_tools(), key=lambda tool: tool["name"]))
-        return cls(server_name=session.name, server_version=session.version, protocol=session.protocol, tools=tools)
+    @property
+    def is_sse_only(self) -> bool:
+        return any(problem.kind is ProblemKind.SSE_ONLY for problem in self.problems)
+
+    def describe(self) -> str:
+        """Count what the server has, as in "3 tools, 1 prompt"."""
+        others = {"prompt": self.prompts, "resource": self.resources, "resource template": self.resource_templates}
+        counts = (count_of(len(items), noun) for noun, items in others.items() if items)
+        return ", ".join([count_of(len(self.tools), "tool"), *counts])
+
+    def without_data(self) -> Self:
+        """Leave out the resources that a template covers. They come and go while one commit is serving."""
+        prefixes = tuple(template["uriTemplate"].partition("{")[0] for template in self.resource_templates or ())
+        if self.resources is None:
+            return self
+        fixed = tuple(resource for resource in self.resources if not resource["uri"].startswith(prefixes))
+        return self.model_copy(update={"resources": fixed})
+
+    def redacted(self, redactor: Redactor) -> Self:
+        return self.from_json(redactor.clean(self.to_json()), "The server's surface")
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
-        return cls.from_json(path.read_bytes() if path.is_file() else b"", str(path))
+        if not path.is_file():
+            raise RollproofError("BAD_SURFACE", f"{path}: no such file. `schema --save` writes one.")
+        return cls.from_json(path.read_bytes(), str(path))
 
     @classmethod
     def from_json(cls, content: bytes, name: str) -> Self:
         """Parse a saved snapshot. `name` says where the content came from, for the error message."""
+        bad_file = RollproofError("BAD_SURFACE", f"{name}: expected a file that `schema --save` wrote.")
         try:
-            return cls.parse(content, name)
+            snapshot = cls.parse(content, name)
         except RollproofError as error:
             if error.code != codes.BAD_STATE:
                 raise
-            raise RollproofError("BAD_SURFACE", f"{name}: expected a file that `schema --save` wrote.") from error
+            raise bad_file from error
+        named = (*snapshot.tools, *(snapshot.legacy_tools or ()), *(snapshot.prompts or ()))
+        identifiers = [item.get("name") for item in named] + [item.get("uri") for item in snapshot.resources or ()]
+        identifiers += [item.get("uriTemplate") for item in snapshot.resource_templates or ()]
+        if not all(isinstance(identifier, str) for identifier in identifiers):
+            raise bad_file
+        return snapshot
 
     def to_json(self) -> bytes:
         return json.dumps(self.model_dump(), indent=2).encode() + b"\n"

@@ -1,4 +1,4 @@
-"""The demo's project: a Rollproof runtime's own configuration, a change that turns its agents on, and another."""
+"""The demo's project: a Rollproof runtime's own configuration, a change that turns its agents on, and two more."""
 
 import json
 import socket
@@ -52,6 +52,10 @@ upstream: {remote: upstream, branch: main}
 change: {exclude: [scratch.txt]}
 checks:
   tests: [PYTHON, -m, unittest, discover, -s, tests]
+preview:
+  start: [PYTHON, server.py, "{port}"]
+  url: "http://127.0.0.1:{port}/mcp"
+  token: {env: ROLLPROOF_TOKEN}
 forge: {kind: local}
 environments:
   local:
@@ -78,8 +82,10 @@ criteria:
   - {text: A test shows that agents were off and are on., checks: [tests], witnesses: [agents-on]}
   - {text: A host can run a bounded worker., steps: [schema, e2e]}
 """
-FIRST_CHANGE_FILE = "enable-agents.yaml"
+FIRST_CHANGE = "enable-agents"
+FIRST_CHANGE_FILE = f"{FIRST_CHANGE}.yaml"
 SECOND_CHANGE = "second-profile"
+BREAKING_CHANGE = "drop-agents"
 
 
 def create() -> Path:
@@ -111,7 +117,7 @@ def create() -> Path:
         "tests/test_config.py": _TEST.format(name="Config", behaviour="profiles_are_found", text="profileDirs"),
     }
     _commit(git, project, "Add the runtime's configuration", initial_files)
-    git.run("branch", "enable-agents")
+    git.run("branch", FIRST_CHANGE)
     git.run("checkout", "--quiet", "-b", SECOND_CHANGE)
     _commit(git, project, "Add a second profile", {"profiles/posix.md": _PROFILE.replace("name: shell", "name: posix")})
     git.run("checkout", "--quiet", "main")
@@ -119,7 +125,7 @@ def create() -> Path:
         git, project, "Say how to run it", {"README.md": initial_files["README.md"] + "\nRun `python server.py`.\n"}
     )
     git.run("push", "--quiet", "upstream", "main")
-    git.run("checkout", "--quiet", "enable-agents")
+    git.run("checkout", "--quiet", FIRST_CHANGE)
     git.run("branch", "--force", "main", "HEAD")
     change = {
         "runtime.yaml": _CONFIG.format(enabled="true"),
@@ -127,6 +133,10 @@ def create() -> Path:
         "scratch.txt": "Committed by mistake. The playbook keeps it out.\n",
     }
     _commit(git, project, "Turn on the agent tools", change)
+    git.run("checkout", "--quiet", "-b", BREAKING_CHANGE)
+    git.run("rm", "--quiet", "tests/test_agents.py")
+    _commit(git, project, "Turn the agent tools off again", {"runtime.yaml": _CONFIG.format(enabled="false")})
+    git.run("checkout", "--quiet", FIRST_CHANGE)
 
     (project / "profiles" / "shell.md").write_text(_PROFILE + "Uncommitted, so it stays out of the rollout.\n")
     (project / FIRST_CHANGE_FILE).write_text(_CHANGE_FILE.replace("PYTHON", python))

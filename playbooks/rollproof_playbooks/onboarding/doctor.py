@@ -222,6 +222,10 @@ def _check_programs(loaded: PlaybookFile) -> str:
         if first_word and first_word[1] not in _SHELL_WORDS:
             name = first_word[1]
             programs[name] = find_program(name, "/", (variables | command.env).get("PATH"))
+    flows = (playbook.e2e, *(server.e2e for server in playbook.servers.values()))
+    hosts = [(flow.command or (flow.host,))[0] for flow in flows if flow and flow.host != "sdk"]
+    for name in (*hosts, *(playbook.preview.hosts if playbook.preview else ())):
+        programs[name] = find_program(name, "/", variables.get("PATH"))
     if missing := [name for name, path in programs.items() if path is None]:
         raise RollproofError("PROGRAM_NOT_FOUND", f"Not on the PATH that checks get: {shlex.join(missing)}.")
     return f"Found {', '.join(programs)}." if programs else "The playbook names no program to look for on PATH."

@@ -95,7 +95,12 @@ def _draft_server(draft: PackageDraft, repository: Repository, remote: str, *, h
             draft.remarks.append(f"No MCP server was found here. For one in {list_some(inner)}, run `init` there.")
         return ""
     drafted = server_draft.draft_environment(draft, draft.server)
-    draft.remarks.append(f"The server's entry point is `{shlex.join(draft.server.command)}`. {drafted.remark}")
+    preview = server_draft.draft_preview(draft, draft.server, drafted)
+    remarks = " ".join(filter(None, dict.fromkeys((preview.remark, drafted.remark))))
+    draft.remarks.append(f"The server's entry point is `{shlex.join(draft.server.command)}`. {remarks}")
+    preview_text = _to_yaml({"preview": preview.settings})
+    if not preview.is_certain:
+        preview_text = textwrap.indent(preview_text, "# ")
     text = _to_yaml({"environments": {"local": drafted.settings}})
     if not has_forge:
         text = _to_yaml({"forge": {"kind": "local"}}) + text
@@ -103,8 +108,8 @@ def _draft_server(draft: PackageDraft, repository: Repository, remote: str, *, h
         Git(user_repo.remote_url(repository, remote)).try_run("rev-parse", "--is-bare-repository").output == b"true\n"
     )
     if drafted.is_certain and (has_forge or is_bare):
-        return text
-    return textwrap.indent(f"{drafted.remark}\n{text}", "# ")
+        return preview_text + text
+    return preview_text + textwrap.indent(f"{drafted.remark}\n{text}", "# ")
 
 
 def _to_yaml(data: dict[str, object]) -> str:

@@ -25,7 +25,9 @@ from rollproof_playbooks.playbook.field_types import (
     RolloutName,
     StepName,
 )
-from rollproof_playbooks.playbook.servers import E2eSettings, EnvironmentSettings, RuntimeSettings, SchemaSettings
+from rollproof_playbooks.playbook.flows import E2eSettings
+from rollproof_playbooks.playbook.preview import PreviewSettings
+from rollproof_playbooks.playbook.servers import EnvironmentSettings, RuntimeSettings, SchemaSettings
 from rollproof_runtime.documents import (
     Document,
     Seconds,
@@ -115,6 +117,7 @@ class Playbook(Document):
     setup: Setups = ()
     checks: dict[Text, CheckOrRun] = Field(default={}, max_length=500)
     witnesses: dict[Text, Witness] = Field(default={}, max_length=500)
+    preview: PreviewSettings | None = None
     forge: ForgeSettings | None = None
     approval: ApprovalSettings = ApprovalSettings()
     runtime: RuntimeSettings | None = None
@@ -139,7 +142,10 @@ class Playbook(Document):
 
     @property
     def token_variables(self) -> list[str]:
-        return [server.token_variable for server in self.servers.values() if server.token_variable]
+        return [name for server in self._list_launched() for name in server.secret_variables]
+
+    def _list_launched(self) -> list[RuntimeSettings]:
+        return [*self.servers.values(), *([self.preview.to_runtime()] if self.preview else [])]
 
     def with_target(self, branch: str) -> Self:
         """Return the playbook for a change onto another branch. Each environment keeps the branch that it serves."""
@@ -155,7 +161,7 @@ class Playbook(Document):
     def declared_variables(self) -> list[dict[str, str]]:
         """Return every `env` mapping in the playbook."""
         commands: list[Command | None] = [*self.setup, *self.checks.values(), *self.witnesses.values()]
-        servers = self.servers.values()
+        servers = self._list_launched()
         for server in servers:
             commands += [*server.build, server.reload, server.rollback]
         return [*(command.env for command in commands if command), *(server.env for server in servers)]
@@ -169,9 +175,9 @@ class Playbook(Document):
         servers = self.servers
         names += [*servers, *(server.branch or "" for server in servers.values())]
         for surface in filter(None, (self.surface, *(server.surface for server in servers.values()))):
-            names += [*surface.require, *surface.annotations, *surface.allow_breaking]
+            names += [*surface.require, *surface.annotations, *surface.allow_breaking, *surface.allow]
         for e2e in filter(None, (self.e2e, *(server.e2e for server in servers.values()))):
-            names += [call.tool for call in e2e.calls]
+            names += [call.tool or call.prompt or "" for call in e2e.calls]
         return names
 
     @model_validator(mode="after")

@@ -13,8 +13,8 @@ Outline = tuple[tuple[str, str], ...]
 
 _KEYS_OF_ONE_CHANGE = {"version", "name", "upstream", "change"}
 _NAMED_COMMANDS = ("checks", "witnesses")
-_LISTS_OF_NAMES = ("require", "allowBreaking", "requiredChecks", "allowSkipped")
-_RELAXING_KEYS = ("allowBreaking", "allowSkipped", "allowMovedUpstream", "ciAfterReady")
+_LISTS_OF_NAMES = ("require", "allowBreaking", "allow", "hosts", "requiredChecks", "allowSkipped")
+_RELAXING_KEYS = ("allowBreaking", "allow", "allowSkipped", "allowMovedUpstream", "ciAfterReady")
 _MAX_LISTED = 20
 
 
@@ -62,7 +62,8 @@ def _flatten(path: tuple[str, ...], value: Any) -> Iterator[tuple[str, object]]:
     elif isinstance(value, list) and path[-1] in _LISTS_OF_NAMES:
         yield from ((f"{key}.{name}", None) for name in value)
     elif isinstance(value, list) and path[-1] == "calls":
-        for tool in dict.fromkeys(call["tool"] for call in value):
-            yield f"{key}.{tool}", [call for call in value if call["tool"] == tool]
+        targets = [call.get("tool") or call.get("prompt") or call["resource"] for call in value]
+        for target in dict.fromkeys(targets):
+            yield f"{key}.{target}", [call for call, own in zip(value, targets, strict=True) if own == target]
     else:
         yield key, value

@@ -1,28 +1,35 @@
 """The keys of a playbook that say where a server runs, and how it is examined. docs/reload.md is their reference."""
 
 import hashlib
-from typing import Annotated, Literal, Self
+from functools import partial
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
 from rollproof_playbooks.playbook.addresses import LOOPBACK, validate_http_url
 from rollproof_playbooks.playbook.commands import CommandOrRun, Setups
-from rollproof_playbooks.playbook.field_types import Argv, Pattern, RefName, RelativePath, format_command
-from rollproof_runtime.documents import Arguments, Document, JsonObject, Seconds, Text, Texts, Variables, build_error_at
+from rollproof_playbooks.playbook.credentials import Headers, OAuthSettings, TokenSource
+from rollproof_playbooks.playbook.field_types import Argv, RefName, RelativePath, format_command
+from rollproof_playbooks.playbook.flows import E2eSettings
+from rollproof_runtime.documents import Document, Seconds, Text, Texts, Variables, build_error_at
 
 PORT_PLACEHOLDER = "{port}"
 
 
-class TokenSource(Document):
-    env: Text | None = None
-    command: Argv | None = None
+REAL_HOSTS = ("claude", "codex", "opencode", "gemini")
+_OTHER_CONSUMERS = ("vscode", "cursor", "anthropic-api", "openai-api", "typescript-sdk", "inspector")
 
-    @model_validator(mode="after")
-    def _require_one_source(self) -> Self:
-        if bool(self.env) == bool(self.command):
-            raise build_error_at((), "expected either env or command")
-        return self
+
+def check_host_names(names: tuple[str, ...], *, only_real: bool = False) -> tuple[str, ...]:
+    known = REAL_HOSTS if only_real else (*REAL_HOSTS, *_OTHER_CONSUMERS)
+    for name in names:
+        if name not in known:
+            raise ValueError(f"no host is named {name}; there are: {', '.join(known)}")
+    return tuple(dict.fromkeys(names))
+
+
+RealHosts = Annotated[Texts, AfterValidator(partial(check_host_names, only_real=True))]
 
 
 class RuntimeSettings(Document):
@@ -37,6 +44,8 @@ class RuntimeSettings(Document):
     reload: CommandOrRun | None = None
     instance: Argv | None = None
     rollback: CommandOrRun | None = None
+    headers: Headers = {}
+    oauth: OAuthSettings | None = None
 
     @model_validator(mode="after")
     def _require_one_kind(self) -> Self:
@@ -44,11 +53,13 @@ class RuntimeSettings(Document):
             raise build_error_at((), "expected either url, or command for a server on stdio")
         if self.url and bool(self.start) == bool(self.reload):
             raise build_error_at((), "expected either start, for a process that Rollproof manages, or reload")
-        for key in ("start", "token", "instance"):
+        for key in ("start", "token", "headers", "oauth", "instance"):
             if self.command and getattr(self, key):
                 raise build_error_at((key,), "this key is only for a server with a url")
         if self.start and not urlsplit(str(self.url)).port:
             raise build_error_at(("url",), "expected a URL with a port, such as http://127.0.0.1:8765/mcp")
+        if self.token and self.oauth:
+            raise build_error_at(("oauth",), "expected either token or oauth")
         if self.start and self.instance:
             raise build_error_at(
                 ("instance",), "this key is not used with start, because Rollproof knows the process that it starts"
@@ -58,8 +69,10 @@ class RuntimeSettings(Document):
         return self
 
     @property
-    def token_variable(self) -> str | None:
-        return self.token.env if self.token else None
+    def secret_variables(self) -> list[str]:
+        """The variables that hold the credentials for this server."""
+        client = (self.oauth.client_secret, self.oauth.private_key) if self.oauth else ()
+        return [source.env for source in (self.token, *self.headers.values(), *client) if source and source.env]
 
     @property
     def endpoint_key(self) -> str:
@@ -80,37 +93,8 @@ class SchemaSettings(Document):
     annotations: dict[Text, dict[Text, bool]] = {}
     allow_breaking: Texts = ()
     against: RelativePath | None = None
-
-
-class E2eCall(Document):
-    tool: Text
-    arguments: JsonObject = {}
-    expect: JsonObject = {}
-    expect_text: Pattern | None = None
-    expect_error: bool = False
-
-
-class Verifier(Document):
-    toolchain: Text
-    verifier: Text
-    args: tuple[str, ...] = ()
-
-
-class E2eSettings(Document):
-    host: Literal["sdk", "claude", "codex", "opencode"] = "sdk"
-    model: Literal["scripted", "live"] = "scripted"
-    command: Arguments = ()
-    calls: tuple[E2eCall, ...] = ()
-    profile: Text | None = None
-    verify: Verifier | None = None
-    root: Text | None = None
-    timeout: Seconds = 60
-
-    @model_validator(mode="after")
-    def _require_one_flow(self) -> Self:
-        if bool(self.calls) == bool(self.profile) or bool(self.profile) != bool(self.verify):
-            raise build_error_at((), "expected either calls, or profile with verify")
-        return self
+    hosts: Annotated[Texts, AfterValidator(check_host_names)] = ()
+    allow: Texts = ()
 
 
 class EnvironmentSettings(RuntimeSettings):

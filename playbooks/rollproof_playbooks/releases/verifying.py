@@ -133,7 +133,7 @@ def _advise(environment: Environment, history: EnvironmentHistory, commit: str, 
 def _run_e2e(
     project: Project, environment: Environment, history: EnvironmentHistory, commit: str, verified: Outcome
 ) -> Outcome:
-    from rollproof_playbooks.e2e import driver
+    from rollproof_playbooks.e2e import deployed
 
     settings = environment.playbook.e2e
     if settings is None:
@@ -145,7 +145,7 @@ def _run_e2e(
     with tempfile.TemporaryDirectory() as scratch:
         commands = project.command_runner(project.open_store(Path(scratch, "evidence")))
         folder = served_from if served_from and served_from.exists() else Path(scratch)
-        outcome = driver.drive_deployed(settings, _create_target(project, environment), commit, folder, commands)
+        outcome = deployed.drive(settings, _create_target(project, environment), commit, folder, commands)
     code = verified.code if outcome.verdict is Verdict.PASS else outcome.code
     return Outcome(outcome.verdict, code, f"{verified.summary} {outcome.summary}")
 

@@ -167,6 +167,10 @@ def _describe_relaxed_settings(playbook: Playbook) -> Iterator[str]:
         yield "merge: allowed after upstream has moved"
     if playbook.surface and playbook.surface.allow_breaking:
         yield f"schema: may break {', '.join(playbook.surface.allow_breaking)}"
+    if playbook.surface and playbook.surface.allow:
+        yield f"schema: waives {', '.join(playbook.surface.allow)}"
+    if playbook.surface and playbook.surface.hosts:
+        yield f"schema: lints only for {', '.join(playbook.surface.hosts)}"
 
 
 def _describe_environments(playbook: Playbook, deployed: list[Environment]) -> Iterator[str]:
@@ -174,6 +178,8 @@ def _describe_environments(playbook: Playbook, deployed: list[Environment]) -> I
         surface = environment.playbook.surface
         if surface and surface.allow_breaking and surface != playbook.surface:
             yield f"schema: may break {', '.join(surface.allow_breaking)} in {environment.name}"
+        if surface and surface.allow and surface != playbook.surface:
+            yield f"schema: waives {', '.join(surface.allow)} in {environment.name}"
         if deployed and environment not in deployed:
             yield f"{environment.name}: not rehearsed, because a rehearsal starts a copy of {deployed[0].name} alone"
 
@@ -186,15 +192,24 @@ def _list_deployed_environments(playbook: Playbook, rehearsal: bool) -> list[Env
     return serving
 
 
+def list_not_rehearsed(playbook: Playbook) -> list[Step]:
+    """Return the steps that a real run has and a rehearsal cannot run. `preview` stands in for `schema` and `e2e`."""
+    real = from_playbook(playbook, None, rehearsal=False).left_out
+    rehearsed = from_playbook(playbook, None, rehearsal=True).left_out
+    covered = (Step.SCHEMA, *([Step.E2E] if playbook.e2e else [])) if playbook.preview else ()
+    return [step for step in SERVER_STEPS if step in rehearsed and step not in real and step not in covered]
+
+
 def _why_left_out(spec: StepSpec, playbook: Playbook, deployed: list[Environment], rehearsal: bool) -> str | None:
     deploys = spec.step in SERVER_STEPS
-    goes_past_review = playbook.forge or rehearsal or playbook.servers or playbook.surface or playbook.e2e
+    needs_environment = (playbook.surface or playbook.e2e) and not playbook.preview
+    goes_past_review = playbook.forge or rehearsal or playbook.servers or needs_environment
     if (spec.uses_forge or deploys) and not goes_past_review:
         return "the playbook has no forge"
     if deploys and not playbook.servers:
         # A step that the playbook configures stays required, and UNKNOWN, until the playbook names an environment.
         is_configured = any(getattr(playbook, key) for key in spec.playbook_keys or () if key != "cwd")
-        return None if is_configured and not rehearsal else "the playbook has no environment"
+        return None if is_configured and needs_environment and not rehearsal else "the playbook has no environment"
     if deploys and not environments.list_serving_target(playbook):
         return f"no environment serves {playbook.upstream.branch}"
     if deploys and not deployed:

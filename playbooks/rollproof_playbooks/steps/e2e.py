@@ -5,7 +5,7 @@ from pathlib import Path
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.deploy.deployment import Deployment
 from rollproof_playbooks.deploy.status import DeploymentStatus
-from rollproof_playbooks.e2e import driver
+from rollproof_playbooks.e2e import deployed
 from rollproof_playbooks.outcome import Outcome
 
 
@@ -14,4 +14,4 @@ def run(deployment: Deployment, status: DeploymentStatus, commands: CommandRunne
     assert playbook.e2e
     assert status.reloaded
     folder = Path(status.reloaded.folder, playbook.cwd)
-    return driver.drive_deployed(playbook.e2e, deployment.target, status.commit, folder, commands)
+    return deployed.drive(playbook.e2e, deployment.target, status.commit, folder, commands)

@@ -1,7 +1,5 @@
 """schema: compare what the reloaded server advertises with the playbook, and with the environment's earlier surface."""
 
-from dataclasses import replace
-
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.record import Record, Subject
@@ -22,10 +20,12 @@ from rollproof_playbooks.details import (
     ComparedSchemaDetails,
     DeploymentKind,
 )
-from rollproof_playbooks.mcp_schema import schema_verdict
+from rollproof_playbooks.mcp_schema import comparison, schema_verdict
+from rollproof_playbooks.mcp_schema.schema_verdict import Stage
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 from rollproof_playbooks.outcome import Outcome
 from rollproof_playbooks.playbook.servers import SchemaSettings
+from rollproof_runtime.client.errors import InvalidAnswerError
 
 
 def run(deployment: Deployment, status: DeploymentStatus, commands: CommandRunner) -> Outcome:
@@ -43,9 +43,9 @@ def run(deployment: Deployment, status: DeploymentStatus, commands: CommandRunne
     if saved:
         commands.store_blob("saved-surface.json", saved.to_json())
     earlier_surfaces = [surface for surface in (before, saved) if surface]
-    outcome = schema_verdict.judge(current, playbook.surface or SchemaSettings(), earlier_surfaces)
+    outcome = schema_verdict.judge(current, playbook.surface or SchemaSettings(), earlier_surfaces, Stage.AFTER_RELOAD)
     compared = _summarize_baseline(status.baseline) if before and status.baseline else None
-    details = ComparedSchemaDetails.model_validate({**dict(outcome.details or ()), "before": compared})
+    details = ComparedSchemaDetails.model_validate({**dict(outcome.details), "before": compared})
     summary = outcome.summary
     if outcome.verdict is Verdict.PASS and not earlier_surfaces:
         summary += " Nothing served before, so nothing is compared."
@@ -70,9 +70,12 @@ def read_baseline(deployment: Deployment, status: DeploymentStatus, commands: Co
     snapshot, subject = earlier
     commands.store_blob(surfaces.BLOB_NAME, snapshot.to_json(), keep_names=True)
     settings = None if status.returns_to_proved else deployment.environment.playbook.surface
-    outcome = schema_verdict.judge(snapshot, settings or SchemaSettings())
-    details = BaselineDetails.model_validate({**dict(outcome.details or ()), "before_reload": True})
-    return Outcome(outcome.verdict, outcome.code, f"Before the reload: {outcome.summary}", details, subject)
+    found = schema_verdict.judge(snapshot, settings or SchemaSettings(), (), Stage.AFTER_RELOAD).details
+    details = BaselineDetails.model_validate({**dict(found), "findings": (), "before_reload": True})
+    summary = f"Before the reload: {snapshot.describe()}."
+    if found.missing:
+        summary += f" Not advertised yet: {', '.join(found.missing)}."
+    return Outcome(Verdict.PASS, "SURFACE_RECORDED", summary, details, subject)
 
 
 def _judge_return(
@@ -81,19 +84,18 @@ def _judge_return(
     """Hold a commit to the surface that it passed with. What the environment loses by going back is only listed."""
     proved = surfaces.read_proved(deployment.store.folder, deployment.history().last_proof_of(status.commit))
     allowed = deployment.environment.playbook.surface or SchemaSettings()
-    settings = SchemaSettings().model_copy(update={"allow_breaking": allowed.allow_breaking})
-    outcome = schema_verdict.judge(current, settings, [proved] if proved else [])
-    details = ComparedSchemaDetails.model_validate(dict(outcome.details or ()))
+    settings = allowed.model_copy(update={"require": (), "annotations": {}})
+    outcome = schema_verdict.judge(current, settings, [proved.without_data()] if proved else [], Stage.AFTER_RELOAD)
+    details = ComparedSchemaDetails.model_validate(dict(outcome.details))
     if outcome.verdict is not Verdict.PASS:
-        return replace(
-            outcome, summary=f"This commit had another surface when it passed. {outcome.summary}", details=details
-        )
-    summary = f"{schema_verdict.judge(current, settings).summary} Nothing that this commit passed with is missing."
+        summary = f"This commit had another surface when it passed. {outcome.summary}"
+        return Outcome(outcome.verdict, outcome.code, summary, details)
+    summary = f"{current.describe()}. Nothing that this commit passed with is missing."
     if before:
-        details = details.model_copy(update={"changes": tuple(schema_verdict.compare_snapshots(before, current))})
+        details = details.model_copy(update={"changes": tuple(comparison.compare_snapshots(before, current))})
         if gone := [tool["name"] for tool in before.tools if tool["name"] not in details.tools]:
             summary += f" Gone with the rollback: {list_some(gone, 20)}."
-    return replace(outcome, summary=summary, details=details)
+    return Outcome(outcome.verdict, outcome.code, summary, details)
 
 
 def _find_earlier_surface(deployment: Deployment, status: DeploymentStatus) -> tuple[Snapshot, Subject] | None:
@@ -123,7 +125,8 @@ def _find_earlier_surface(deployment: Deployment, status: DeploymentStatus) -> t
 
 def _summarize_baseline(record: Record) -> BaselineResult:
     details = BaselineDetails.read(record)
-    return BaselineResult(verdict=record.verdict, missing=details.missing if details else (), record=record.file_name)
+    missing = details.missing if details else ()
+    return BaselineResult(verdict=Verdict.FAIL if missing else record.verdict, missing=missing, record=record.file_name)
 
 
 def _serve_base(target: Target, base: str, commands: CommandRunner) -> None:
@@ -143,7 +146,7 @@ def _read_old_surface(target: Target, *, has_other_surface: bool) -> Snapshot | 
         return None
     try:
         return observation.take_snapshot(target)
-    except UnobservableError as error:
+    except (UnobservableError, InvalidAnswerError) as error:
         if has_other_surface or not service.url:  # A stdio server may not be installed yet.
             debug(f"No surface was read before the reload: {error.message}")
             return None

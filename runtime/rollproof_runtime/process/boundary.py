@@ -3,6 +3,7 @@
 import marshal
 import math
 import os
+import select
 import selectors
 import subprocess
 import sys
@@ -22,6 +23,7 @@ MECHANISM = "subreaper" if sys.platform == "linux" else "process group and mark"
 _REAPER_SCRIPT = os.path.join(os.path.dirname(__file__), "reaper.py")
 _CHUNK_BYTES = 1 << 16
 _MAX_DRAIN_READS = 32
+_INPUT_POLL_MS = 20
 
 Sink = Callable[[bytes], object]
 
@@ -81,6 +83,7 @@ class Boundary:
     def __init__(self, *, cancel_fd: int | None = None, mark: str | None = None, merge_stderr: bool = False) -> None:
         self._mark = mark or marks.new_mark()
         self._kill_lock = threading.Lock()
+        self._input_lock = threading.Lock()
         self._started = time.monotonic()
         command_read_fd, command_write_fd = os.pipe()
         report_read_fd, report_write_fd = os.pipe()
@@ -105,6 +108,8 @@ class Boundary:
         finally:
             os.close(command_read_fd)
             os.close(report_write_fd)
+        self._stdin = cast(IO[bytes], self._reaper.stdin)
+        os.set_blocking(self._stdin.fileno(), False)
 
     def __enter__(self) -> Self:
         return self
@@ -140,6 +145,22 @@ class Boundary:
         with self._kill_lock, suppress(BrokenPipeError):
             self._command_pipe.close()
 
+    def send_input(self, data: bytes) -> None:
+        """Write to the command's stdin while another thread is in `wait` with `keep_stdin_open`."""
+        unsent = memoryview(data)
+        while unsent:
+            with self._input_lock:
+                if self._stdin.closed:
+                    return
+                writable = select.poll()
+                writable.register(self._stdin, select.POLLOUT)
+                writable.poll(_INPUT_POLL_MS)
+                unsent = unsent[_write_some(self._stdin.fileno(), unsent) :]
+
+    def close_input(self) -> None:
+        with self._input_lock:
+            self._stdin.close()
+
     def wait(
         self, stdout: Sink, stderr: Sink | None = None, stdin: bytes = b"", *, keep_stdin_open: bool = False
     ) -> CommandExit:
@@ -173,10 +194,10 @@ class Boundary:
 
         The output pipes cannot tell when the command has ended, because a stray process can hold them open.
         """
-        stdin = cast(IO[bytes], self._reaper.stdin)
-        os.set_blocking(stdin.fileno(), False)
+        stdin = self._stdin
         with selectors.DefaultSelector() as selector:
-            selector.register(stdin, selectors.EVENT_WRITE)
+            if unsent or not keep_stdin_open:
+                selector.register(stdin, selectors.EVENT_WRITE)
             for descriptor in (self._report_pipe.fileno(), *sinks):
                 selector.register(descriptor, selectors.EVENT_READ)
             while True:

@@ -23,6 +23,7 @@ _STEPS_WITH_FLAGS = (
     approvals.approve,
     environments.deploy,
     servers.schema,
+    servers.e2e,
 )
 
 ns = Collection(
@@ -37,6 +38,8 @@ ns = Collection(
     environments.rollback,
     rollout.clean,
     *rollout.create_step_tasks(_STEPS_WITH_FLAGS),
+    servers.compat,
+    servers.login,
     servers.serve,
     servers.contract,
     Collection("replay", *replay.TASKS),

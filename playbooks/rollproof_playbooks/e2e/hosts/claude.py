@@ -2,14 +2,17 @@
 
 import json
 
-from rollproof_playbooks.e2e.hosts.interface import HostInvocation
+from rollproof_playbooks.e2e.hosts.interface import PATIENCE_SECONDS, HostInvocation
 from rollproof_runtime.client import Endpoint
+
+PACKAGE = "@anthropic-ai/claude-code"
+LOAD_FAILURE: str | None = None
 
 
 def build_invocation(server_name: str, server: Endpoint) -> HostInvocation:
     entry: dict[str, object]
     if server.url:
-        entry = {"type": "http", "url": server.url}
+        entry = {"type": "sse" if server.is_sse else "http", "url": server.url}
     else:
         program, *program_arguments = server.command
         entry = {"command": program, "args": program_arguments}
@@ -22,4 +25,4 @@ def build_invocation(server_name: str, server: Endpoint) -> HostInvocation:
         "--no-session-persistence",
         "--print",
     ]
-    return HostInvocation(arguments, {"ENABLE_TOOL_SEARCH": "false"})
+    return HostInvocation(arguments, {"ENABLE_TOOL_SEARCH": "false", "MCP_TIMEOUT": str(PATIENCE_SECONDS * 1000)})

@@ -40,7 +40,9 @@ def _new_id(prefix: str) -> str:
 
 
 def _parse_messages(request: Json) -> Conversation:
-    conversation = Conversation(tools={tool["name"]: tool.get("input_schema") for tool in request.get("tools", ())})
+    conversation = Conversation()
+    for tool in request.get("tools", ()):
+        conversation.add_tool(tool["name"], tool, "input_schema")
     for content in (message["content"] for message in request["messages"] if message["role"] == "user"):
         conversation.prompts.append(_extract_text(content))
         parts = content if isinstance(content, list) else []
@@ -77,7 +79,7 @@ def _parse_responses(request: Json) -> Conversation:
         prefix = f"{tool['name']}{_NAMESPACE_SEPARATOR}" if "tools" in tool else ""
         for function in tool.get("tools", [tool]):
             if "name" in function:
-                conversation.tools[prefix + function["name"]] = function.get("parameters")
+                conversation.add_tool(prefix + function["name"], function, "parameters")
     for item in request["input"]:
         if item.get("role") == "user":
             conversation.prompts.append(_extract_text(item["content"]))
@@ -113,8 +115,10 @@ def _parse_chat(request: Json) -> Conversation:
     def texts_from(role: str) -> list[str]:
         return [_extract_text(message["content"]) for message in request["messages"] if message["role"] == role]
 
-    tools = {tool["function"]["name"]: tool["function"].get("parameters") for tool in request.get("tools", ())}
-    return Conversation(texts_from("user"), texts_from("tool"), tools)
+    conversation = Conversation(texts_from("user"), texts_from("tool"))
+    for tool in request.get("tools", ()):
+        conversation.add_tool(tool["function"]["name"], tool["function"], "parameters")
+    return conversation
 
 
 def _build_chat_events(reply: Say | Use, request: Json) -> list[Json]:
@@ -140,11 +144,13 @@ def _build_chat_events(reply: Say | Use, request: Json) -> list[Json]:
 def _parse_gemini(request: Json) -> Conversation:
     declared = [function for tool in request.get("tools", ()) for function in tool.get("functionDeclarations", ())]
     parts = [part for content in request["contents"] if content.get("role") == "user" for part in content["parts"]]
-    return Conversation(
+    conversation = Conversation(
         prompts=[part["text"] for part in parts if "text" in part],
         results=[_extract_text(part["functionResponse"]["response"]) for part in parts if "functionResponse" in part],
-        tools={tool["name"]: tool.get("parametersJsonSchema") for tool in declared},
     )
+    for tool in declared:
+        conversation.add_tool(tool["name"], tool, "parametersJsonSchema")
+    return conversation
 
 
 def _build_gemini_events(reply: Say | Use, request: Json) -> list[Json]:

@@ -18,7 +18,12 @@ class Conversation:
     """The results of all tool calls so far."""
     tools: dict[str, Any] = field(default_factory=dict)
     """The input schema of each tool that the program shows the model."""
+    descriptions: dict[str, str] = field(default_factory=dict)
     model: str = ""
+
+    def add_tool(self, name: str, definition: dict[str, Any], schema_key: str) -> None:
+        self.tools[name] = definition.get(schema_key)
+        self.descriptions[name] = str(definition.get("description") or "")
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from rollproof_runtime.guard.shell.scope import is_known
 _READING_TASKS = """status list verify review doctor contract agents.list agents.show evidence.verify evidence.report
     evidence.export evidence.key guard.explain replay.verify replay.report"""
 # Under `invoke`, Rollproof's tasks are mixed with the project's own. These names and prefixes identify Rollproof's.
-_CHANGING_TASKS = """run rehearse clean port check witness pr ci ready merge recheck deploy rollback reload schema
-    e2e demo init serve"""
+_CHANGING_TASKS = """run rehearse clean port check witness preview pr ci ready merge recheck deploy rollback reload
+    schema compat login e2e demo init serve"""
 _TASK_PREFIXES = ("agents.", "evidence.", "guard.", "replay.", "runtime.")
 _HUMAN_ONLY_TASKS = ("approve", "attest")
 # The options that take no value. Every other option is assumed to take one.
 _SWITCHES = """--json --rehearsal --continue --discard --patch --read-only --subagent --dry --echo --pty --debug
-    --all --e2e --warn-only --no-dedupe -d -e -p -R -w"""
-_OUTPUT_OPTIONS = "--save --out"
+    --all --e2e --logout --warn-only --no-dedupe -d -e -p -R -w"""
+_OUTPUT_OPTIONS = "--save --out --markdown --junit"
 # The options whose value may be the word "approve" or "attest" without naming the task.
 _FREE_TEXT_OPTIONS = (
     "--command --id --playbook --path --agent --name --dir --only --note --criterion --env --source --onto -k"
@@ -43,7 +43,7 @@ def _handle_rollproof(call: ProgramCall) -> None:
             call.record(HumanOnlyTask(f"rollproof {task}"))
     call.record_writes(*options.values(_OUTPUT_OPTIONS))
     for task in options.operands:
-        runs_without_rollout = task in ("ci", "schema") and options.has("--repo --url --command")
+        runs_without_rollout = task in ("ci", "schema", "compat") and options.has("--repo --url --command")
         makes_calls = task == "verify" and options.has("--e2e")
         if not is_known(task):
             call.record(Undecided("Rollproof's task is computed", may_be_gated=not through_invoke))

@@ -1,0 +1,1 @@
+"""Find what breaks the protocol, and what a host or a model API will lose or change. No I/O."""

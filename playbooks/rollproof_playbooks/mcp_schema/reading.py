@@ -1,0 +1,105 @@
+"""Read a server's whole surface."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from typing import TYPE_CHECKING
+
+from rollproof_evidence.diagnostics import debug
+from rollproof_playbooks.mcp_schema.snapshot import Items, ProblemKind, ReadingProblem, Snapshot
+from rollproof_runtime.client import listing
+from rollproof_runtime.client.errors import ErrorResponseError, InvalidAnswerError, NoAnswerError, TimedOutError
+from rollproof_runtime.client.listing import ListKind
+
+if TYPE_CHECKING:
+    from rollproof_runtime.client.session import Session
+
+Connect = Callable[[str], AbstractContextManager["Session"]]
+"""Opens a session in one of the SDK's modes."""
+
+_STATELESS_SINCE = "2026-07-28"
+_METHOD_NOT_FOUND = -32601
+_SECONDS_FOR_AN_UNDECLARED_LIST = 2
+
+
+def take_snapshot(connect: Connect) -> Snapshot:
+    """Read the surface under the newest protocol, and the tools under the older handshake too."""
+    with connect("auto") as session:
+        newest = read_surface(session)
+    return add_legacy_tools(newest, connect)
+
+
+def add_legacy_tools(newest: Snapshot, connect: Connect) -> Snapshot:
+    if newest.protocol < _STATELESS_SINCE:
+        return newest.model_copy(update={"speaks_legacy": True})
+    problems = list(newest.problems)
+    with ExitStack() as stack:
+        try:
+            session = stack.enter_context(connect("legacy"))
+        except TimedOutError:
+            raise
+        except (NoAnswerError, InvalidAnswerError) as error:
+            debug(f"The server did not accept the initialize handshake: {error}")
+            return newest.model_copy(update={"speaks_legacy": False})
+        tools = _read_list(session, listing.TOOLS, problems) or ()
+    is_same = sorted(tools, key=_read_name) == sorted(newest.tools, key=_read_name)
+    legacy = {"legacy_tools": None if is_same else tools, "problems": tuple(dict.fromkeys(problems))}
+    return newest.model_copy(update={"speaks_legacy": True, **legacy})
+
+
+def read_surface(session: "Session") -> Snapshot:
+    problems: list[ReadingProblem] = []
+    tools = _read_list(session, listing.TOOLS, problems)
+    prompts = _read_list(session, listing.PROMPTS, problems)
+    resources = _read_list(session, listing.RESOURCES, problems)
+    templates = None if resources is None else _read_list(session, listing.TEMPLATES, problems)
+    if session.stray_output:
+        problems.append(ReadingProblem(kind=ProblemKind.STRAY_OUTPUT, path="stdout", detail=session.stray_output))
+    if session.redirect:
+        problems.append(ReadingProblem(kind=ProblemKind.REDIRECT, path="url", detail=session.redirect))
+    if session.endpoint.is_sse:
+        problems.append(ReadingProblem(kind=ProblemKind.SSE_ONLY, path="url"))
+    return Snapshot(
+        server_name=session.name,
+        server_version=session.version,
+        protocol=session.protocol,
+        tools=tools or (),
+        prompts=prompts,
+        resources=resources,
+        resource_templates=templates,
+        capabilities=session.capabilities,
+        instructions=session.instructions,
+        problems=tuple(dict.fromkeys(problems)),
+    )
+
+
+def _read_name(tool: dict[str, object]) -> str:
+    return str(tool["name"])
+
+
+def _read_list(session: "Session", kind: ListKind, problems: list[ReadingProblem]) -> Items | None:
+    """Return a list's items, or None if the request timed out. Add what is wrong with the answer to `problems`."""
+    is_declared = kind.capability in session.capabilities
+    if not is_declared and kind is not listing.TOOLS:
+        return ()
+    try:
+        found = session.list_all(kind, None if is_declared else _SECONDS_FOR_AN_UNDECLARED_LIST)
+    except ErrorResponseError as error:
+        is_optional = kind is listing.TEMPLATES and error.rpc_code == _METHOD_NOT_FOUND
+        if is_declared and not is_optional:
+            detail = f"answers with error {error.rpc_code} ({error.reason[:200]})"
+            problems.append(ReadingProblem(kind=ProblemKind.REFUSED, path=kind.method, detail=detail))
+        return ()
+    except TimedOutError:
+        if not is_declared:
+            return ()
+        if kind is listing.TOOLS:
+            raise
+        problems.append(ReadingProblem(kind=ProblemKind.TIMED_OUT, path=kind.method, detail="does not answer in time"))
+        return None
+    for field in found.invalid:
+        item = None if field.item is None else kind.prefix + field.item
+        path = ".".join(field.path if field.item is not None else (kind.method, *field.path))
+        problems.append(ReadingProblem(kind=ProblemKind.INVALID, path=path, item=item, detail=field.reason))
+    if found.has_null_cursor and kind is listing.TOOLS:
+        problems.append(ReadingProblem(kind=ProblemKind.NULL_CURSOR, path=f"{kind.method}.nextCursor"))
+    return tuple(found.items)

@@ -1,0 +1,88 @@
+"""What is recorded and printed about a server's surface: its changes, its lint findings, and what hosts make of it."""
+
+from enum import StrEnum
+
+from rollproof_evidence.model import Model
+from rollproof_evidence.verdict import Verdict
+
+
+class DifferenceKind(StrEnum):
+    BREAKING = "breaking"
+    WARNING = "warning"
+    ADDITIVE = "additive"
+    WORDING = "wording"
+
+
+class Difference(Model):
+    """One difference between two surfaces of a server."""
+
+    path: str
+    kind: DifferenceKind
+    what: str
+
+
+class Level(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+
+
+class Effect(StrEnum):
+    """What a host or a model API does about a finding."""
+
+    LIMITED = "limited"
+    """It has a limit that matters only to some of the server's users."""
+    ALTERED = "altered"
+    DROPPED = "dropped"
+    SERVER_LOST = "server lost"
+    REJECTED = "request rejected"
+
+    @property
+    def level(self) -> Level:
+        return Level.WARNING if self in (Effect.LIMITED, Effect.ALTERED) else Level.ERROR
+
+
+class LintFinding(Model):
+    rule: str
+    level: Level
+    tool: str | None
+    path: str
+    hosts: tuple[str, ...]
+    message: str
+    """What is wrong, what follows from it, and how to fix the server."""
+    effects: dict[str, Effect] = {}
+    waived: bool = False
+    is_new: bool | None = None
+    """Whether the earlier surface did not have it. None if there was no earlier surface."""
+
+    @property
+    def waiver(self) -> str:
+        """The value for `schema.allow` that waives this finding."""
+        return f"{self.rule}:{self.tool}" if self.tool else self.rule
+
+    @property
+    def is_blocking(self) -> bool:
+        return self.level is Level.ERROR and not self.waived and self.is_new is not False
+
+
+class ToolStatus(StrEnum):
+    SHOWN = "shown"
+    ALTERED = "altered"
+    DROPPED = "dropped"
+
+
+class ToolInHost(Model):
+    status: ToolStatus
+    shown_as: str | None = None
+    changes: tuple[str, ...] = ()
+
+
+class HostReport(Model):
+    """What one real host showed the model of a server."""
+
+    verdict: Verdict
+    code: str
+    summary: str
+    version: str | None = None
+    server_loaded: bool | None = None
+    """None if it could not be observed."""
+    tools: dict[str, ToolInHost] = {}
