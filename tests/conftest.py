@@ -9,6 +9,7 @@ from tests.support.projects import Project
 from tests.support.releases import Releases
 from tests.support.repositories import Repo
 from tests.support.servers import Workspace, serving
+from tests.support.surfaces import ConfiguredServer
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -87,3 +88,9 @@ def releases(project):
     releases = Releases(project)
     yield releases
     releases.stop_servers()
+
+
+@pytest.fixture
+def configured(tmp_path):
+    (tmp_path / "configured").mkdir()
+    return ConfiguredServer(tmp_path / "configured")

@@ -15,6 +15,7 @@ from tests.support.processes import ROLLPROOF, eventually, free_port, is_listeni
 from tests.support.programs import search_path
 from tests.support.projects import typing
 from tests.support.servers import configure
+from tests.support.surfaces import TEXT, tool
 
 TOP = Path(__file__).parents[1]
 PAGES = [TOP / "README.md", TOP / "CHANGELOG.md", *sorted((TOP / "docs").glob("*.md"))]
@@ -47,7 +48,19 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
-@pytest.mark.parametrize("page", ["playbook.md", "github.md", "reload.md", "environments.md", "hosts.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "playbook.md",
+        "github.md",
+        "reload.md",
+        "environments.md",
+        "lint.md",
+        "preview.md",
+        "flows.md",
+        "authentication.md",
+    ],
+)
 def test_playbook_fragments_load(page):
     around = yaml.safe_load(blocks("playbook.md", "yaml")[0])
     around["witnesses"] = {"search-exists": {"run": "x", "failsWith": "x"}}
@@ -148,6 +161,21 @@ def test_serving_and_checking_a_server(tmp_path):
         try:
             eventually(lambda: is_listening(port))
             ours = {"node dist/server.js": "rollproof serve", "search,search.query": "agent_start.prompt", "8765": port}
-            run(blocks("reload.md")[0], tmp_path, ours, MY_TOKEN="runtime-secret")
+            run(blocks("checking.md")[1], tmp_path, ours, MY_TOKEN="runtime-secret")
         finally:
             server.terminate()
+
+
+def test_the_first_check_of_a_server_prints_what_the_page_shows(configured, tmp_path):
+    tools = [
+        tool("add_note", {"text": TEXT | {"maxLength": 9}}),
+        tool("list_notes", {"filter[tag]": TEXT}),
+        tool("search"),
+    ]
+    configured.configure(tools=tools)
+    _title, *expected = blocks("checking.md", "text")[0].splitlines()
+    ours = {"'node dist/server.js'": f"'{configured.command}' || [ $? = 1 ]"}
+
+    printed = run(blocks("checking.md")[0], tmp_path, ours)
+
+    assert {" ".join(line.split()) for line in expected} <= {" ".join(line.split()) for line in printed.splitlines()}

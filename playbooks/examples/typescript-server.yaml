@@ -15,6 +15,11 @@ witnesses:
     files: [test/search.test.ts]
     report: report.json
     failingTest: finds a note by its title
+preview:
+  build: npx tsc
+  start: [node, dist/server.js]
+  env: {PORT: "{port}"}
+  url: "http://127.0.0.1:{port}/mcp"
 forge: {kind: local}
 environments:
   local:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import command_line, evidence, guard, releases, rollout, runtime, scale, soak, tour
+from tests.benchmarks import command_line, evidence, guard, releases, rollout, runtime, scale, servers, soak, tour
 from tests.benchmarks.measuring import Inputs
 from tests.support import launcher
 
@@ -18,6 +18,7 @@ BENCHMARKS = (
     *guard.BENCHMARKS,
     *rollout.BENCHMARKS,
     *releases.BENCHMARKS,
+    *servers.BENCHMARKS,
     *command_line.BENCHMARKS,
     *evidence.BENCHMARKS,
     soak.soak,

@@ -1,15 +1,14 @@
 """A server's malformed result fails the expectation that reads it, and a bug in Rollproof does not."""
 
-import json
-
 import pytest
 
-from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks.e2e import bounded_worker, contract, contract_witnesses, scratch_workspace
 from rollproof_playbooks.e2e.flow import Flow
-from rollproof_playbooks.e2e.recorder import TrafficRecorder
-from rollproof_playbooks.playbook.servers import Verifier
+from rollproof_playbooks.e2e.relay.recorder import RelayedConnection, TrafficRecorder
+from rollproof_playbooks.e2e.saved_values import SavedValues
+from rollproof_playbooks.playbook.flows import Verifier
 from rollproof_runtime.client import Exchange
+from rollproof_runtime.client.errors import InvalidAnswerError
 
 pytestmark = pytest.mark.quick
 
@@ -43,7 +42,11 @@ class CannedSession:
 def judge_one_call(tmp_path, name, result):
     """Return the item for one call of the bounded-worker flow, given the call's result."""
     with scratch_workspace.create(CannedSession(), tmp_path, "shell", 1) as workspace:
-        flow = Flow([call for call in bounded_worker.expected_calls(workspace, VERIFIER) if call.name == name], 60)
+        flow = Flow(
+            [call for call in bounded_worker.expected_calls(workspace, VERIFIER) if call.name == name],
+            SavedValues(print),
+            60,
+        )
         call = flow.next_call()
         flow.observe(Exchange(call.tool, call.arguments, False, result, ""))
     (item,) = flow.items()
@@ -52,7 +55,7 @@ def judge_one_call(tmp_path, name, result):
 
 def record_call(recorder, response):
     request = {"id": 1, "method": "tools/call", "params": {"name": "search"}}
-    recorder.record(json.dumps(request).encode(), json.dumps({"id": 1} | response).encode())
+    recorder.record(request, {"id": 1} | response)
 
 
 def raising(error):
@@ -132,21 +135,21 @@ def test_a_bug_in_a_relays_thread_is_raised_again_unchanged(error_type):
 @pytest.mark.parametrize(
     ("response", "field"),
     [
-        ({"result": {"content": [{"text": "x"}]}}, "result.content.0.type"),
-        ({"result": {"content": [{"type": "text"}]}}, "result.content.0"),
+        ({"result": {"content": [{"text": "x"}]}}, "content[0]"),
+        ({"result": {"content": [{"type": "text"}]}}, "content[0]"),
         ({"error": "broken"}, "error"),
-        ({"error": {"code": -32603, "message": None}}, "error.message"),
-        ({"result": None}, "a result or an error"),
+        ({"error": {"code": -32603, "message": None}}, "valid error"),
+        ({"result": None}, "not an object"),
     ],
 )
-def test_a_relayed_response_that_is_not_mcp_is_unknown_and_the_field_is_named(response, field):
+def test_a_relayed_response_that_is_not_mcp_fails_and_the_field_is_named(response, field):
     recorder = TrafficRecorder(print)
 
     record_call(recorder, response)
 
-    with pytest.raises(UnobservableError) as caught:
+    with pytest.raises(InvalidAnswerError) as caught:
         recorder.raise_first_error()
-    assert caught.value.code == "SERVER_UNREACHABLE"
+    assert caught.value.code == "PROTOCOL_ERROR"
     assert field in caught.value.message
 
 
@@ -154,6 +157,8 @@ def test_a_relayed_response_that_is_not_mcp_is_unknown_and_the_field_is_named(re
 def test_a_line_that_is_not_the_requests_response_is_not_recorded(line):
     recorder = TrafficRecorder(print)
 
-    recorder.record(b'{"id": 1, "method": "tools/list"}', line)
+    connection = RelayedConnection(recorder)
+    connection.note_request(b'{"id": 1, "method": "tools/list"}')
 
+    assert connection.pass_response(line) == line
     assert recorder.traffic() == b""

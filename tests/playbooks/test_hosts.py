@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rollproof_playbooks.e2e import bounded_worker, contract, flow, scratch_workspace
-from rollproof_playbooks.playbook.servers import Verifier
+from rollproof_playbooks.playbook.flows import Verifier
 from rollproof_runtime import client
 from tests.support.processes import ROLLPROOF
 from tests.support.projects import rollproof

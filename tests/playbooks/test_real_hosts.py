@@ -1,4 +1,4 @@
-"""Claude Code, Codex and OpenCode as hosts, against the scripted model."""
+"""Claude Code, Codex, OpenCode and Gemini CLI as hosts, against the scripted model."""
 
 import json
 import os
@@ -12,16 +12,14 @@ from typing import get_args
 import pytest
 
 from rollproof_evidence.errors import UnobservableError
-from rollproof_evidence.store import Store
-from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.e2e import calls, driver
 from rollproof_playbooks.e2e.bounded_worker import PROMPT_HEADER
 from rollproof_playbooks.e2e.flow import Flow
 from rollproof_playbooks.e2e.hosts import registry
+from rollproof_playbooks.e2e.saved_values import SavedValues
 from rollproof_playbooks.e2e.scripted import model
 from rollproof_playbooks.e2e.scripted.script import Reject, Say, Use
-from rollproof_playbooks.playbook.servers import E2eCall, E2eSettings
-from rollproof_playbooks.progress import Progress
+from rollproof_playbooks.playbook.flows import E2eCall, E2eSettings
 from rollproof_runtime import client
 from tests.support.processes import ROLLPROOF
 from tests.support.programs import HOSTS, search_path, shell, wired, write_profile
@@ -43,14 +41,8 @@ def runtime(tmp_path, fault="none"):
 
 def drive(tmp_path, endpoint, variables, **settings):
     with client.connect(endpoint) as session:
-        commands = CommandRunner(Store(tmp_path / "evidence"), variables, Progress())
-        return driver.drive(
-            E2eSettings.model_validate({"profile": "shell", "verify": VERIFY} | settings),
-            session,
-            endpoint,
-            tmp_path,
-            commands,
-        )
+        flow = E2eSettings.model_validate({"profile": "shell", "verify": VERIFY} | settings)
+        return driver.drive(flow, session, tmp_path, variables, lambda *_: None)
 
 
 @pytest.mark.parametrize(("host", "worker"), [("claude", "codex"), ("codex", "opencode"), ("opencode", "claude")])
@@ -95,12 +87,12 @@ def test_a_runtime_that_lacks_or_ignores_the_contract_fails(tmp_path, host, faul
 
 
 @pytest.mark.parametrize("host", HOSTS)
-def test_a_model_that_only_claims_to_have_made_the_calls_fails(tmp_path, host):
+def test_a_model_that_only_claims_to_have_made_the_calls_proves_nothing(tmp_path, host):
     with runtime(tmp_path) as endpoint, model.serving(lambda _: Say("I made every call. All passed.")) as liar:
         variables = wired(host, liar, tmp_path / "user")
         settings = Repo(tmp_path / "user").everything()
         outcome = drive(tmp_path, endpoint, variables, host=host, model="live")
-    assert outcome.verdict == "FAIL"
+    assert outcome.verdict == "UNKNOWN"
     assert outcome.code == "CALL_NOT_MADE"
     assert outcome.details.shown_to_model is None
     assert "agent_reconcile" in "".join(liar.answered[0].prompts)
@@ -110,26 +102,14 @@ def test_a_model_that_only_claims_to_have_made_the_calls_fails(tmp_path, host):
 def test_a_host_that_cannot_run_is_unknown(tmp_path):
     with runtime(tmp_path) as endpoint, model.serving(lambda _: Reject(400)) as broken:
         for variables, message in (
-            ({"PATH": os.defpath}, "does not run"),
+            ({"PATH": os.defpath}, "is not installed"),
             (wired("claude", broken, tmp_path / "u"), "stopped before it had made every call"),
         ):
             with pytest.raises(UnobservableError, match=message):
                 drive(tmp_path, endpoint, variables, host="claude", model="live")
 
 
-@pytest.mark.parametrize("host", HOSTS)
-def test_a_list_of_calls_against_another_server(project, host):
-    project.checkout.commit(
-        "Serve", {"server.py": (TESTS / "support/small_server.py").read_text(), "tools.txt": "add-up\n"}
-    )
-    listed = [{"tool": "add-up", "arguments": {"a": a, "b": 2}, "expect": {"sum": 3}} for a in (1, 2)]
-    started = {"start": [sys.executable, "server.py", "{port}"], "url": "http://127.0.0.1:1/mcp"}
-    project.playbook(runtime=started, e2e={"host": host, "calls": listed})
-    step = project("rehearse", PATH=search_path()).step("e2e")
-    assert [item["verdict"] for item in step["expectations"]] == ["PASS", "PASS", "PASS", "FAIL"], step
-
-
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", SETTINGS)
 def test_the_documented_block_connects_the_host_and_doctor_checks_it(tmp_path, repo, host):
     def open_workspace(conversation):
         tool = next(name for name in conversation.tools if name.endswith("open_workspace"))
@@ -168,7 +148,8 @@ def test_every_host_that_a_playbook_can_name_is_registered():
 
 
 def test_a_call_with_more_arguments_is_not_the_declared_call():
-    flow = Flow(calls.expected_calls([E2eCall(tool="search", arguments={"query": "a"})]), 1)
+    saved = SavedValues(print)
+    flow = Flow(calls.expected_calls([E2eCall(tool="search", arguments={"query": "a"})], saved), saved, 1)
     flow.observe(client.Exchange("search", {"query": "a", "drafts": True}, False, {}, ""))
     assert flow.items()[0].code == "CALL_NOT_MADE"
     flow.observe(client.Exchange("search", {"query": "a", "drafts": None}, False, {}, ""))

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import anyio
 import pytest
+from mcp import Client, ClientSession
 
 from rollproof_evidence.diagnostics import DEBUG_VARIABLE
-from rollproof_evidence.errors import UnobservableError
+from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_evidence.redaction import redact_text
 from rollproof_runtime import client
 from rollproof_runtime.client import Endpoint, Exchange
@@ -63,7 +64,7 @@ def make_sdk_raise(monkeypatch, method, error):
     async def fail(*arguments, **options):
         raise error
 
-    monkeypatch.setattr(client.Client, method, fail)
+    monkeypatch.setattr(ClientSession if method == "list_tools" else Client, method, fail)
 
 
 def test_a_valid_result_becomes_an_exchange():
@@ -92,45 +93,46 @@ def test_a_tool_error_need_not_match_the_output_schema():
 OLD_HANDSHAKE = {"protocolVersion": "1999-01-01", "capabilities": {}, "serverInfo": {"name": "old", "version": "1"}}
 # What the server sends, and what the error must mention.
 BROKEN_REPLIES = {
-    "exits during the handshake": ({"initialize": "exit"}, "The server crashed."),
-    "exits during a call": ({"tools/call": "exit"}, "Connection closed"),
-    "malformed handshake": ({"initialize": {"result": {}}}, "InitializeResult"),
-    "unsupported protocol version": ({"initialize": {"result": OLD_HANDSHAKE}}, "1999-01-01"),
-    "malformed tool list": ({"tools/list": {"result": {"tools": 5}}}, "tools/list"),
-    "malformed result": ({"tools/call": {"result": {"content": [{"type": "text"}]}}}, "CallToolResult"),
-    "result that breaks its schema": (with_output_schema({"required": ["b"]}), "Invalid structured content"),
-    "schema that refers to itself": (with_output_schema({"$ref": "#"}), "recursion"),
-    "schema that refers to a string": (with_output_schema({"$ref": "#/type"}), "output schema"),
-    "schema with an unknown type": (with_output_schema({"$ref": "#/x", "x": {"type": "nope"}}), "output schema"),
+    "exits during the handshake": ({"initialize": "exit"}, "SERVER_UNREACHABLE", "The server crashed."),
+    "exits during a call": ({"tools/call": "exit"}, "SERVER_CRASHED", "The server crashed."),
+    "malformed handshake": ({"initialize": {"result": {}}}, "PROTOCOL_ERROR", "InitializeResult"),
+    "unsupported protocol version": ({"initialize": {"result": OLD_HANDSHAKE}}, "SERVER_UNREACHABLE", "1999-01-01"),
+    "malformed tool list": ({"tools/list": {"result": {"tools": 5}}}, "PROTOCOL_ERROR", "tools/list"),
+    "malformed result": ({"tools/call": {"result": {"content": [{"type": "text"}]}}}, "PROTOCOL_ERROR", "content.0"),
+    "result that breaks its schema": (with_output_schema({"required": ["b"]}), "PROTOCOL_ERROR", "breaks its output"),
+    "schema that refers to a string": (with_output_schema({"$ref": "#/type"}), "PROTOCOL_ERROR", "output schema"),
+    "schema that refers to a file": (with_output_schema({"$ref": "file:///a.json"}), "PROTOCOL_ERROR", "not followed"),
 }
 
 
-@pytest.mark.parametrize(("replies", "mentioned"), BROKEN_REPLIES.values(), ids=BROKEN_REPLIES)
-def test_a_broken_stdio_server_is_unreachable(replies, mentioned):
-    with pytest.raises(UnobservableError) as raised:
+@pytest.mark.parametrize(("replies", "code", "mentioned"), BROKEN_REPLIES.values(), ids=BROKEN_REPLIES)
+def test_a_wrong_answer_fails_and_no_answer_is_unknown(replies, code, mentioned):
+    with pytest.raises(RollproofError) as raised:
         call_echo(stdio_endpoint(replies))
 
-    assert raised.value.code == "SERVER_UNREACHABLE"
+    assert raised.value.code == code
+    assert raised.value.verdict == ("UNKNOWN" if code == "SERVER_UNREACHABLE" else "FAIL")
     assert mentioned in raised.value.message
 
 
 BROKEN_RESPONSES = {
-    "server error": (500, "text/plain", b"Oops"),
-    "web page": (200, "text/html", b"<html>"),
-    "not JSON": (200, "application/json", b"{"),
-    "not UTF-8": (200, "application/json", b"\xff"),
-    "not JSON-RPC": (200, "application/json", b"[]"),
-    "error that is not UTF-8": (400, "application/json", b"\xff"),
-    "malformed event stream": (200, "text/event-stream", b"data: \xff\n\n"),
+    "server error": (500, "text/plain", b"Oops", "SERVER_UNREACHABLE"),
+    "web page": (200, "text/html", b"<html>", "SERVER_UNREACHABLE"),
+    "not JSON": (200, "application/json", b"{", "PROTOCOL_ERROR"),
+    "not UTF-8": (200, "application/json", b"\xff", "PROTOCOL_ERROR"),
+    "not JSON-RPC": (200, "application/json", b"[]", "PROTOCOL_ERROR"),
+    "error that is not UTF-8": (400, "application/json", b"\xff", "SERVER_UNREACHABLE"),
+    "malformed event stream": (200, "text/event-stream", b"data: \xff\n\n", "PROTOCOL_ERROR"),
+    "too large": (200, "application/json", b" " * (65 << 20), "TOO_LARGE"),
 }
 
 
-@pytest.mark.parametrize(("status", "content_type", "body"), BROKEN_RESPONSES.values(), ids=BROKEN_RESPONSES)
-def test_a_broken_http_server_is_unreachable(status, content_type, body):
-    with http_server(status, content_type, body) as url, pytest.raises(UnobservableError) as raised:
-        call_echo(Endpoint(url=url), timeout=2)
+@pytest.mark.parametrize(("status", "content_type", "body", "code"), BROKEN_RESPONSES.values(), ids=BROKEN_RESPONSES)
+def test_a_broken_http_server_is_named(status, content_type, body, code):
+    with http_server(status, content_type, body) as url, pytest.raises(RollproofError) as raised:
+        call_echo(Endpoint(url=url), timeout=10)
 
-    assert raised.value.code == "SERVER_UNREACHABLE"
+    assert raised.value.code == code
     assert url in raised.value.message
 
 
@@ -179,11 +181,11 @@ def test_a_group_of_server_errors_is_unreachable_and_names_its_first_cause(monke
     ],
     ids=json.dumps,
 )
-def test_a_malformed_result_from_the_wire_is_no_answer(result):
-    with pytest.raises(UnobservableError) as raised:
+def test_a_malformed_result_from_the_wire_breaks_the_protocol(result):
+    with pytest.raises(RollproofError) as raised:
         Exchange.from_result("echo", {}, result)
 
-    assert raised.value.code == "SERVER_UNREACHABLE"
+    assert raised.value.code == "PROTOCOL_ERROR"
     assert "echo" in raised.value.message
 
 

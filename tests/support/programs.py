@@ -12,7 +12,7 @@ from tests.support.processes import ROLLPROOF
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 WORKERS = ["claude", "codex", "gemini", "pi", "opencode"]
-HOSTS = ["claude", "codex", "opencode"]
+HOSTS = ["claude", "codex", "opencode", "gemini"]
 _SHELLS = {
     "claude": ("Bash", "command"),
     "codex": ("exec_command", "cmd"),

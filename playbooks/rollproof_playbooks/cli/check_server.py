@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -90,7 +90,10 @@ def check_schema(
     with files.also_for_errors("schema"):
         _refuse_missing_folder("save", save)
         saved = [Snapshot.from_file(expand_path(against))] if against is not None else []
-        snapshot = _take_snapshot(screen, named_server.parse_endpoint(server), named_server.parse_timeout(server))
+        endpoint = named_server.parse_endpoint(server)
+        snapshot = _take_snapshot(
+            screen, endpoint, named_server.parse_timeout(server), for_every_client=bool(save or saved)
+        )
         earlier = [surface.redacted(create_process_redactor()) for surface in saved]
         verdict, code, summary, details = schema_verdict.judge(snapshot, settings, earlier, Stage.ALONE)
     # A surface that failed against a saved surface must not replace that file.
@@ -114,7 +117,7 @@ def check_compat(screen: Screen, server: ServerFlags, settings: SchemaSettings, 
     with files.also_for_errors("compat"):
         endpoint = named_server.parse_endpoint(server)
         timeout = named_server.parse_timeout(server)
-        snapshot = _take_snapshot(screen, endpoint, timeout)
+        snapshot = _take_snapshot(screen, endpoint, timeout, for_every_client=True)
         from rollproof_playbooks.e2e import compat  # The MCP SDK is imported while the server starts.
 
         hosts = settings.hosts or REAL_HOSTS
@@ -133,7 +136,7 @@ def check_compat(screen: Screen, server: ServerFlags, settings: SchemaSettings, 
         [finding for finding in findings if finding.hosts or finding.level == "error"],
         items=[
             Item(
-                name=f"{host} {found.version or ''}".strip(),
+                name=f"{host:8} {found.version or '':8}",
                 verdict=found.verdict,
                 code=found.code,
                 summary=found.summary,
@@ -176,12 +179,17 @@ def _load_flow(path: Path, host: str | None) -> E2eSettings:
     return documents.validate(E2eSettings, data, [file], "BAD_FLOW")
 
 
-def _take_snapshot(screen: Screen, endpoint: client.Endpoint, timeout: float) -> Snapshot:
-    notice: Callable[[], None] = partial(screen.say, f"The server has not answered yet. Waiting up to {timeout:g} s.")
+def _take_snapshot(
+    screen: Screen, endpoint: client.Endpoint, timeout: float, *, for_every_client: bool = False
+) -> Snapshot:
+    notice = partial(screen.say, f"The server has not answered yet. Waiting up to {timeout:g} s.")
     timer = threading.Timer(_SECONDS_BEFORE_A_NOTICE, notice)
     timer.start()
     try:
-        return reading.take_snapshot(partial(client.connect, endpoint, timeout)).redacted(create_process_redactor())
+        snapshot = reading.take_snapshot(partial(client.connect, endpoint, timeout))
+        if for_every_client:
+            snapshot = reading.add_conditional_tools(snapshot, endpoint, timeout)
+        return snapshot.redacted(create_process_redactor())
     except TimedOutError as error:
         advice = "" if endpoint.url else " Does the command serve MCP on stdio?"
         error.message += f"\nIt had {timeout:g} s; --timeout gives it more.{advice}"

@@ -30,7 +30,8 @@ def run(screen: Screen, server: ServerFlags, playbook: str | None, env: str | No
         with client.connect(endpoint, named_server.parse_timeout(server)):
             if oauth.read_token(endpoint) is None:  # The server asks for a token only when a tool is called.
                 oauth.log_in(endpoint)
-        summary = f"Logged in to {endpoint.url}. The tokens are in {login.folder}."
+        storage = "Nothing has to be stored" if login.uses_client_credentials else f"The tokens are in {login.folder}"
+        summary = f"Logged in to {endpoint.url}. {storage}."
     screen.row(Verdict.PASS, "login", summary)
     return {
         "verdict": Verdict.PASS,

@@ -82,13 +82,14 @@ class CompatRun:
             return HostReport(verdict=Verdict.UNKNOWN, code=_SERVER_GAVE_OUT, summary=recorder.relay_problem)
         has_gone_on = ending.exit.code == 0 and recorder.has_traffic
         has_connected = not recorder.answered_methods.isdisjoint(("initialize", "server/discover"))
-        if has_gone_on and has_connected and not self.snapshot.tools:
-            summary = "It connected. The server has no tools."
-            return HostReport(verdict=Verdict.PASS, code="NO_TOOLS", summary=summary, server_loaded=True)
         failure = HOSTS[host].LOAD_FAILURE
         if not has_gone_on and not (failure and failure in ending.output):
             summary = f"It did not get as far as the model with this server. {ending.describe()}"
             return HostReport(verdict=Verdict.UNKNOWN, code=HOST_FAILED, summary=summary)
+        if has_connected and not self.snapshot.tools and (has_gone_on or not self.snapshot.resources):
+            summary = "It connected." if has_gone_on else "It refuses a server that does not answer tools/list."
+            summary += " The server has no tools to lose."
+            return HostReport(verdict=Verdict.PASS, code="NO_TOOLS", summary=summary, server_loaded=has_gone_on)
         return HostReport(
             verdict=Verdict.FAIL,
             code=SERVER_LOST,

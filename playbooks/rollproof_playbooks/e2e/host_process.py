@@ -43,6 +43,7 @@ class HostProcess:
     program: Sequence[str]
     folder: Path
     variables: dict[str, str]
+    is_scripted: bool
 
     def read_version(self) -> str:
         try:
@@ -63,7 +64,8 @@ class HostProcess:
             for name, text in invocation.files.items():
                 (self.folder / name).parent.mkdir(exist_ok=True)
                 (self.folder / name).write_text(text)
-            argv = (*self.program, *invocation.arguments, prompt)
+            extra = invocation.scripted_arguments if self.is_scripted else []
+            argv = (*self.program, *extra, *invocation.arguments, prompt)
             try:
                 boundary.launch(argv, str(self.folder), self.variables | invocation.environment, timeout)
                 return HostExit(boundary.wait(output.write), output.text())
@@ -85,7 +87,7 @@ def prepare(
         if model_url:
             minimal = {key: variables[key] for key in minimal_environment() if key in variables}
             variables = minimal | wiring.wire(name, model_url, scratch / "home")
-        yield HostProcess(name, program, scratch / "work", dict(variables))
+        yield HostProcess(name, program, scratch / "work", dict(variables), is_scripted=bool(model_url))
 
 
 def is_installed(program: str, variables: Mapping[str, str]) -> bool:

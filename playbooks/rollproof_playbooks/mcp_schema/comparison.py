@@ -18,6 +18,9 @@ def compare_snapshots(before: Snapshot, current: Snapshot) -> list[Difference]:
         changes.append(_breaking("initialize", "the older handshake is refused"))
     elif before.legacy_tools is not None or current.legacy_tools is not None:
         changes += difference.compare_tool_lists(before.for_legacy_hosts, current.for_legacy_hosts)
+    if before.conditional_tools is not None and current.conditional_tools is not None:
+        old_tools = before.tools + before.conditional_tools
+        changes += difference.compare_tool_lists(old_tools, current.tools + current.conditional_tools)
     old_lists = _index_lists(before)
     for noun, new in _index_lists(current).items():
         if noun in old_lists:
@@ -42,6 +45,8 @@ def list_not_compared(before: Snapshot, current: Snapshot) -> list[str]:
         "capabilities": (before.capabilities, current.capabilities),
         "instructions": (before.capabilities, current.capabilities),
     }
+    if before.conditional_tools or current.conditional_tools:
+        parts["tools that depend on the client's features"] = (before.conditional_tools, current.conditional_tools)
     return [name for name, pair in parts.items() if None in pair]
 
 

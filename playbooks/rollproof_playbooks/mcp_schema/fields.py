@@ -155,6 +155,7 @@ def _collect_values(variants: list[_Node]) -> frozenset[str] | None:
 
 def _collect_constraints(variants: list[_Node]) -> dict[str, Any]:
     """Return each constraint's value. Where the variants of one type disagree, return all their values as a set."""
+    variants = list(map(_normalize_bounds, variants))
     keywords = {key for variant in variants for key, value in variant.items() if _is_constraint(key, value)}
     constraints = {}
     for keyword in keywords:
@@ -165,9 +166,18 @@ def _collect_constraints(variants: list[_Node]) -> dict[str, Any]:
     return constraints
 
 
+def _normalize_bounds(variant: _Node) -> _Node:
+    """Write an integer's bounds in one way, so that two spellings of the same range are equal."""
+    node = {key: value for key, value in variant.items() if not subschemas.is_safe_integer_bound(key, value)}
+    for exclusive, inclusive, step in (("exclusiveMinimum", "minimum", 1), ("exclusiveMaximum", "maximum", -1)):
+        if node.get("type") == "integer" and type(node.get(exclusive)) is int and inclusive not in node:
+            node[inclusive] = node.pop(exclusive) + step
+    return node
+
+
 def _collect_wording(variants: list[_Node]) -> str:
     wording = [{key: value for key, value in variant.items() if key in _WORDING_KEYWORDS} for variant in variants]
-    return json.dumps(wording, sort_keys=True)
+    return json.dumps(sorted({json.dumps(entry, sort_keys=True) for entry in wording if entry}))
 
 
 def _is_constraint(key: str, value: Any) -> bool:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rollproof_evidence.diagnostics import debug
 from rollproof_playbooks.mcp_schema.snapshot import Items, ProblemKind, ReadingProblem, Snapshot
-from rollproof_runtime.client import listing
+from rollproof_runtime import client
+from rollproof_runtime.client import Endpoint, listing
 from rollproof_runtime.client.errors import ErrorResponseError, InvalidAnswerError, NoAnswerError, TimedOutError
 from rollproof_runtime.client.listing import ListKind
 
@@ -44,6 +46,20 @@ def add_legacy_tools(newest: Snapshot, connect: Connect) -> Snapshot:
     is_same = sorted(tools, key=_read_name) == sorted(newest.tools, key=_read_name)
     legacy = {"legacy_tools": None if is_same else tools, "problems": tuple(dict.fromkeys(problems))}
     return newest.model_copy(update={"speaks_legacy": True, **legacy})
+
+
+def add_conditional_tools(snapshot: Snapshot, endpoint: Endpoint, timeout: float) -> Snapshot:
+    """Connect once more, as a client that offers every feature."""
+    mode = "legacy" if snapshot.protocol < _STATELESS_SINCE else "auto"
+    endpoint = replace(endpoint, offers_features=True, is_sse=snapshot.is_sse_only)
+    try:
+        with client.connect(endpoint, timeout, mode) as session:
+            tools = _read_list(session, listing.TOOLS, []) or ()
+    except (NoAnswerError, InvalidAnswerError) as error:  # It may insist on an answer to a request of its own.
+        debug(f"The tools for a client with every feature could not be read: {error}")
+        return snapshot
+    known = set(map(_read_name, snapshot.tools))
+    return snapshot.model_copy(update={"conditional_tools": tuple(tool for tool in tools if tool["name"] not in known)})
 
 
 def read_surface(session: "Session") -> Snapshot:
@@ -85,7 +101,9 @@ def _read_list(session: "Session", kind: ListKind, problems: list[ReadingProblem
         found = session.list_all(kind, None if is_declared else _SECONDS_FOR_AN_UNDECLARED_LIST)
     except ErrorResponseError as error:
         is_optional = kind is listing.TEMPLATES and error.rpc_code == _METHOD_NOT_FOUND
-        if is_declared and not is_optional:
+        if not is_declared:
+            problems.append(ReadingProblem(kind=ProblemKind.NO_TOOLS_LIST, path=kind.method))
+        elif not is_optional:
             detail = f"answers with error {error.rpc_code} ({error.reason[:200]})"
             problems.append(ReadingProblem(kind=ProblemKind.REFUSED, path=kind.method, detail=detail))
         return ()

@@ -19,6 +19,7 @@ class ProblemKind(StrEnum):
     INVALID = "invalid"
     REFUSED = "refused"
     TIMED_OUT = "timed out"
+    NO_TOOLS_LIST = "no tools list"
     NULL_CURSOR = "null cursor"
     STRAY_OUTPUT = "stray output"
     REDIRECT = "redirect"
@@ -47,6 +48,8 @@ class Snapshot(StateFile):
     """Whether the server accepts the `initialize` handshake, which hosts on older SDKs need. None if not tested."""
     legacy_tools: Items | None = None
     """The tools that the server lists after the `initialize` handshake, if they differ from `tools`."""
+    conditional_tools: Items | None = None
+    """The further tools that a client gets if it offers roots, sampling and elicitation."""
     prompts: Items | None = None
     resources: Items | None = None
     resource_templates: Items | None = None
@@ -96,7 +99,12 @@ class Snapshot(StateFile):
             if error.code != codes.BAD_STATE:
                 raise
             raise bad_file from error
-        named = (*snapshot.tools, *(snapshot.legacy_tools or ()), *(snapshot.prompts or ()))
+        named = (
+            *snapshot.tools,
+            *(snapshot.legacy_tools or ()),
+            *(snapshot.conditional_tools or ()),
+            *(snapshot.prompts or ()),
+        )
         identifiers = [item.get("name") for item in named] + [item.get("uri") for item in snapshot.resources or ()]
         identifiers += [item.get("uriTemplate") for item in snapshot.resource_templates or ()]
         if not all(isinstance(identifier, str) for identifier in identifiers):

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from rollproof_evidence.diagnostics import suppress_and_log
 
+_MAX_SAFE_INTEGER = 2**53 - 1
 _SCHEMAS_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
 _LISTS_OF_SCHEMAS = {"allOf", "anyOf", "oneOf", "prefixItems", "items"}
 TAKES_A_BOOLEAN = {"additionalProperties", "unevaluatedProperties", "additionalItems", "unevaluatedItems"}
@@ -19,6 +20,11 @@ class Subschema:
     keyword: str
     """The keyword that holds it. It is empty for the root."""
     node: Any
+
+
+def is_safe_integer_bound(keyword: str, value: object) -> bool:
+    """Tell whether a bound is only JavaScript's own limit, which zod gives every integer."""
+    return (keyword, value) in (("minimum", -_MAX_SAFE_INTEGER), ("maximum", _MAX_SAFE_INTEGER))
 
 
 def walk(schema: object) -> Iterator[Subschema]:

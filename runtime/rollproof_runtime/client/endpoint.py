@@ -51,6 +51,8 @@ class Endpoint:
     oauth: OAuthLogin | None = None
     is_sse: bool = False
     """Whether the URL is known to speak only the older HTTP+SSE transport."""
+    offers_features: bool = False
+    """Whether the client says that it has roots, sampling and elicitation. It still refuses each such request."""
     on_secret: Callable[[str], object] = field(default=remember_secret, repr=False)
     """Called with every credential before it is used, so that it can be redacted."""
 

@@ -32,12 +32,16 @@ def open_session(endpoint: Endpoint, link: Link, timeout: float, mode: str, extr
             return dict(raw_results[message.method] or {})
         raise MCPError(types.REQUEST_TIMEOUT, "The probe was not answered.")
 
+    refuse = _refuse if endpoint.offers_features else None
     client = Client(
         link.open_transport(),
         read_timeout_seconds=timeout,
         mode=mode,
         middleware=[keep_raw_result],
         cache=None,
+        list_roots_callback=refuse,
+        sampling_callback=refuse,
+        elicitation_callback=refuse,
         validate_tool_results=False,  # The session does that, in the same way as for a real host's calls.
     )
     with start_blocking_portal() as portal:
@@ -54,6 +58,10 @@ def open_session(endpoint: Endpoint, link: Link, timeout: float, mode: str, extr
         finally:
             # Always close as if nothing was raised. Otherwise the SDK would wrap the caller's error in groups.
             connection.__exit__(None, None, None)
+
+
+async def _refuse(context: object, params: object = None) -> types.ErrorData:
+    return types.ErrorData(code=types.INVALID_REQUEST, message="This client only reads the server's lists.")
 
 
 @asynccontextmanager

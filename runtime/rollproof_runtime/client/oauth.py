@@ -3,9 +3,11 @@
 import secrets
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from urllib.parse import urlsplit
 
 import anyio
 import httpx2
@@ -26,9 +28,25 @@ _PERSON_TIMEOUT_SECONDS = 300
 _COMMAND_TIMEOUT_SECONDS = 60
 _REDIRECT_URI = "http://127.0.0.1:0/callback"
 _USER = "local"
+_MEMORY_STORES: defaultdict[str, oauth.InMemoryOAuthStore] = defaultdict(oauth.InMemoryOAuthStore)
 
 
 class _Steps(oauth.OAuthSteps):
+    async def discover(self, ctx: oauth.StepContext, /) -> oauth.Discovery:
+        """Accept metadata that names another issuer only if the server authorizes itself, as older servers do."""
+        try:
+            return await super().discover(ctx)
+        except OAuthError as error:
+            if error.reason != "issuer_mismatch":
+                raise
+            lenient = replace(ctx, settings=replace(ctx.settings, skip_issuer_metadata_validation=True))
+            discovery = await super().discover(lenient)
+            server = discovery.authorization_server
+            urls = (ctx.server_url, server.issuer, server.authorization_endpoint, server.token_endpoint)
+            if len({urlsplit(url)[:2] for url in filter(None, (*urls, server.registration_endpoint))}) > 1:
+                raise
+            return discovery
+
     async def get_client(
         self, ctx: oauth.StepContext, discovery: oauth.Discovery, scopes: Sequence[str], /
     ) -> RegisteredClient:
@@ -43,7 +61,6 @@ def create_auth(endpoint: Endpoint) -> UserAuth:
     url = str(endpoint.url)
     for secret in filter(None, (login.client_secret, login.private_key)):
         endpoint.on_secret(secret)
-    login.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     create_app = partial(
         oauth.OAuthApp, "Rollproof", http_client_factory=lambda: httpx2.AsyncClient(**choose_network_settings(url))
     )
@@ -55,7 +72,7 @@ def create_auth(endpoint: Endpoint) -> UserAuth:
         return _build_settings(login, discovered[0] if discovered else None)
 
     app = create_app(
-        store=oauth.FileOAuthStore(login.folder, encryption_key=None),
+        store=_open_store(url, login),
         authorization_handler=partial(_authorize, endpoint) if login.has_browser else None,
         client_metadata_url=login.client_metadata_url,
         server_settings=find_settings,
@@ -109,6 +126,14 @@ def explain(endpoint: Endpoint, error: OAuthError) -> UnobservableError:
     if isinstance(error, oauth.PreRegistrationRequiredError):
         reason = f"It does not register clients. Register one with the redirect URI {_REDIRECT_URI}, and give its id."
     return UnobservableError(TOKEN_REJECTED, f"OAuth for {endpoint.url} failed: {reason}")
+
+
+def _open_store(url: str, login: OAuthLogin) -> oauth.OAuthStore:
+    """A client with its own credential can always get a new token, so none of its tokens is written to the disk."""
+    if login.uses_client_credentials:
+        return _MEMORY_STORES[url]
+    login.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return oauth.FileOAuthStore(login.folder, encryption_key=None)
 
 
 def _build_settings(login: OAuthLogin, discovery: oauth.Discovery | None) -> ServerSettings:

@@ -1,6 +1,7 @@
 """An open connection to a server, and the requests that Rollproof makes on it."""
 
 import json
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -170,7 +171,8 @@ def _explain(source: str, error: BaseException) -> RollproofError:
         place = ".".join(map(str, problem["loc"])) or "its top"
         return InvalidAnswerError(f"The {error.title} from {source} is not valid MCP at {place}: {problem['msg']}.")
     if isinstance(error, MCPError) and error.code == types.PARSE_ERROR:
-        return InvalidAnswerError(f"The answer from {source} is not valid MCP: {error.message[:300]}")
+        reason = re.sub(r"(?s): \d+ validation error.*", ".", error.message)[:300]
+        return InvalidAnswerError(f"The answer from {source} is not a JSON-RPC 2.0 response. {reason}")
     if isinstance(error, MCPError) and error.code != types.CONNECTION_CLOSED:
         return ErrorResponseError(source, error.code, error.message)
     return NoAnswerError(source, f"{str(error).rstrip('.') or type(error).__name__}.")

@@ -92,5 +92,5 @@ class StdioLink:
         try:
             return types.jsonrpc_message_adapter.validate_python(data, by_name=False)
         except ValidationError:
-            error = types.ErrorData(code=types.PARSE_ERROR, message=f"not a JSON-RPC 2.0 response: {text[:200]}")
+            error = types.ErrorData(code=types.PARSE_ERROR, message=f"It starts with: {text[:200]}")
             return None if "method" in data else types.JSONRPCError(jsonrpc="2.0", id=data["id"], error=error)

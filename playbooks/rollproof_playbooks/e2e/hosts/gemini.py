@@ -24,4 +24,6 @@ def build_invocation(server_name: str, server: Endpoint) -> HostInvocation:
         [f"--allowed-mcp-server-names={server_name}", "--prompt"],
         {"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_CLI_NO_RELAUNCH": "true"},
         {".gemini/settings.json": json.dumps(settings)},
+        # With no person to ask, it would hide a server's tool that is named like its own `write_file` or `replace`.
+        scripted_arguments=["--approval-mode=yolo"],
     )

@@ -16,6 +16,8 @@ class HostInvocation:
     environment: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     """Files for the empty folder that the host runs in."""
+    scripted_arguments: list[str] = field(default_factory=list)
+    """More arguments, which are safe only because the scripted model calls nothing but the server's tools."""
 
 
 class HostProgram(Protocol):

@@ -24,11 +24,9 @@ def lint(snapshot: Snapshot, settings: SchemaSettings, earlier: Sequence[Snapsho
     known = {_identify(finding) for surface in earlier for finding in _find(surface, settings.hosts)}
     findings = []
     for finding in _find(snapshot, settings.hosts):
-        waivers = (finding.rule, finding.waiver, f"{finding.waiver}:{finding.path}")
+        waivers = {finding.rule, finding.waiver, f"{finding.waiver}:{finding.path}"}
         is_new = _identify(finding) not in known if earlier else None
-        findings.append(
-            finding.model_copy(update={"waived": any(map(settings.allow.count, waivers)), "is_new": is_new})
-        )
+        findings.append(finding.model_copy(update={"waived": not waivers.isdisjoint(settings.allow), "is_new": is_new}))
     return sorted(findings, key=lambda finding: (finding.level, finding.rule))
 
 
@@ -76,7 +74,7 @@ def _create_finding(violation: Violation, rule: Rule, level: Level, effects: dic
 
 
 def _check(snapshot: Snapshot) -> Iterator[Violation]:
-    for tools in filter(None, (snapshot.tools, snapshot.legacy_tools)):
+    for tools in filter(None, (snapshot.tools + (snapshot.conditional_tools or ()), snapshot.legacy_tools)):
         yield from names.check_names([tool["name"] for tool in tools])
         for tool in tools:
             yield from schemas.check_tool(tool)
@@ -103,6 +101,8 @@ def _check_answers(snapshot: Snapshot) -> Iterator[Violation]:
                 yield Violation("invalid-answer", problem.item, problem.path, problem.detail, cases)
             case ProblemKind.REFUSED | ProblemKind.TIMED_OUT:
                 yield Violation("unanswered-list", None, problem.path, problem.detail)
+            case ProblemKind.NO_TOOLS_LIST:
+                yield Violation("no-tools-list", None, problem.path)
             case ProblemKind.NULL_CURSOR:
                 yield Violation("null-field", None, problem.path)
             case ProblemKind.STRAY_OUTPUT:

@@ -22,6 +22,8 @@ def check_names(names: Sequence[str]) -> Iterator[Violation]:
         if unusual := _NOT_FOR_APIS.findall(name):
             cases = ("gemini",) if _NOT_FOR_GEMINI.search(name) else ()
             yield Violation("name-characters", name, "name", list_some(map(repr, dict.fromkeys(unusual))), cases)
+        if name == "ask_user":
+            yield Violation("reserved-name", name, "name")
         if limits := tuple(f"over-{limit}" for limit in (52, 64, 115) if len(name) > limit):
             yield Violation("name-length", name, "name", len(name), limits)
     yield from _find_collisions(list(counts))

@@ -64,7 +64,8 @@ def check_tool(tool: dict[str, Any]) -> Iterator[Violation]:
 
 def is_telling(keyword: str, value: object) -> bool:
     """Tell whether a constraint says something. `default: null` and a key's `type: string` do not."""
-    return value is not None and (keyword, value) != ("propertyNames", {"type": "string"})
+    is_implied = (keyword, value) == ("propertyNames", {"type": "string"})
+    return value is not None and not is_implied and not subschemas.is_safe_integer_bound(keyword, value)
 
 
 @cache
@@ -165,7 +166,9 @@ def _check_input(tool: str, schema: dict[str, Any], parts: list[Subschema]) -> I
     keywords = [item for part in parts if isinstance(part.node, dict) for item in part.node.items()]
     stripped = {keyword for keyword, value in keywords if keyword in _STRIPPED_BY_CODEX and is_telling(keyword, value)}
     if stripped:
-        yield Violation("stripped-constraints", tool, INPUT, list_some(sorted(stripped), 10))
+        yield Violation(
+            "stripped-constraints", tool, INPUT, list_some((f"`{keyword}`" for keyword in sorted(stripped)), 10)
+        )
     size = _measure(schema)
     if size > _MAX_CODEX_SCHEMA_BYTES:
         size -= sum(_measure({keyword: value}) - 1 for keyword, value in keywords if keyword in _NOT_SENT_BY_CODEX)

@@ -57,6 +57,12 @@ def difference_kinds(old, new):
             "additive",
             "breaking",
         ),
+        (
+            object_schema(a={"type": "integer", "exclusiveMinimum": 0}),
+            object_schema(a={"type": "integer", "minimum": 1, "maximum": 2**53 - 1}),
+            None,
+            None,
+        ),
         (object_schema(a={"pattern": "a"}), object_schema(a={"pattern": "b"}), "breaking", "breaking"),
         (object_schema(), object_schema() | {"additionalProperties": False}, "breaking", "additive"),
         (
@@ -92,7 +98,7 @@ def test_requirements_follow_references_even_recursive_ones():
     settings = SchemaSettings(
         require=("a.b", "a.b.root.name", "a.b->ok", "a.b.ok", "a"), annotations={"a.b": {"readOnlyHint": True}}
     )
-    assert schema_verdict.judge(snapshot, settings).details.missing == ("a.b.ok", "a", "a.b with readOnlyHint: true")
+    assert tuple(schema_verdict.find_missing(snapshot, settings)) == ("a.b.ok", "a", "a.b with readOnlyHint: true")
 
 
 def test_schema_checks_and_compares_a_server_without_a_playbook(tmp_path):
@@ -116,7 +122,7 @@ def test_schema_checks_and_compares_a_server_without_a_playbook(tmp_path):
         (["--url", f"http://127.0.0.1:{free_port()}/mcp"], "127.0.0.1"),
         (["--command", "no-such-program"], "no-such-program"),
         (["--command", "sh -c 'echo it broke >&2'"], "it broke"),
-        (["--command", "sh -c 'cat >/dev/null'", "--timeout", "300ms"], "timed out"),
+        (["--command", "sh -c 'cat >/dev/null'", "--timeout", "300ms"], "did not answer in time"),
     ],
     ids=["closed port", "missing", "exits", "silent"],
 )
