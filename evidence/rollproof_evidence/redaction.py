@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from rollproof_evidence import secret_rules
-from rollproof_evidence.text import ESCAPE_SEQUENCE, plain_text
+from rollproof_evidence.text import ESCAPE_SEQUENCE, plain_text, truncate
 
 if TYPE_CHECKING:
     from pydantic import JsonValue
@@ -43,6 +43,11 @@ def create_process_redactor() -> "Redactor":
 def redact_text(text: str) -> str:
     """Return text that is safe to print: it has no control characters and no secret that this process knows."""
     return create_process_redactor().clean(plain_text(text).encode()).decode()
+
+
+def quote_start(text: str, length: int = 300) -> str:
+    """Return the start of another program's text. It is redacted first, because a secret that is cut is not found."""
+    return truncate(redact_text(text[: length + secret_rules.MAX_KEY_BYTES]), length)
 
 
 class Redactor:

@@ -31,6 +31,10 @@ class Effect(StrEnum):
 
     LIMITED = "limited"
     """It has a limit that matters only to some of the server's users."""
+    NOT_REACHED = "not reached"
+    """It does not get the tool, though the server is within its rights."""
+    CANNOT_CONNECT = "cannot connect"
+    """It cannot use the server, though the server is within its rights."""
     ALTERED = "altered"
     DROPPED = "dropped"
     SERVER_LOST = "server lost"
@@ -38,7 +42,15 @@ class Effect(StrEnum):
 
     @property
     def level(self) -> Level:
-        return Level.WARNING if self in (Effect.LIMITED, Effect.ALTERED) else Level.ERROR
+        return Level.ERROR if self in (Effect.DROPPED, Effect.SERVER_LOST, Effect.REJECTED) else Level.WARNING
+
+    @property
+    def loses_tool(self) -> bool:
+        return self in (Effect.DROPPED, Effect.NOT_REACHED)
+
+    @property
+    def loses_server(self) -> bool:
+        return self in (Effect.SERVER_LOST, Effect.CANNOT_CONNECT)
 
 
 class LintFinding(Model):

@@ -2,7 +2,11 @@
 
 import os
 import subprocess
+from functools import partial
 
+from rollproof_playbooks.e2e.compat import CompatRun
+from rollproof_playbooks.mcp_schema import reading
+from rollproof_runtime import client
 from tests.benchmarks.measuring import elapsed, medians, ms, row
 from tests.support.processes import ROLLPROOF
 from tests.support.programs import HOSTS, search_path
@@ -44,9 +48,16 @@ def checking_a_server(inputs):
     )
     yield _faster_row("`schema`; 2,000 tools", ours, "MCP Inspector", theirs, 2)
 
-    compat = (ROLLPROOF, "compat", "--command", _SERVER)
-    ours, theirs = medians(_sampler(compat), _sampler(*((*compat, "--hosts", host) for host in HOSTS)), runs=5)
-    yield _faster_row("`compat`; four hosts", ours, "one host at a time", theirs, 1.5)
+    variables = {"PATH": search_path(), "HOME": os.environ["HOME"]}
+    endpoint = client.Endpoint(command=(_SERVER,), environment=variables)
+    run = CompatRun(endpoint, reading.take_snapshot(partial(client.connect, endpoint, 60)), variables, 60)
+
+    def check(*groups):
+        assert all(report.verdict == "PASS" for group in groups for report in run.check_hosts(group).values())
+
+    in_turn = [[host] for host in HOSTS]
+    ours, theirs = medians(lambda: elapsed(lambda: check(HOSTS)), lambda: elapsed(lambda: check(*in_turn)), runs=7)
+    yield _faster_row("`compat`'s four hosts", ours, "one after another", theirs, 1.5)
 
 
 BENCHMARKS = (checking_a_server,)

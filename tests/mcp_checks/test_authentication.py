@@ -87,9 +87,9 @@ def test_one_login_lasts_and_is_for_that_url_only(configured, url, browser, home
     assert rollproof("e2e", "--url", url, *flow, PATH=search_path()).outcome == (0, "E2E_PASSED")
     assert configured.log().count("authorization") == 1
     assert "refresh_token" in configured.log()
-    assert rollproof("schema", "--url", url.replace("/mcp", "/moved")).outcome == (3, "TOKEN_REJECTED")
+    assert rollproof("schema", "--url", url.replace("/mcp", "/moved")).outcome == (3, "LOGIN_REQUIRED")
     assert rollproof("login", "--url", url, "--logout").outcome == (0, "LOGGED_OUT")
-    assert rollproof("schema", "--url", url).outcome == (3, "TOKEN_REJECTED")
+    assert rollproof("schema", "--url", url).outcome == (3, "LOGIN_REQUIRED")
 
 
 def test_client_credentials_and_a_browser_command(url):

@@ -28,6 +28,7 @@ DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 TOOLS_THAT_SPARE_THE_SERVER = [
     (tool("plain-name"), (S, S, S, S)),
     *((tool(name), (S, S, S, S)) for name in NAMES_OF_THE_HOSTS_OWN_TOOLS.split()),
+    (tool("ask_user"), (S, S, S, D)),
     (tool("files.read"), (A, A, D, S)),
     (tool("files_read"), (D, A, S, S)),
     (tool("a b"), (A, A, A, A)),
@@ -58,6 +59,8 @@ SERVERS = {
     "a property schema of true": [(tool("t", {"x": True}), (S, A, L, L)), (tool("other"), (S, S, L, L))],
     "no type": [({"name": "t", "inputSchema": {"properties": {"a": TEXT}}}, (D, A, L, L))],
     "an array as output": [(tool("t", output={"type": "array", "items": TEXT}), (S, S, S, L))],
+    "two pages": [(tool("first"), (S, S, S, S)), (tool("second"), (S, S, S, D))],
+    "an empty cursor": [(tool("first"), (S, S, S, S)), (tool("second"), (D, S, S, D))],
     "a null description": [(tool("t", description=None), (S, S, L, L))],
     "a hint that is not a boolean": [(tool("t") | {"annotations": {"readOnlyHint": "x"}}, (D, L, L, L))],
 }
@@ -68,9 +71,13 @@ def observe(answer, name):
     return tuple(report["tools"][name]["status"] if report["serverLoaded"] else L for report in reports)
 
 
-@pytest.mark.parametrize("rows", SERVERS.values(), ids=SERVERS)
-def test_the_lint_predicts_what_compat_sees(configured, rows):
-    configured.configure(tools=[definition for definition, _ in rows])
+CURSORS = {"two pages": {"cursor": "next"}, "an empty cursor": {"cursor": ""}}
+
+
+@pytest.mark.parametrize("server", SERVERS)
+def test_the_lint_predicts_what_compat_sees(configured, server):
+    rows = SERVERS[server]
+    configured.configure(tools=[definition for definition, _ in rows], **CURSORS.get(server, {}))
     expected = {definition["name"]: fates for definition, fates in rows}
 
     answer = configured.run("compat", PATH=search_path())

@@ -88,6 +88,8 @@ def test_text_cannot_overrule_the_structured_content(configured):
     [
         (refusal("The limit must be a number."), 0),
         ({"errors": {"echo": {"code": -32602, "message": "Invalid params"}}}, 0),
+        ({"errors": {"echo": {"code": -32000, "message": "No such note"}}}, 0),
+        ({"errors": {"echo": {"code": -32001, "message": "No such note"}}}, 0),
         ({"errors": {"echo": {"code": -32603, "message": "Oops"}}}, 1),
         (refusal("Cannot read properties of undefined (reading 'id')"), 1),
         (refusal("Error executing tool echo"), 1),
@@ -99,6 +101,29 @@ def test_only_a_refusal_meets_expect_error(configured, behaviour, exit_code):
 
     assert (
         configured.run("e2e", "--flow", configured.flow({"tool": "echo", "expectError": True})).exit_code == exit_code
+    )
+
+
+def test_an_http_response_with_no_message_is_not_a_refusal(configured):
+    flow = configured.flow({"tool": "echo", "expectError": True})
+    outcomes = {}
+
+    with configured.over_http() as origin:
+        for status in (200, 202, 404, 500, 502):
+            configured.configure(**SERVER, statuses={"echo": status})
+            outcomes[status] = rollproof("e2e", "--url", f"{origin}/mcp", "--flow", flow).exit_code
+        configured.configure(**SERVER, errors={"echo": {"code": -32000, "message": "No"}})
+        refused = rollproof("e2e", "--url", f"{origin}/mcp", "--flow", flow)
+
+    assert outcomes == {200: 3, 202: 3, 404: 3, 500: 1, 502: 3}
+    assert refused.exit_code == 0
+
+
+def test_a_flow_needs_no_tools(configured):
+    configured.configure(prompts=[{"name": "greet"}])
+
+    assert (
+        configured.run("e2e", "--flow", configured.flow({"prompt": "greet", "arguments": {"name": "A"}})).exit_code == 0
     )
 
 

@@ -11,6 +11,7 @@ from rollproof_playbooks.mcp_schema import comparison, schema_verdict
 from rollproof_playbooks.mcp_schema.lint.findings import lint
 from rollproof_playbooks.mcp_schema.lint.rules import HOST_TITLES, load_rules
 from rollproof_playbooks.mcp_schema.schema_verdict import Stage
+from rollproof_playbooks.mcp_schema.snapshot import ReadingProblem
 from rollproof_playbooks.playbook.servers import SchemaSettings, check_host_names
 from tests.support.surfaces import TEXT, snapshot, tool
 
@@ -132,3 +133,18 @@ def test_any_json_can_be_linted_and_compared(one, other):
 
     assert all("Fix: " in finding.message for finding in result.details.findings)
     assert comparison.compare_snapshots(snapshot(one), snapshot(one)) == []
+
+
+def test_an_error_that_only_a_saved_surface_had_is_new():
+    earlier = [snapshot(), snapshot(EITHER)]
+
+    assert schema_verdict.judge(snapshot(EITHER), SchemaSettings(), earlier, Stage.BEFORE_MERGE).code == "SCHEMA_LINT"
+
+
+def test_a_fault_in_a_part_that_an_older_surface_did_not_record_rolls_nothing_back():
+    now = snapshot(problems=(ReadingProblem(kind="invalid", path="name", item="resource:a://b"),))
+
+    assert schema_verdict.judge(now, SchemaSettings(), [snapshot()], Stage.AFTER_RELOAD).verdict == "PASS"
+    assert (
+        schema_verdict.judge(now, SchemaSettings(), [snapshot(capabilities={})], Stage.AFTER_RELOAD).verdict == "FAIL"
+    )

@@ -191,3 +191,23 @@ def test_verify_notices_a_lost_prompt_but_not_a_new_resource(releases, configure
     assert releases("verify").outcome == (0, "VERIFIED")
     configured.configure(**BASE | {"prompts": []}, **notes)
     assert releases("verify").outcome == (1, "SURFACE_DRIFT")
+
+
+def test_a_resource_that_is_only_data_may_go_with_a_reload_and_a_fixed_one_may_not(releases, configured):
+    def serve(*uris):
+        configured.configure(resources=[{"name": "n", "uri": uri} for uri in uris])
+
+    serve("note://fixed")
+    reset = f"[ ! -e {configured.path}.next ] || mv {configured.path}.next {configured.path}"
+    start = f"{reset}; exec {sys.executable} served.py {configured.path} {{port}}"
+    begin(releases, preview=None, environments={"staging": releases.environment("staging", start=start)})
+    releases("deploy")
+    outcomes = []
+    for number, after_restart in enumerate((["note://fixed"], [])):
+        serve(*after_restart)
+        configured.path.rename(f"{configured.path}.next")
+        serve("note://fixed", "note://7")
+        releases.merge_by_hand(f"change{number}")
+        outcomes.append(releases("deploy").outcome)
+
+    assert outcomes == [(0, "DONE"), (1, "SCHEMA_BREAKING")]

@@ -90,6 +90,8 @@ def test_what_an_older_saved_surface_lacks_is_not_compared(configured, tmp_path)
             {"oneOf": [{"required": [name]} for name in "ab"]},
             {"breaking"},
         ),
+        ({"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}, {}, {"additive"}),
+        ({}, {"required": ["unlisted"]}, {"breaking"}),
         ({}, {"required": ["c"]}, {"warning"}),
     ],
 )
@@ -154,6 +156,22 @@ def test_a_broken_protocol_fails_and_the_place_is_named(configured, config, rule
     assert [(found["rule"], found["path"]) for found in answer["findings"] if found["level"] == "error"] == [
         (rule, place)
     ]
+
+
+def test_an_empty_cursor_may_also_end_the_list():
+    answer = run_server('send(request, {"tools": tool("a"), "nextCursor": ""})')
+
+    assert answer.outcome == (0, "SCHEMA_OK")
+    assert answer["tools"] == ["a"]
+
+
+def test_a_server_that_crashes_for_a_client_with_roots_fails(tmp_path):
+    script = SERVER_START.replace("server = {", 'assert "roots" not in request["params"]["capabilities"]; server = {')
+    command = shlex.join([sys.executable, "-c", script + 'send(request, {"tools": []})'])
+
+    answer = rollproof("schema", "--command", command, "--save", tmp_path / "a.json")
+
+    assert answer.outcome == (1, "SCHEMA_LINT")
 
 
 def test_an_empty_cursor_leads_to_the_next_page():
@@ -242,8 +260,8 @@ def test_a_bad_flag_is_refused_before_the_server_starts(configured, flags):
 
 def test_a_secret_that_a_server_prints_is_not_shown_or_saved(configured, tmp_path):
     secret = "Zx81-kQp0-77ab-secret"
-    configured.configure(tools=[tool("t")], banner=f"key {secret}\n", instructions=secret)
+    configured.configure(tools=[tool("t")], banner=f"{'x' * 185} {secret}\n", instructions=secret)
 
     answer = configured.run("schema", "--save", tmp_path / "a.json", MY_API_KEY=secret)
 
-    assert secret not in answer.text + json.dumps(answer.json) + Path(tmp_path / "a.json").read_text()
+    assert secret[:10] not in answer.text + json.dumps(answer.json) + Path(tmp_path / "a.json").read_text()

@@ -6,6 +6,8 @@ The file is read again for each request. Its keys are all optional:
     tools, prompts, resources, resourceTemplates, capabilities, instructions
     results     The result of a method, or of a tool by its name. "exit" ends the server, and "silence" never answers.
     errors      The error of a method, or of a tool by its name.
+    cursor      The cursor between the first tool and the others.
+    statuses    The HTTP status, with no MCP message, for a method or a tool.
     banner      What a stdio server prints first.
     header      A header and the value that it must have. "$NAME" is a variable's value.
     oauth       Whether a token is needed. `tokenLifetime` is in seconds.
@@ -58,6 +60,13 @@ def default_result(config, method, parameters):
             "serverInfo": {"name": "configured", "version": "1.0"},
             **({"instructions": config["instructions"]} if "instructions" in config else {}),
         }
+    if method == "tools/list" and "cursor" in config:
+        is_first = parameters.get("cursor") is None
+        return (
+            {"tools": config["tools"][:1], "nextCursor": config["cursor"]}
+            if is_first
+            else {"tools": config["tools"][1:]}
+        )
     if LISTS.get(method) in config:
         return {LISTS[method]: config[LISTS[method]]}
     if method == "prompts/get":
@@ -75,12 +84,16 @@ def default_result(config, method, parameters):
     return as_text(parameters.get("arguments", {}))
 
 
+def find_key(request):
+    return request["params"]["name"] if request.get("method") == "tools/call" else request.get("method")
+
+
 def answer(request):
     if "id" not in request or "method" not in request:
         return None
     config = load()
     parameters = request.get("params") or {}
-    key = parameters["name"] if request["method"] == "tools/call" else request["method"]
+    key = find_key(request)
     log(key)
     result = config.get("results", {}).get(key) or default_result(config, request["method"], parameters)
     if result == "exit":
@@ -160,6 +173,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send(307, Location=load().get("movedTo", "/mcp"))
         elif self.path != "/mcp" and not self.path.startswith("/messages"):
             self.send(405 if self.path == "/sse" else 404)
+        elif status := load().get("statuses", {}).get(find_key(json.loads(body))):
+            self.send(status, "<html>", **{"Content-Type": "text/html"})
         elif not self.is_refused():
             reply = answer(json.loads(body))
             if reply and self.path != "/mcp":

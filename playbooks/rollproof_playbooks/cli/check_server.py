@@ -32,6 +32,7 @@ from rollproof_runtime import client, documents
 from rollproof_runtime.client.errors import TimedOutError
 from rollproof_runtime.yaml_file import YamlFile
 
+_Names = Sequence[str] | None
 _ModelT = TypeVar("_ModelT", bound=Model)
 _SECONDS_BEFORE_A_NOTICE = 5
 
@@ -65,7 +66,7 @@ class ReportFiles:
 
 
 def parse_settings(
-    hosts: str, allow: Sequence[str] | None, require: str = "", allow_breaking: str = "", *, only_real: bool = False
+    hosts: _Names, allow: _Names, require: _Names = None, allow_breaking: _Names = None, *, only_real: bool = False
 ) -> SchemaSettings:
     try:
         chosen_hosts = check_host_names(names(hosts), only_real=only_real)

@@ -36,7 +36,7 @@ _SHARED_HELP = {
     **SERVER_FLAG_HELP,
 }
 _FLAG_GROUPS = {"rollout": RolloutFlags, "server": ServerFlags}
-_REPEATABLE_FLAGS = ("header_env", "allow")
+_REPEATABLE_FLAGS = ("header_env", "allow", "require", "allow_breaking", "hosts")
 
 
 class TaskResult(NamedTuple):

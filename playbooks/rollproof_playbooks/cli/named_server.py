@@ -1,6 +1,7 @@
 """Turn the flags that name a server into an endpoint."""
 
 import os
+import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +34,11 @@ def parse_endpoint(flags: ServerFlags, *, uses_oauth: bool = False) -> Endpoint:
         program, *arguments = shlex.split(flags.command or "")
     except ValueError as error:
         raise RollproofError("BAD_CALL", f"--command is not a complete command line: {error}.") from error
-    return Endpoint(command=(program, *arguments), environment=environment.environment_without_tokens())
+    if re.match(r"\w+=", program) or not {"&&", "||", "|", ";"}.isdisjoint(arguments):
+        message = "--command is not run by a shell. For a variable or several commands, write: sh -c '...'"
+        raise RollproofError("BAD_CALL", message)
+    argv = tuple(map(os.path.expanduser, (program, *arguments)))
+    return Endpoint(command=argv, environment=environment.environment_without_tokens())
 
 
 def _parse_url(flags: ServerFlags, *, uses_oauth: bool) -> Endpoint:

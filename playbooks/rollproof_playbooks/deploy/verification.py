@@ -41,7 +41,7 @@ def verify(target: ObservedTarget, expected: ExpectedServer, names: Iterable[str
 
     known = expected.surface.problems if expected.surface else ()
     for found in current.problems:
-        if found.kind is ProblemKind.TIMED_OUT and found not in known:
+        if found.kind is ProblemKind.NO_ANSWER and found not in known:
             return Outcome(Verdict.UNKNOWN, SERVER_UNREACHABLE, f"No answer to {found.path}.")
     if expected.surface:
         changes = comparison.compare_snapshots(expected.surface.without_data(), current.without_data())

@@ -14,11 +14,13 @@ from rollproof_runtime.client import Exchange
 
 _NOT_A_REFUSAL = {-32603: "an internal error", -32601: "an unknown method"}
 _CRASH = re.compile(
-    r"Traceback \(most recent call last\)|\b(Type|Reference|Name|Key|Index|Attribute|ZeroDivision)Error\b"
-    r"|is not (defined|a function|iterable)\b|Cannot (read|set|destructure) propert|object has no attribute"
+    r"Traceback \(most recent call last\)"
+    r"|' is not defined|is not (a function|iterable)\b|Cannot (read|set|destructure) propert|object has no attribute"
     r"|panicked at|panic: |NullPointerException|-32603\b|(?i:\binternal (server )?error\b)|^Error executing tool \S+$"
 )
 """What server frameworks put in an error result when a tool throws by accident."""
+_LIKELY_CRASH = re.compile(r"is not defined|\b(Type|Reference|Name|Key|Index|Attribute|ZeroDivision)Error\b")
+"""A tool may also throw these on purpose, which a flow says with `expectText`."""
 
 
 def expected_calls(calls: Sequence[E2eCall], saved: SavedValues) -> list[ExpectedCall]:
@@ -50,7 +52,7 @@ def _check_reply(call: E2eCall, saved: SavedValues, reply: Exchange) -> None:
     )
     if call.expect_error:
         cause = _NOT_A_REFUSAL.get(reply.rpc_code or 0)
-        if cause is None and not call.expect_text and _CRASH.search(reply.text):
+        if cause is None and (_CRASH.search(reply.text) or (_LIKELY_CRASH.search(reply.text) and not call.expect_text)):
             cause = "a crash"
         expect(cause is None, f"Expected the server to refuse the call, but this is {cause}. {came_back}")
     if wanted := saved.fill(call.expect):

@@ -18,7 +18,7 @@ from rollproof_playbooks.e2e.scripted import model
 from rollproof_playbooks.e2e.scripted.script import Conversation, Say
 from rollproof_playbooks.mcp_schema.snapshot import Snapshot
 from rollproof_playbooks.outcome import Item, combine_items
-from rollproof_playbooks.surface_details import Effect, HostReport, Level, LintFinding, ToolInHost, ToolStatus
+from rollproof_playbooks.surface_details import HostReport, LintFinding, ToolInHost, ToolStatus
 from rollproof_runtime.client import Endpoint
 from rollproof_runtime.process.boundary import Boundary
 
@@ -73,7 +73,15 @@ class CompatRun:
         except UnobservableError as error:
             return HostReport(verdict=Verdict.UNKNOWN, code=error.code, summary=error.message)
         recorder.raise_first_error()
-        report = _judge_tools(tool_markers.match(seen[0])) if seen else self._judge_absence(host, recorder, ending)
+        if seen:
+            marked = tool_markers.match(seen[0])
+            listed = {tool.listed["name"] for tool in marked}
+            unread = [
+                tool for tool in self.snapshot.tools if tool_markers.has_unread_pages and tool["name"] not in listed
+            ]
+            report = _judge_tools([*marked, *(MarkedTool(tool, None) for tool in unread)])
+        else:
+            report = self._judge_absence(host, recorder, ending)
         return report.model_copy(update={"version": version})
 
     def _judge_absence(self, host: str, recorder: TrafficRecorder, ending: HostExit) -> HostReport:
@@ -101,16 +109,18 @@ class CompatRun:
 
 def excuse(reports: Mapping[str, HostReport], findings: Sequence[LintFinding]) -> dict[str, HostReport]:
     """Pass each host whose every loss is predicted by a finding that is waived, or that the base had too."""
-    accepted = [finding for finding in findings if finding.level is Level.ERROR and not finding.is_blocking]
+    accepted = [finding for finding in findings if finding.waived or finding.is_new is False]
     excused = dict(reports)
     for host, report in reports.items():
-        effects = {(finding.tool, finding.effects.get(host)) for finding in accepted}
-        dropped = [name for name, tool in report.tools.items() if tool.status is ToolStatus.DROPPED]
-        is_predicted = {
-            SERVER_LOST: any(effect is Effect.SERVER_LOST for _, effect in effects),
-            TOOL_DROPPED: all((name, Effect.DROPPED) in effects for name in dropped),
-        }
-        if is_predicted.get(report.code):
+        effects = [(finding.tool, finding.effects[host]) for finding in accepted if host in finding.effects]
+        dropped = {name for name, tool in report.tools.items() if tool.status is ToolStatus.DROPPED}
+        if report.code == SERVER_LOST:
+            is_predicted = any(effect.loses_server for _, effect in effects)
+        else:
+            is_predicted = report.code == TOOL_DROPPED and dropped <= {
+                tool for tool, effect in effects if effect.loses_tool
+            }
+        if is_predicted:
             summary = f"{report.summary} The cause is waived, or is not new."
             excused[host] = report.model_copy(update={"verdict": Verdict.PASS, "summary": summary})
     return excused

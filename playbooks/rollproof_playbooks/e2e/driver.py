@@ -37,11 +37,12 @@ def drive(
     settings: E2eSettings, session: Session, folder: Path, variables: Mapping[str, str], keep_blob: KeepBlob
 ) -> FlowVerdict:
     """Check that the server advertises what the flow needs, let the host make the flow's calls, and judge them."""
+    needs_tools = settings.profile is not None or any(call.tool for call in settings.calls)
     snapshot = Snapshot(
         server_name=session.name,
         server_version=session.version,
         protocol=session.protocol,
-        tools=tuple(session.list_tools()),
+        tools=tuple(session.list_tools() if needs_tools else ()),
     )
     is_real_host = settings.host != "sdk"
     host_run = None if is_real_host else HostRun(version("mcp"))

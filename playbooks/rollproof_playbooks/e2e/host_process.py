@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollproof_evidence.errors import UnobservableError
+from rollproof_evidence.redaction import quote_start
 from rollproof_playbooks.checks.command_runner import capture_output
 from rollproof_playbooks.e2e.hosts.registry import HOSTS
 from rollproof_playbooks.e2e.relay import http, stdio
@@ -34,7 +35,7 @@ class HostExit:
         else:
             ending = "It was stopped." if self.exit.code is None else f"It exited with code {self.exit.code}."
         last_lines = "\n".join(self.output.strip().splitlines()[-5:])
-        return f"{ending} {last_lines[-500:]}".strip()
+        return f"{ending} {quote_start(last_lines, 800)}".strip()
 
 
 @dataclass(frozen=True)

@@ -40,9 +40,10 @@ class SavedValues:
 
     def save_text(self, name: str, pattern: str, reply: Exchange) -> None:
         match = re.search(pattern, reply.text)
-        if match is None:
+        value = match and match[1 if match.re.groups else 0]
+        if value is None:
             raise ExpectationError(f"Nothing to save matches {pattern}. {describe_reply(reply)}")
-        self.set(name, match[1] if match.re.groups else match[0])
+        self.set(name, value)
 
     def fill(self, value: Any) -> Any:
         """Replace each ${NAME} that has been saved. A value keeps its type where it is the whole string."""

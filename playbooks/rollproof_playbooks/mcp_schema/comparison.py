@@ -118,8 +118,9 @@ def _compare_wording(path: str, old: _Item, new: _Item) -> Iterator[Difference]:
 def _compare_capabilities(old: _Item, new: _Item) -> Iterator[Difference]:
     old_names = list_capabilities(old)
     new_names = list_capabilities(new)
-    for name in sorted(old_names ^ new_names):
-        if name.rpartition(".")[0] in old_names ^ new_names:
+    changed = old_names ^ new_names
+    for name in sorted(changed):
+        if name.rpartition(".")[0] in changed:
             continue
         if name in new_names:
             yield Difference(path=f"capability:{name}", kind=DifferenceKind.ADDITIVE, what="the capability was added")

@@ -4,9 +4,12 @@ A change is breaking if a caller that worked before may fail: an input accepts l
 guarantees less, or a tool is less safe than it claimed. A change that cannot be shown to be harmless is breaking.
 """
 
+import json
 from collections.abc import Iterator, Sequence
+from itertools import chain, starmap
 from typing import Any
 
+from rollproof_evidence.text import list_some
 from rollproof_playbooks.mcp_schema import fields
 from rollproof_playbooks.mcp_schema.fields import SchemaField
 from rollproof_playbooks.surface_details import Difference, DifferenceKind
@@ -15,6 +18,7 @@ from rollproof_playbooks.surface_details import Difference, DifferenceKind
 _HINT_DEFAULTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
+_MAX_CHOICE_COMPARISONS = 1_000_000
 DESCRIPTION_CHANGED = "the description changed"
 _REQUIRED_WITH_DEFAULT = "the field is now required, but has a default"
 
@@ -29,7 +33,7 @@ def compare_tool_lists(before: Sequence[dict[str, Any]], after: Sequence[dict[st
             differences.append(Difference(path=name, kind=DifferenceKind.BREAKING, what="the tool was removed"))
         elif name not in old:
             differences.append(Difference(path=name, kind=DifferenceKind.ADDITIVE, what="the tool was added"))
-        elif old[name] != new[name]:
+        elif json.dumps(old[name]) != json.dumps(new[name]):
             differences += _compare_tools(old[name], new[name])
     return sorted(differences, key=lambda difference: (difference.path, difference.kind, difference.what))
 
@@ -49,7 +53,55 @@ def _compare_tools(old: dict[str, Any], new: dict[str, Any]) -> Iterator[Differe
         if read_hint(old, hint) != new_value:
             kind = DifferenceKind.BREAKING if new_value == default else DifferenceKind.ADDITIVE
             yield Difference(path=name, kind=kind, what=f"{hint} is now {str(new_value).lower()}")
-    yield from _compare_field_tables(fields.flatten_tool(old), fields.flatten_tool(new))
+    old_fields = fields.flatten_tool(old)
+    new_fields = fields.flatten_tool(new)
+    differences = list(_compare_field_tables(old_fields, new_fields))
+    broken = [found.path for found in differences if found.kind is DifferenceKind.BREAKING]
+    yield from differences
+    for path in _find_narrowed_unions(old_fields, new_fields):
+        if not any(is_inside(other, path) for other in broken):
+            what = (
+                "allows a new kind of value"
+                if new_fields[path].is_output
+                else "no longer takes one of its kinds of value"
+            )
+            yield Difference(path=path, kind=DifferenceKind.BREAKING, what=f"the field {what}")
+
+
+def is_inside(path: str, outer: str) -> bool:
+    """Tell whether a path is `outer`, or names something inside it."""
+    rest = path.removeprefix(outer)
+    is_result = outer.endswith(fields.OUTPUT_SEPARATOR)
+    return path.startswith(outer) and (not rest or is_result or rest.startswith((".", "[]", fields.OUTPUT_SEPARATOR)))
+
+
+def _find_narrowed_unions(old: dict[str, SchemaField], new: dict[str, SchemaField]) -> Iterator[str]:
+    """Yield each outermost union in which a kind of value has lost its match. Pooled fields cannot show that."""
+    in_union: set[str] = set()
+    for path, field in old.items():  # A field comes after its parent.
+        if field.parent in in_union:
+            in_union.add(path)
+        elif path in new and (field.is_union or new[path].is_union):
+            in_union.add(path)
+            if not _are_all_matched(field.split(), new[path].split(), is_output=field.is_output):
+                yield path
+
+
+def _are_all_matched(old: list[dict[str, SchemaField]], new: list[dict[str, SchemaField]], *, is_output: bool) -> bool:
+    """Each old kind of input needs a new one that takes it, and each new kind of result an old one that allows it."""
+    needing, offered = (new, old) if is_output else (old, new)
+    for index, table in enumerate(needing):
+        nearest_first = chain(offered[index:], reversed(offered[:index]))
+        pairs = ((other, table) if is_output else (table, other) for other in nearest_first)
+        if not any(starmap(_is_compatible, pairs)):
+            return False
+    return True
+
+
+def _is_compatible(old: dict[str, SchemaField], new: dict[str, SchemaField]) -> bool:
+    if any(found.kind is DifferenceKind.BREAKING for found in _compare_field_tables(old, new)):
+        return False
+    return next(_find_narrowed_unions(old, new), None) is None
 
 
 def _compare_field_tables(old: dict[str, SchemaField], new: dict[str, SchemaField]) -> Iterator[Difference]:
@@ -84,6 +136,8 @@ def _compare_fields(old: SchemaField, new: SchemaField) -> Iterator[tuple[Differ
         )
     if choices := _describe_new_choice(old.alternatives, new.alternatives):
         yield stricter, f"either {choices} is now required"
+    if choices := _describe_new_choice(new.alternatives, old.alternatives):
+        yield looser, f"either {choices} is no longer required"
     if old.required and not new.required:
         yield looser, "the field is now optional"
     for noun, old_allowed, new_allowed in (
@@ -115,9 +169,11 @@ def _describe_new_choice(old: frozenset[frozenset[str]], new: frozenset[frozense
     """Describe an either/or requirement that an old value may not meet. A field that all need is reported alone."""
     always = frozenset.intersection(*new) if new else frozenset()
     choices = {required - always for required in new}
-    if not choices or all(any(choice <= required for choice in choices) for required in old):
+    unmet = old - new
+    is_too_large = len(unmet) * len(choices) > _MAX_CHOICE_COMPARISONS
+    if not choices or (not is_too_large and all(any(choice <= required for choice in choices) for required in unmet)):
         return ""
-    return " or ".join(sorted(" with ".join(sorted(choice)) for choice in choices))
+    return list_some(sorted(" with ".join(sorted(choice)) for choice in choices), separator=" or ")
 
 
 def _with_integer(types: frozenset[str] | None) -> frozenset[str] | None:

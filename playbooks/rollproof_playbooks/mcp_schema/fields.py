@@ -1,8 +1,9 @@
 """Flatten a tool's JSON Schemas into a table of fields, following $ref, anyOf, oneOf and allOf."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from rollproof_evidence.errors import UnobservableError
@@ -27,6 +28,23 @@ _STRUCTURE_KEYWORDS = {
 _COMPARED_KEYWORDS = {"type", "enum", "const", "required"}
 _WORDING_KEYWORDS = {"title", "description", "examples", "$comment", "deprecated"}
 
+_CONSTRAINTS_THAT_ALLOW_ALL: list[tuple[str, object]] = [
+    ("additionalProperties", True),
+    ("additionalProperties", {}),
+    ("propertyNames", {"type": "string"}),
+    ("uniqueItems", False),
+    *((keyword, 0) for keyword in ("minLength", "minItems", "minProperties")),
+]
+_JSON_TYPES = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    type(None): "null",
+    list: "array",
+    dict: "object",
+}
+
 _Node = dict[str, Any]
 
 
@@ -48,6 +66,9 @@ class SchemaField:
     """For an object, the sets of properties of which a value must have at least one whole."""
     wording: str
     """The title, description and other keywords that only document the field, as JSON."""
+    split: Callable[[], list[dict[str, "SchemaField"]]]
+    """Returns a table for each kind of value that the field allows. The rest of this class pools them."""
+    is_union: bool
 
 
 def flatten_tool(tool: _Node) -> dict[str, SchemaField]:
@@ -79,7 +100,20 @@ class _Flattener:
             raise UnobservableError("SCHEMA_TOO_LARGE", f"{path[:100]} is nested over {_MAX_DEPTH} levels deep.")
         followed: set[str] = set()
         variants = [variant for node in nodes for variant in self._expand(node, open_refs, followed)]
+        variants = list(map(_add_implied_type, variants))
+        self._add_variants(path, parent, variants, required, open_refs | followed)
+
+    def _split(self, path: str, kinds: list[list[_Node]], open_refs: frozenset[str]) -> list[dict[str, SchemaField]]:
+        tables: list[dict[str, SchemaField]] = [{} for _ in kinds]
+        for table, variants in zip(tables, kinds, strict=True):
+            _Flattener(self._root, table, is_output=self._is_output)._add_variants(path, "", variants, True, open_refs)
+        return tables
+
+    def _add_variants(
+        self, path: str, parent: str, variants: list[_Node], required: bool, open_refs: frozenset[str]
+    ) -> None:
         non_null = [variant for variant in variants if variant.get("type") != "null"]
+        kinds = _group_by_kind(non_null)
         objects_only = [variant for variant in variants if "object" in _as_list(variant.get("type", "object"))]
         self._fields[path] = SchemaField(
             parent=parent,
@@ -90,14 +124,18 @@ class _Flattener:
             constraints=_collect_constraints(non_null),
             alternatives=frozenset(frozenset(map(str, _as_list(variant.get("required")))) for variant in objects_only),
             wording=_collect_wording(non_null),
+            split=partial(self._split, path, kinds, open_refs),
+            is_union=len(kinds) > 1,
         )
-        open_refs |= followed
         prefix = path if path.endswith(OUTPUT_SEPARATOR) else f"{path}."
         objects = [variant for variant in variants if isinstance(variant.get("properties"), dict)]
         for name in dict.fromkeys(name for variant in objects for name in variant["properties"]):
             children = [variant["properties"][name] for variant in objects if name in variant["properties"]]
             is_required = all(name in _as_list(variant.get("required")) for variant in objects)
             self.add_field(f"{prefix}{name}", path, children, required=is_required, open_refs=open_refs)
+        always_required = frozenset.intersection(*self._fields[path].alternatives or [frozenset()])
+        for name in sorted(always_required.difference(*(variant["properties"] for variant in objects))):
+            self.add_field(f"{prefix}{name}", path, [{}], required=True, open_refs=open_refs)
         items = [variant["items"] for variant in variants if isinstance(variant.get("items"), dict)]
         if items:
             self.add_field(f"{path}[]", path, items, required=False, open_refs=open_refs)
@@ -133,6 +171,34 @@ class _Flattener:
         node = subschemas.resolve(self._root, reference)
         # A reference that is broken, or that points to another document, can only be compared as text.
         return node if node is not None and reference.startswith("#") else {"reference": reference}
+
+
+def _add_implied_type(variant: _Node) -> _Node:
+    values = [variant["const"]] if "const" in variant else _as_list(variant.get("enum"))
+    types = sorted({_JSON_TYPES[type(value)] for value in values})
+    return variant if "type" in variant or not types else variant | {"type": types[0] if len(types) == 1 else types}
+
+
+def _group_by_kind(variants: list[_Node]) -> list[list[_Node]]:
+    """Pool the variants of each scalar type, as an enum may be spread over several. Any other is a kind of its own."""
+    groups: dict[object, list[_Node]] = {}
+    for index, variant in enumerate(variants):
+        for name in _as_list(variant.get("type")) or [None]:
+            if name != "null":
+                is_scalar = name in ("string", "integer", "number", "boolean")
+                groups.setdefault(name if is_scalar else (index, str(name)), []).append(_narrow(variant, name))
+    return list(groups.values())
+
+
+def _narrow(variant: _Node, name: object) -> _Node:
+    """Return the part of a variant that has one of its types."""
+    if not isinstance(variant.get("type"), list):
+        return variant
+    narrowed = variant | {"type": name}
+    if isinstance(variant.get("enum"), list):
+        wanted = ("integer", "number") if name == "number" else (name,)
+        narrowed["enum"] = [value for value in variant["enum"] if _JSON_TYPES[type(value)] in wanted]
+    return narrowed
 
 
 def _collect_types(variants: list[_Node]) -> frozenset[str] | None:
@@ -181,7 +247,7 @@ def _collect_wording(variants: list[_Node]) -> str:
 
 
 def _is_constraint(key: str, value: Any) -> bool:
-    if key == "additionalProperties" and value in (True, {}):  # This is the default, so it constrains nothing.
+    if (key, value) in _CONSTRAINTS_THAT_ALLOW_ALL:
         return False
     return key not in _STRUCTURE_KEYWORDS and key not in _COMPARED_KEYWORDS and key not in _WORDING_KEYWORDS
 

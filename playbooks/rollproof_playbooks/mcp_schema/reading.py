@@ -3,13 +3,21 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from http import HTTPStatus
 from typing import TYPE_CHECKING
 
 from rollproof_evidence.diagnostics import debug
+from rollproof_evidence.redaction import quote_start
 from rollproof_playbooks.mcp_schema.snapshot import Items, ProblemKind, ReadingProblem, Snapshot
 from rollproof_runtime import client
 from rollproof_runtime.client import Endpoint, listing
-from rollproof_runtime.client.errors import ErrorResponseError, InvalidAnswerError, NoAnswerError, TimedOutError
+from rollproof_runtime.client.errors import (
+    ErrorResponseError,
+    HttpStatusError,
+    InvalidAnswerError,
+    NoAnswerError,
+    TimedOutError,
+)
 from rollproof_runtime.client.listing import ListKind
 
 if TYPE_CHECKING:
@@ -20,20 +28,18 @@ Connect = Callable[[str], AbstractContextManager["Session"]]
 
 _STATELESS_SINCE = "2026-07-28"
 _METHOD_NOT_FOUND = -32601
-_SECONDS_FOR_AN_UNDECLARED_LIST = 2
 
 
 def take_snapshot(connect: Connect) -> Snapshot:
-    """Read the surface under the newest protocol, and the tools under the older handshake too."""
+    """Read the surface under the newest protocol, and under the older handshake too."""
     with connect("auto") as session:
         newest = read_surface(session)
-    return add_legacy_tools(newest, connect)
+    return add_legacy_surface(newest, connect)
 
 
-def add_legacy_tools(newest: Snapshot, connect: Connect) -> Snapshot:
+def add_legacy_surface(newest: Snapshot, connect: Connect) -> Snapshot:
     if newest.protocol < _STATELESS_SINCE:
         return newest.model_copy(update={"speaks_legacy": True})
-    problems = list(newest.problems)
     with ExitStack() as stack:
         try:
             session = stack.enter_context(connect("legacy"))
@@ -42,10 +48,26 @@ def add_legacy_tools(newest: Snapshot, connect: Connect) -> Snapshot:
         except (NoAnswerError, InvalidAnswerError) as error:
             debug(f"The server did not accept the initialize handshake: {error}")
             return newest.model_copy(update={"speaks_legacy": False})
-        tools = _read_list(session, listing.TOOLS, problems) or ()
-    is_same = sorted(tools, key=_read_name) == sorted(newest.tools, key=_read_name)
-    legacy = {"legacy_tools": None if is_same else tools, "problems": tuple(dict.fromkeys(problems))}
-    return newest.model_copy(update={"speaks_legacy": True, **legacy})
+        older = read_surface(session)
+    is_same = sorted(older.tools, key=_read_name) == sorted(newest.tools, key=_read_name)
+    return newest.model_copy(
+        update={
+            "speaks_legacy": True,
+            "legacy_tools": None if is_same else older.tools,
+            "prompts": _keep_shared(newest.prompts, older.prompts, listing.PROMPTS),
+            "resources": _keep_shared(newest.resources, older.resources, listing.RESOURCES),
+            "resource_templates": _keep_shared(newest.resource_templates, older.resource_templates, listing.TEMPLATES),
+            "problems": tuple(dict.fromkeys(newest.problems + older.problems)),
+        }
+    )
+
+
+def _keep_shared(newest: Items | None, older: Items | None, kind: ListKind) -> Items | None:
+    """Return the items that a host gets whichever protocol it speaks."""
+    if newest is None or older is None:
+        return None
+    names = {item[kind.id_field] for item in older}
+    return tuple(item for item in newest if item[kind.id_field] in names)
 
 
 def add_conditional_tools(snapshot: Snapshot, endpoint: Endpoint, timeout: float) -> Snapshot:
@@ -55,9 +77,11 @@ def add_conditional_tools(snapshot: Snapshot, endpoint: Endpoint, timeout: float
     try:
         with client.connect(endpoint, timeout, mode) as session:
             tools = _read_list(session, listing.TOOLS, []) or ()
-    except (NoAnswerError, InvalidAnswerError) as error:  # It may insist on an answer to a request of its own.
-        debug(f"The tools for a client with every feature could not be read: {error}")
-        return snapshot
+    except TimedOutError:
+        raise
+    except (NoAnswerError, InvalidAnswerError) as error:
+        problem = ReadingProblem(kind=ProblemKind.FAILS_WITH_FEATURES, path="initialize", detail=error.message)
+        return snapshot.model_copy(update={"problems": (*snapshot.problems, problem)})
     known = set(map(_read_name, snapshot.tools))
     return snapshot.model_copy(update={"conditional_tools": tuple(tool for tool in tools if tool["name"] not in known)})
 
@@ -93,26 +117,27 @@ def _read_name(tool: dict[str, object]) -> str:
 
 
 def _read_list(session: "Session", kind: ListKind, problems: list[ReadingProblem]) -> Items | None:
-    """Return a list's items, or None if the request timed out. Add what is wrong with the answer to `problems`."""
+    """Return a list's items, or None if no answer came. Add what is wrong with the answer to `problems`."""
     is_declared = kind.capability in session.capabilities
     if not is_declared and kind is not listing.TOOLS:
         return ()
     try:
-        found = session.list_all(kind, None if is_declared else _SECONDS_FOR_AN_UNDECLARED_LIST)
+        found = session.list_all(kind)
     except ErrorResponseError as error:
-        is_optional = kind is listing.TEMPLATES and error.rpc_code == _METHOD_NOT_FOUND
         if not is_declared:
             problems.append(ReadingProblem(kind=ProblemKind.NO_TOOLS_LIST, path=kind.method))
-        elif not is_optional:
-            detail = f"answers with error {error.rpc_code} ({error.reason[:200]})"
+        elif kind is not listing.TEMPLATES or error.rpc_code != _METHOD_NOT_FOUND:
+            detail = f"answers with error {error.rpc_code} ({quote_start(error.reason, 200)})"
             problems.append(ReadingProblem(kind=ProblemKind.REFUSED, path=kind.method, detail=detail))
         return ()
-    except TimedOutError:
-        if not is_declared:
+    except (TimedOutError, HttpStatusError) as error:
+        status = error.status if isinstance(error, HttpStatusError) else None
+        if status == HTTPStatus.NOT_FOUND and (kind is listing.TEMPLATES or not is_declared):
             return ()
         if kind is listing.TOOLS:
             raise
-        problems.append(ReadingProblem(kind=ProblemKind.TIMED_OUT, path=kind.method, detail="does not answer in time"))
+        detail = f"answers with HTTP {status}" if status else "does not answer in time"
+        problems.append(ReadingProblem(kind=ProblemKind.NO_ANSWER, path=kind.method, detail=detail))
         return None
     for field in found.invalid:
         item = None if field.item is None else kind.prefix + field.item
@@ -120,4 +145,7 @@ def _read_list(session: "Session", kind: ListKind, problems: list[ReadingProblem
         problems.append(ReadingProblem(kind=ProblemKind.INVALID, path=path, item=item, detail=field.reason))
     if found.has_null_cursor and kind is listing.TOOLS:
         problems.append(ReadingProblem(kind=ProblemKind.NULL_CURSOR, path=f"{kind.method}.nextCursor"))
+    for name, follows_empty_cursor in found.on_later_pages.items() if kind is listing.TOOLS else ():
+        problem_kind = ProblemKind.AFTER_EMPTY_CURSOR if follows_empty_cursor else ProblemKind.LATER_PAGE
+        problems.append(ReadingProblem(kind=problem_kind, path=kind.method, item=name))
     return tuple(found.items)

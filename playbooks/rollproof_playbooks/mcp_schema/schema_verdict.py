@@ -58,7 +58,7 @@ def judge(current: Snapshot, settings: SchemaSettings, earlier: Sequence[Snapsho
         not_compared=tuple(dict.fromkeys(not_compared)),
         findings=tuple(lint.lint(current, settings, () if stage is Stage.ALONE else earlier)),
     )
-    if problems := _list_problems(current, details, settings, stage):
+    if problems := _list_problems(current, earlier, details, settings, stage):
         summary = " ".join(problem.summary for problem in problems)
         return SchemaVerdict(problems[0].verdict, problems[0].code, summary, details)
     summary = current.describe() + (", with all that is required." if settings.require or settings.annotations else ".")
@@ -90,10 +90,7 @@ def is_declared(path: str, declared: Sequence[str]) -> bool:
     """Return whether `path` is one of the declared paths, or is inside one. A resource's URI may end in *."""
     if path.startswith(RESOURCE_PREFIX):
         return path in declared or any(entry.endswith("*") and path.startswith(entry[:-1]) for entry in declared)
-    return any(
-        path == prefix or path.startswith((f"{prefix}.", f"{prefix}[]", prefix + fields.OUTPUT_SEPARATOR))
-        for prefix in declared
-    )
+    return any(difference.is_inside(path, entry) for entry in declared)
 
 
 def list_undeclared(changes: Sequence[Difference], settings: SchemaSettings) -> list[Difference]:
@@ -119,12 +116,14 @@ def explain_failure(details: SchemaDetails, settings: SchemaSettings) -> list[st
 
 
 def _list_problems(
-    current: Snapshot, details: SchemaDetails, settings: SchemaSettings, stage: Stage
+    current: Snapshot, earlier: Sequence[Snapshot], details: SchemaDetails, settings: SchemaSettings, stage: Stage
 ) -> list[CombinedResult]:
     problems = []
     blocking = [finding for finding in details.findings if finding.is_blocking]
     if stage is Stage.AFTER_RELOAD:
-        timed_out = {problem.path for problem in current.problems if problem.kind is ProblemKind.TIMED_OUT}
+        if earlier and earlier[0].capabilities is None:  # It recorded only tools, so nothing else is known to be new.
+            blocking = [found for found in blocking if found.tool in details.tools or found.path == "tools/list"]
+        timed_out = {problem.path for problem in current.problems if problem.kind is ProblemKind.NO_ANSWER}
         if unanswered := [finding.path for finding in blocking if finding.path in timed_out]:
             return [
                 CombinedResult(Verdict.UNKNOWN, errors.SERVER_UNREACHABLE, f"No answer to {list_some(unanswered)}.")

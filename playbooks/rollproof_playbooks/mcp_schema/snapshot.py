@@ -1,6 +1,7 @@
 """A snapshot of a server's surface, which can be saved and compared."""
 
 import json
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
@@ -18,8 +19,11 @@ Items = tuple[dict[str, Any], ...]
 class ProblemKind(StrEnum):
     INVALID = "invalid"
     REFUSED = "refused"
-    TIMED_OUT = "timed out"
+    NO_ANSWER = "no answer"
     NO_TOOLS_LIST = "no tools list"
+    LATER_PAGE = "later page"
+    AFTER_EMPTY_CURSOR = "after empty cursor"
+    FAILS_WITH_FEATURES = "fails with features"
     NULL_CURSOR = "null cursor"
     STRAY_OUTPUT = "stray output"
     REDIRECT = "redirect"
@@ -74,14 +78,24 @@ class Snapshot(StateFile):
 
     def without_data(self) -> Self:
         """Leave out the resources that a template covers. They come and go while one commit is serving."""
-        prefixes = tuple(template["uriTemplate"].partition("{")[0] for template in self.resource_templates or ())
-        if self.resources is None:
-            return self
-        fixed = tuple(resource for resource in self.resources if not resource["uri"].startswith(prefixes))
-        return self.model_copy(update={"resources": fixed})
+        starts = (template["uriTemplate"].partition("{")[0] for template in self.resource_templates or ())
+        prefixes = tuple(filter(None, starts))
+        return self._keep_resources(lambda uri: not uri.startswith(prefixes))
+
+    def without_data_since(self, proved: "Snapshot | None") -> Self:
+        """Leave out the resources that the server has gained since it was proved."""
+        if proved is None or proved.resources is None:
+            return self.without_data()
+        return self._keep_resources({resource["uri"] for resource in proved.resources}.__contains__)
+
+    def _keep_resources(self, is_kept: Callable[[str], bool]) -> Self:
+        kept = self.resources and tuple(resource for resource in self.resources if is_kept(resource["uri"]))
+        return self.model_copy(update={"resources": kept})
 
     def redacted(self, redactor: Redactor) -> Self:
-        return self.from_json(redactor.clean(self.to_json()), "The server's surface")
+        content = json.dumps(self.model_dump()).encode()
+        cleaned = redactor.clean(content)
+        return self if cleaned == content else self.from_json(cleaned, "The server's surface")
 
     @classmethod
     def from_file(cls, path: Path) -> Self:

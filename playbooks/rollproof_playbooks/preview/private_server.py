@@ -67,7 +67,7 @@ class PrivateServer:
                     continue
                 self._prove(session)
                 newest = reading.read_surface(session)
-            snapshot = reading.add_legacy_tools(newest, self.connect)
+            snapshot = reading.add_legacy_surface(newest, self.connect)
             return reading.add_conditional_tools(snapshot, session.endpoint, self.target.service.runtime.start_timeout)
         raise StepFailedError(codes.NO_ANSWER, f"The server did not answer in time. {silence}")
 

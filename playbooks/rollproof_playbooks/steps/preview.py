@@ -32,7 +32,7 @@ def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Out
     earlier = [saved] if saved else []
     remark = ""
     try:
-        earlier.append(_read_base(rollout, str(head.base), commands))
+        earlier.insert(0, _read_base(rollout, str(head.base), commands))
     except RollproofError as error:
         if error.verdict is None:
             raise

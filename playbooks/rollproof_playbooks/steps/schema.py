@@ -42,6 +42,8 @@ def run(deployment: Deployment, status: DeploymentStatus, commands: CommandRunne
     saved = surfaces.read_saved(deployment.project, playbook, status.deployed.base or status.commit)
     if saved:
         commands.store_blob("saved-surface.json", saved.to_json())
+    if before:
+        before = before.without_data_since(surfaces.read_proved(deployment.store.folder, deployment.history().proved))
     earlier_surfaces = [surface for surface in (before, saved) if surface]
     outcome = schema_verdict.judge(current, playbook.surface or SchemaSettings(), earlier_surfaces, Stage.AFTER_RELOAD)
     compared = _summarize_baseline(status.baseline) if before and status.baseline else None

@@ -52,7 +52,7 @@ class Endpoint:
     is_sse: bool = False
     """Whether the URL is known to speak only the older HTTP+SSE transport."""
     offers_features: bool = False
-    """Whether the client says that it has roots, sampling and elicitation. It still refuses each such request."""
+    """Whether the client says that it has roots, sampling and elicitation. It has no roots, and refuses the rest."""
     on_secret: Callable[[str], object] = field(default=remember_secret, repr=False)
     """Called with every credential before it is used, so that it can be redacted."""
 

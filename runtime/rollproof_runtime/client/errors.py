@@ -1,6 +1,7 @@
 """What the client blames on a server. An answer that is wrong is FAIL, and no answer is UNKNOWN."""
 
 from rollproof_evidence.errors import RollproofError, UnobservableError
+from rollproof_evidence.redaction import quote_start
 from rollproof_evidence.verdict import Verdict
 
 SERVER_UNREACHABLE = "SERVER_UNREACHABLE"
@@ -26,6 +27,14 @@ class ServerExitedError(NoAnswerError):
     """A stdio server has ended."""
 
 
+class HttpStatusError(NoAnswerError):
+    """The HTTP response had no JSON-RPC message in it."""
+
+    def __init__(self, source: str, status: int, reason: str) -> None:
+        super().__init__(source, reason)
+        self.status = status
+
+
 class InvalidAnswerError(RollproofError):
     """The server broke the protocol, or crashed during a call."""
 
@@ -39,6 +48,6 @@ class ErrorResponseError(InvalidAnswerError):
     """The server answered a request with a JSON-RPC error."""
 
     def __init__(self, method: str, rpc_code: int, reason: str) -> None:
-        super().__init__(f"{method} was answered with error {rpc_code}: {reason[:300]}")
+        super().__init__(f"{method} was answered with error {rpc_code}: {quote_start(reason)}")
         self.rpc_code = rpc_code
         self.reason = reason

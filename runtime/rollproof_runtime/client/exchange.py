@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from rollproof_evidence.redaction import quote_start
 from rollproof_runtime.client.errors import InvalidAnswerError
 
 if TYPE_CHECKING:
@@ -80,10 +81,12 @@ class OutputSchemas:
             error = next(self._validators[tool].iter_errors(result["structuredContent"]), None)
         except ValueError as problem:
             reason = str(problem).partition("\n")[0]
-            raise InvalidAnswerError(f"The output schema of {tool} cannot be used: {reason[:300]}") from problem
+            raise InvalidAnswerError(f"The output schema of {tool} cannot be used: {quote_start(reason)}") from problem
         if error:
             place = ".".join(map(str, ("structuredContent", *error.instance_path)))
-            raise InvalidAnswerError(f"The result of {tool} breaks its output schema at {place}: {error.message[:300]}")
+            raise InvalidAnswerError(
+                f"The result of {tool} breaks its output schema at {place}: {quote_start(error.message)}"
+            )
 
 
 def compile_schema(schema: dict[str, Any]) -> "Validator":

@@ -11,6 +11,7 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client, MCPError, types
 
 from rollproof_evidence.diagnostics import debug
+from rollproof_evidence.redaction import quote_start
 from rollproof_runtime.client.endpoint import Endpoint
 from rollproof_runtime.client.errors import ErrorResponseError, NoAnswerError
 from rollproof_runtime.client.link import Link
@@ -39,7 +40,7 @@ def open_session(endpoint: Endpoint, link: Link, timeout: float, mode: str, extr
         mode=mode,
         middleware=[keep_raw_result],
         cache=None,
-        list_roots_callback=refuse,
+        list_roots_callback=_list_no_roots if endpoint.offers_features else None,
         sampling_callback=refuse,
         elicitation_callback=refuse,
         validate_tool_results=False,  # The session does that, in the same way as for a real host's calls.
@@ -50,7 +51,7 @@ def open_session(endpoint: Endpoint, link: Link, timeout: float, mode: str, extr
             with translate_errors(endpoint.name, endpoint, link):
                 connection.__enter__()
         except ErrorResponseError as error:  # This may not be an MCP server at all.
-            raise NoAnswerError(endpoint.name, f"{error.reason[:300].rstrip('.')}.") from error
+            raise NoAnswerError(endpoint.name, f"{quote_start(error.reason).rstrip('.')}.") from error
         try:
             session = Session(endpoint, link, portal, client, raw_results)
             debug(f"Connected to {session.name} {session.version}, with protocol version {session.protocol}")
@@ -60,7 +61,11 @@ def open_session(endpoint: Endpoint, link: Link, timeout: float, mode: str, extr
             connection.__exit__(None, None, None)
 
 
-async def _refuse(context: object, params: object = None) -> types.ErrorData:
+async def _list_no_roots(context: object) -> types.ListRootsResult:
+    return types.ListRootsResult(roots=[])
+
+
+async def _refuse(context: object, params: object) -> types.ErrorData:
     return types.ErrorData(code=types.INVALID_REQUEST, message="This client only reads the server's lists.")
 
 

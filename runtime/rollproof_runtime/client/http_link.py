@@ -3,10 +3,11 @@
 The SDK follows a redirect only within the URL's origin, so credentials go nowhere else.
 """
 
+import re
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import httpx2
@@ -17,17 +18,16 @@ from mcp.client.streamable_http import streamable_http_client
 from rollproof_evidence.errors import RollproofError, UnobservableError
 from rollproof_runtime.client.endpoint import Endpoint
 from rollproof_runtime.client.errors import (
+    LOGIN_REQUIRED,
     MAX_MESSAGE_BYTES,
     TOKEN_REJECTED,
     TOO_LARGE,
-    NoAnswerError,
+    HttpStatusError,
     TimedOutError,
 )
 
 _LOCAL_HOSTS = ("127.0.0.1", "localhost", "::1")
-_SDK_STAND_INS = ("Server returned an error response", "Session terminated", "Not Found")
-"""The messages of the errors that the SDK makes up for an HTTP error that has no JSON-RPC error in its body."""
-_GATEWAY_STATUSES = (429, 502, 503, 504)
+_ERROR_CODE = re.compile(rb'"code"\s*:\s*(-?\d{1,18})\D')
 
 
 class HttpLink:
@@ -41,6 +41,7 @@ class HttpLink:
         self._auth = auth
         self._offers_oauth = False
         self._is_too_large = False
+        self._error_codes: set[int] = set()
 
     def open_transport(self) -> AbstractAsyncContextManager[Any]:
         if self.endpoint.is_sse:
@@ -51,29 +52,36 @@ class HttpLink:
             )
         return self._open_streamable()
 
+    def has_received_error(self, code: int) -> bool:
+        return code in self._error_codes
+
     def explain(self, source: str, error: BaseException) -> RollproofError | None:
-        endpoint = self.endpoint
         if self._is_too_large:
             return UnobservableError(TOO_LARGE, f"The answer from {source} is over {MAX_MESSAGE_BYTES >> 20} MiB.")
+        status = self.last_status
+        is_from_server = isinstance(error, MCPError) and self.has_received_error(error.code)
+        if status == 401 or (status == 403 and (source == self.endpoint.url or not is_from_server)):
+            return self._explain_refusal(status)
+        if is_from_server:
+            return None
         if isinstance(error, TimeoutError) or (isinstance(error, MCPError) and error.code == types.REQUEST_TIMEOUT):
             return TimedOutError(source, "It accepts connections, but did not answer in time.")
-        is_stand_in = not isinstance(error, MCPError) or error.message in _SDK_STAND_INS
-        if self.last_status == 401 or (self.last_status == 403 and (is_stand_in or source == endpoint.url)):
-            if endpoint.token or endpoint.headers or endpoint.oauth:
-                problem = "rejected the token" if endpoint.token else "rejected the credentials"
-            elif self._offers_oauth:
-                problem = f"requires OAuth: run `rollproof login --url {endpoint.url}`"
-            else:
-                problem = "requires a token"
-            return UnobservableError(TOKEN_REJECTED, f"{endpoint.url} {problem} (HTTP {self.last_status}).")
-        if (
-            self.last_status >= 400
-            and is_stand_in
-            and (source == endpoint.url or self.last_status in _GATEWAY_STATUSES)
-        ):
-            advice = " Check the URL's path, which is often /mcp." if self.last_status in (404, 405) else ""
-            return NoAnswerError(source, f"HTTP {self.last_status}.{advice}")
+        if status >= 400:
+            is_wrong_path = status in (404, 405) and source == self.endpoint.url
+            advice = " Check the URL's path, which is often /mcp." if is_wrong_path else ""
+            return HttpStatusError(source, status, f"HTTP {status}.{advice}")
         return None
+
+    def _explain_refusal(self, status: int) -> UnobservableError:
+        endpoint = self.endpoint
+        if endpoint.token or endpoint.headers or endpoint.oauth:
+            problem = "rejected the token" if endpoint.token else "rejected the credentials"
+        elif self._offers_oauth:
+            message = f"{endpoint.url} requires OAuth (HTTP {status}). Run `rollproof login --url {endpoint.url}`."
+            return UnobservableError(LOGIN_REQUIRED, message)
+        else:
+            problem = "requires a token"
+        return UnobservableError(TOKEN_REJECTED, f"{endpoint.url} {problem} (HTTP {status}).")
 
     @asynccontextmanager
     async def _open_streamable(self) -> AsyncIterator[Any]:
@@ -93,11 +101,14 @@ class HttpLink:
             headers=self.endpoint.build_headers() | {"Accept-Encoding": "identity"},
             auth=self._auth,
             timeout=httpx2.Timeout(self._timeout, read=None),
-            event_hooks={"request": [self._note_token], "response": [self._note_response]},
+            event_hooks={"request": [self._note_request], "response": [self._note_response]},
             **choose_network_settings(str(self.endpoint.url)),
         )
 
-    async def _note_token(self, request: httpx2.Request) -> None:
+    async def _note_request(self, request: httpx2.Request) -> None:
+        if request.method == "POST":
+            self._error_codes.clear()
+            self.last_status = 0
         self.endpoint.on_secret(request.headers.get("Authorization", "").removeprefix("Bearer "))
 
     async def _note_response(self, response: httpx2.Response) -> None:
@@ -106,26 +117,32 @@ class HttpLink:
         if response.request.method == "POST" or self.endpoint.is_sse:
             self.last_status = response.status_code
             self._offers_oauth = "resource_metadata" in response.headers.get("WWW-Authenticate", "")
-        if response.request.method == "POST":
-            assert isinstance(response.stream, httpx2.AsyncByteStream)
-            response.stream = _LimitedStream(response.stream, self)
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        watch = partial(self._watch_body, is_limited=response.request.method == "POST")
+        response.stream = _WatchedStream(response.stream, watch)
 
-    def note_too_large(self) -> None:
-        self._is_too_large = True
+    async def _watch_body(self, chunks: AsyncIterable[bytes], *, is_limited: bool) -> AsyncIterator[bytes]:
+        size = 0
+        previous_end = b""
+        async for chunk in chunks:
+            size += len(chunk)
+            if is_limited and size > MAX_MESSAGE_BYTES:
+                self._is_too_large = True
+                raise httpx2.ReadError("The answer is too large.")
+            self._error_codes.update(map(int, _ERROR_CODE.findall(previous_end + chunk)))
+            previous_end = (previous_end + chunk)[-64:]
+            yield chunk
 
 
-class _LimitedStream(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, link: HttpLink) -> None:
+class _WatchedStream(httpx2.AsyncByteStream):
+    def __init__(
+        self, stream: httpx2.AsyncByteStream, watch: Callable[[AsyncIterable[bytes]], AsyncIterator[bytes]]
+    ) -> None:
         self._stream = stream
-        self._link = link
+        self._watch = watch
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self._stream:
-            size += len(chunk)
-            if size > MAX_MESSAGE_BYTES:
-                self._link.note_too_large()
-                raise httpx2.ReadError("The answer is too large.")
+        async for chunk in self._watch(self._stream):
             yield chunk
 
     async def aclose(self) -> None:

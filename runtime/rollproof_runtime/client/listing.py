@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollproof_evidence.errors import UnobservableError
+from rollproof_evidence.text import count_of
 from rollproof_runtime.client.errors import TOO_LARGE, InvalidAnswerError
 from rollproof_runtime.client.exchange import PROMPT_PREFIX, RESOURCE_PREFIX
 
@@ -51,6 +52,9 @@ class Listing:
     invalid: list[InvalidField] = field(default_factory=list)
     """What the SDK's client refuses in the answer."""
     has_null_cursor: bool = False
+    on_later_pages: dict[str, bool] = field(default_factory=dict)
+    """The names after the first page, each with whether an empty cursor comes before it."""
+    _last_cursor: str | None = None
     _names: set[str] = field(default_factory=set)
     _cursors: set[str] = field(default_factory=set)
     _idle_pages: int = 0
@@ -62,8 +66,17 @@ class Listing:
         cursor = page.get("nextCursor")
         if not isinstance(items, list) or not isinstance(cursor, str | None):
             raise InvalidAnswerError(f"{kind.method}: expected a list in {kind.key}, and a string in any nextCursor.")
+        is_first = not self._cursors
         self.has_null_cursor = cursor is None and "nextCursor" in page
         names = [item.get(kind.id_field) if isinstance(item, dict) else None for item in items]
+        new_names = {name for name in names if isinstance(name, str)} - self._names
+        if self._last_cursor == "" and not new_names:
+            return None  # Some servers end a list with an empty cursor, and take that cursor for the start.
+        if self._last_cursor == "" == cursor:
+            cursor = None
+        if not is_first:
+            self.on_later_pages |= dict.fromkeys(sorted(new_names), "" in self._cursors)
+        self._last_cursor = cursor
         for problem in problems:
             match problem["loc"]:
                 case (kind.key, int(index), *path) if isinstance(names[index], str):
@@ -71,13 +84,17 @@ class Listing:
                 case path:
                     self.invalid.append(InvalidField(None, tuple(map(str, path)), problem["msg"]))
         self.items += [item for item, name in zip(items, names, strict=True) if isinstance(name, str)]
-        new_names = {name for name in names if isinstance(name, str)} - self._names
         self._names |= new_names
         self._idle_pages = 0 if new_names else self._idle_pages + 1
         if cursor is not None:
             self._refuse_endless(cursor)
             self._cursors.add(cursor)
         return cursor
+
+    def describe_unfinished(self) -> UnobservableError:
+        progress = f"{count_of(len(self._cursors), 'page')} and {len(self.items):,} items"
+        message = f"{self.kind.method} has not ended after {progress}. Does its last page leave nextCursor out?"
+        return UnobservableError(TOO_LARGE, message)
 
     def _refuse_endless(self, cursor: str) -> None:
         method = self.kind.method
@@ -87,5 +104,4 @@ class Listing:
         if self._idle_pages == _MAX_PAGES_WITH_NOTHING_NEW:
             raise InvalidAnswerError(f"{method} never ends: {self._idle_pages} pages had nothing new. {advice}")
         if len(self._cursors) == _MAX_PAGES or len(self.items) > _MAX_ITEMS:
-            message = f"{method} has not ended after {len(self._cursors):,} pages and {len(self.items):,} items."
-            raise UnobservableError(TOO_LARGE, f"{message} {advice}")
+            raise self.describe_unfinished()

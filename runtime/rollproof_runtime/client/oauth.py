@@ -19,6 +19,7 @@ from mcp.client.oauth import OAuthError, RegisteredClient, ServerSettings, UserA
 
 from rollproof_evidence.diagnostics import suppress_and_log
 from rollproof_evidence.errors import UnobservableError
+from rollproof_evidence.redaction import quote_start
 from rollproof_runtime.client.endpoint import Endpoint, OAuthLogin
 from rollproof_runtime.client.errors import LOGIN_REQUIRED, TOKEN_REJECTED, NoAnswerError
 from rollproof_runtime.client.http_link import choose_network_settings
@@ -120,7 +121,7 @@ def explain(endpoint: Endpoint, error: OAuthError) -> UnobservableError:
     if isinstance(error, oauth.AuthorizationRequiredError) and not endpoint.oauth.uses_client_credentials:
         message = f"{endpoint.url} needs a login ({error}). Run `rollproof login --url {endpoint.url}`."
         return UnobservableError(LOGIN_REQUIRED, message)
-    reason = " ".join(filter(None, (f"{error}.", error.error_code, (error.description or "")[:300])))
+    reason = " ".join(filter(None, (f"{error}.", error.error_code, quote_start(error.description or ""))))
     if isinstance(error, oauth.OAuthUnavailableError):
         return NoAnswerError(f"the authorization server of {endpoint.url}", reason)
     if isinstance(error, oauth.PreRegistrationRequiredError):
@@ -201,4 +202,4 @@ async def _run_browser(endpoint: Endpoint, mark: str, start_url: str) -> None:
         raise OAuthError(f"The browser command could not start: {error}") from error
     if result.returncode:
         last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise OAuthError(f"The browser command exited with code {result.returncode}: {last_line[-300:]}")
+        raise OAuthError(f"The browser command exited with code {result.returncode}: {quote_start(last_line)}")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from http import HTTPStatus
 from typing import Any
 
 import anyio
@@ -17,6 +18,7 @@ from pydantic import ValidationError
 
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import RollproofError
+from rollproof_evidence.redaction import quote_start
 from rollproof_runtime.client import errors
 from rollproof_runtime.client.endpoint import Endpoint
 from rollproof_runtime.client.errors import ErrorResponseError, InvalidAnswerError, NoAnswerError
@@ -73,13 +75,16 @@ class Session:
     def list_tools(self) -> list[dict[str, Any]]:
         return self.list_all(TOOLS).items
 
-    def list_all(self, kind: ListKind, timeout: float | None = None) -> Listing:
-        """Read every page of a list. `timeout` is for all the pages together."""
-        deadline = time.monotonic() + (timeout or float(self._client.read_timeout_seconds or 0))
+    def list_all(self, kind: ListKind) -> Listing:
+        """Read every page of a list. The timeout is for all the pages together."""
+        deadline = time.monotonic() + float(self._client.read_timeout_seconds or 0)
         listing = Listing(kind)
         cursor = listing.add_page(*self._read_page(kind, None, deadline))
         while cursor is not None:
-            cursor = listing.add_page(*self._read_page(kind, cursor, deadline))
+            try:
+                cursor = listing.add_page(*self._read_page(kind, cursor, deadline))
+            except errors.TimedOutError as error:
+                raise listing.describe_unfinished() from error
         if kind is TOOLS:
             self._output_schemas = OutputSchemas()
             self._output_schemas.add(listing.items)
@@ -119,6 +124,10 @@ class Session:
             assert self.process
             message = f"The server ended during {name}. {self.process.describe_exit()}"
             raise InvalidAnswerError(message, errors.SERVER_CRASHED) from error
+        except errors.HttpStatusError as error:
+            if error.status != HTTPStatus.INTERNAL_SERVER_ERROR:  # Any other may be a proxy's.
+                raise
+            raise InvalidAnswerError(f"The server answered {name} with HTTP 500.", errors.SERVER_CRASHED) from error
         result = self._raw_results[method]
         self.exchanges.append(Exchange.from_result(name, arguments, result))
         if self._output_schemas:
@@ -162,19 +171,19 @@ def translate_errors(source: str, endpoint: Endpoint, link: Link) -> Iterator[No
             raise causes[0] from None
         if not all(isinstance(cause, _SERVER_ERRORS) for cause in causes):
             raise
-        raise link.explain(source, causes[0]) or _explain(source, causes[0]) from error
+        raise link.explain(source, causes[0]) or _explain(source, causes[0], link) from error
 
 
-def _explain(source: str, error: BaseException) -> RollproofError:
+def _explain(source: str, error: BaseException, link: Link) -> RollproofError:
+    if isinstance(error, MCPError) and link.has_received_error(error.code):
+        return ErrorResponseError(source, error.code, error.message)
     if isinstance(error, ValidationError):
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "its top"
         return InvalidAnswerError(f"The {error.title} from {source} is not valid MCP at {place}: {problem['msg']}.")
     if isinstance(error, MCPError) and error.code == types.PARSE_ERROR:
-        reason = re.sub(r"(?s): \d+ validation error.*", ".", error.message)[:300]
+        reason = quote_start(re.sub(r"(?s): \d+ validation error.*", ".", error.message))
         return InvalidAnswerError(f"The answer from {source} is not a JSON-RPC 2.0 response. {reason}")
-    if isinstance(error, MCPError) and error.code != types.CONNECTION_CLOSED:
-        return ErrorResponseError(source, error.code, error.message)
     return NoAnswerError(source, f"{str(error).rstrip('.') or type(error).__name__}.")
 
 

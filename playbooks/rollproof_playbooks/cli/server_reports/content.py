@@ -10,7 +10,6 @@ from rollproof_playbooks.surface_details import Difference, Effect, HostReport, 
 
 LOST = "lost"
 _MAX_ROWS = 60
-_STATUS_BY_EFFECT = {Effect.DROPPED: ToolStatus.DROPPED, Effect.ALTERED: ToolStatus.ALTERED}
 
 
 @dataclass(frozen=True)
@@ -76,14 +75,16 @@ def predict_table(tools: Sequence[str], hosts: Sequence[str], findings: Sequence
     for finding in findings:
         for host, effect in finding.effects.items():
             effects.setdefault((finding.tool, host), set()).add(effect)
-            if effect is Effect.SERVER_LOST:
+            if effect.loses_server:
                 losing_hosts.add(host)
 
     def predict(tool: str, host: str) -> str:
         if host in losing_hosts:
             return LOST
         found = effects.get((tool, host), set())
-        return next((status for effect, status in _STATUS_BY_EFFECT.items() if effect in found), ToolStatus.SHOWN)
+        if any(effect.loses_tool for effect in found):
+            return ToolStatus.DROPPED
+        return ToolStatus.ALTERED if Effect.ALTERED in found else ToolStatus.SHOWN
 
     return ToolTable("Predicted for", hosts, {tool: [predict(tool, host) for host in hosts] for tool in tools})
 

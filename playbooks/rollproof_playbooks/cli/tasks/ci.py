@@ -26,7 +26,7 @@ def ci(
     pr: str | None = None,
     api_url: str | None = None,
     head: str | None = None,
-    require: str = "",
+    require: list[str] | None = None,
     allow_skipped: str = "",
     timeout: str | None = None,
     settle: str | None = None,

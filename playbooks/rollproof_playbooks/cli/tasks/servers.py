@@ -50,11 +50,11 @@ def serve(screen: Screen, config: str | None = None, http: str | None = None) ->
 )
 def schema(
     screen: Screen,
-    require: str = "",
+    require: list[str] | None = None,
     save: str | None = None,
     against: str | None = None,
-    allow_breaking: str = "",
-    hosts: str = "",
+    allow_breaking: list[str] | None = None,
+    hosts: list[str] | None = None,
     allow: list[str] | None = None,
     markdown: str | None = None,
     junit: str | None = None,
@@ -75,7 +75,7 @@ def schema(
 @command(**_LINT_HELP, **_REPORT_HELP, hosts="The hosts to run: claude,codex,opencode,gemini. Default: all installed.")
 def compat(
     screen: Screen,
-    hosts: str = "",
+    hosts: list[str] | None = None,
     allow: list[str] | None = None,
     markdown: str | None = None,
     junit: str | None = None,

@@ -28,11 +28,14 @@ class MarkedTool:
 
 class ToolMarkers:
     def __init__(self) -> None:
+        self.has_unread_pages = False
+        """Whether the last page that the host has asked for has a cursor."""
         self._numbers: dict[tuple[str, int], int] = {}
         self._tools: dict[int, dict[str, Any]] = {}
 
-    def mark(self, page: dict[str, Any]) -> dict[str, Any]:
-        """Return a page of tools/list with a marker in each description. The last page also gets the canary."""
+    def mark(self, page: dict[str, Any], *, is_first: bool) -> dict[str, Any]:
+        """Return a page of tools/list with a marker in each description. The first page also gets the canary."""
+        self.has_unread_pages = page.get("nextCursor") is not None
         tools = []
         occurrences: dict[str, int] = {}
         for tool in page["tools"]:
@@ -44,7 +47,7 @@ class ToolMarkers:
             number = self._numbers.setdefault((name, occurrences[name]), len(self._numbers) + 1)
             self._tools[number] = _add_marker(tool, f"[rollproof {number}]")
             tools.append(self._tools[number])
-        return page | {"tools": tools if page.get("nextCursor") else [*tools, _CANARY]}
+        return page | {"tools": [*tools, _CANARY] if is_first else tools}
 
     def match(self, conversation: Conversation) -> list[MarkedTool]:
         """Return each listed tool, with what the model was shown of it."""

@@ -52,7 +52,7 @@ class TrafficRecorder:
                 self.answered_methods.add(str(request["method"]))
             try:
                 if request["method"] == "tools/list":
-                    return self._handle_list(response)
+                    return self._handle_list(request, response)
                 if request["method"] == "tools/call":
                     self._handle_call(request, response)
             except Exception as error:
@@ -67,13 +67,15 @@ class TrafficRecorder:
         if self._errors:
             raise self._errors[0]
 
-    def _handle_list(self, response: _Message) -> _Message:
+    def _handle_list(self, request: _Message, response: _Message) -> _Message:
         match response:
             case {"result": {"tools": list(tools)} as page}:
                 self._output_schemas.add(
                     tool for tool in tools if isinstance(tool, dict) and isinstance(tool.get("name"), str)
                 )
-                return response | {"result": self._markers.mark(page)} if self._markers else response
+                if self._markers:
+                    is_first = (request.get("params") or {}).get("cursor") is None
+                    return response | {"result": self._markers.mark(page, is_first=is_first)}
         return response
 
     def _handle_call(self, request: _Message, response: _Message) -> None:

@@ -15,13 +15,14 @@ _CONSEQUENCES = {
     Effect.SERVER_LOST: "The whole server is lost in {}.",
     Effect.REJECTED: "It is refused by {}.",
     Effect.DROPPED: "The tool is dropped by {}.",
+    Effect.NOT_REACHED: "The tool is not seen by {}.",
     Effect.ALTERED: "The tool is changed by {}.",
 }
 
 
 def lint(snapshot: Snapshot, settings: SchemaSettings, earlier: Sequence[Snapshot] = ()) -> list[LintFinding]:
-    """Return the findings, errors first. With earlier surfaces, each says whether it is new."""
-    known = {_identify(finding) for surface in earlier for finding in _find(surface, settings.hosts)}
+    """Return the findings, errors first. Each says whether it is new since the first of the earlier surfaces."""
+    known = {_identify(finding) for surface in earlier[:1] for finding in _find(surface, settings.hosts)}
     findings = []
     for finding in _find(snapshot, settings.hosts):
         waivers = {finding.rule, finding.waiver, f"{finding.waiver}:{finding.path}"}
@@ -99,10 +100,18 @@ def _check_answers(snapshot: Snapshot) -> Iterator[Violation]:
                 is_tool = problem.item is not None and not problem.item.startswith((PROMPT_PREFIX, RESOURCE_PREFIX))
                 cases = ("tool",) if is_tool else ()
                 yield Violation("invalid-answer", problem.item, problem.path, problem.detail, cases)
-            case ProblemKind.REFUSED | ProblemKind.TIMED_OUT:
+            case ProblemKind.REFUSED | ProblemKind.NO_ANSWER:
                 yield Violation("unanswered-list", None, problem.path, problem.detail)
             case ProblemKind.NO_TOOLS_LIST:
                 yield Violation("no-tools-list", None, problem.path)
+            case ProblemKind.LATER_PAGE:
+                yield Violation("later-page", problem.item, problem.path)
+            case ProblemKind.AFTER_EMPTY_CURSOR:
+                yield Violation(
+                    "later-page", problem.item, problem.path, ", and comes after an empty cursor", ("empty-cursor",)
+                )
+            case ProblemKind.FAILS_WITH_FEATURES:
+                yield Violation("client-features", None, problem.path, problem.detail)
             case ProblemKind.NULL_CURSOR:
                 yield Violation("null-field", None, problem.path)
             case ProblemKind.STRAY_OUTPUT:
