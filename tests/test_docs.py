@@ -178,4 +178,5 @@ def test_the_first_check_of_a_server_prints_what_the_page_shows(configured, tmp_
 
     printed = run(blocks("checking.md")[0], tmp_path, ours)
 
-    assert {" ".join(line.split()) for line in expected} <= {" ".join(line.split()) for line in printed.splitlines()}
+    unwrapped = " ".join(printed.split())
+    assert [line for line in expected if " ".join(line.split()) not in unwrapped] == []

@@ -13,7 +13,8 @@ from rollproof_playbooks.recording import Recorder, StepNotProvedError, refuse_m
 from rollproof_playbooks.rollout import pull_request_body, requirements
 from rollproof_playbooks.rollout.rollout import Action, Rollout
 from rollproof_playbooks.rollout.status import RolloutStatus
-from rollproof_playbooks.step_specs import SPECS, Phase, Step, StepSpec, load_function
+from rollproof_playbooks.step_functions import load_function
+from rollproof_playbooks.step_specs import SPECS, Phase, Step, StepSpec
 
 
 def run_pipeline(rollout: Rollout) -> RolloutStatus:

@@ -9,8 +9,6 @@ to the playbook model and its section to `rollout/report/templates/sections/`.
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
-from importlib import import_module
-from typing import Any
 
 from rollproof_evidence import __version__
 from rollproof_evidence.errors import NEWER_FORMAT, RollproofError
@@ -102,13 +100,6 @@ class StepSpec:
     def is_about_head(self) -> bool:
         """Whether the step is about the head. The other steps are about the merged commit."""
         return self.phase in (Phase.PROOF, Phase.DECISION)
-
-
-def load_function(reference: str) -> Callable[..., Any]:
-    """Import a function that a spec names. Some steps need the MCP SDK, which is slow to import."""
-    module, _, name = reference.partition(":")
-    function: Callable[..., Any] = getattr(import_module(f"rollproof_playbooks.steps.{module}"), name)
-    return function
 
 
 _IN_ORDER = (

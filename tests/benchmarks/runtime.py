@@ -13,7 +13,7 @@ from rollproof_runtime.workspace import baseline
 from rollproof_runtime.workspace.scanner import WorkspaceScanner
 from tests.benchmarks.measuring import elapsed, medians, ms, program, ratio_row, row
 from tests.support.processes import ROLLPROOF, Sleeper
-from tests.support.servers import Workspace, configure, serving
+from tests.support.servers import Workspace, configure, connect_like_a_host, serving
 
 EMPTY_SERVER = """
 from mcp.server import MCPServer
@@ -137,7 +137,7 @@ def quiet(inputs):
 def status(inputs):
     with (
         serving(inputs.folder / "server", inputs.folder) as session,
-        client.connect(EMPTY) as empty,
+        connect_like_a_host(EMPTY) as empty,
         Workspace(session, inputs.small.path) as workspace,
     ):
         agent = workspace.start(str(Sleeper()), writePaths=["src"])
@@ -151,7 +151,7 @@ def serve(inputs):
     def make_sampler(endpoint):
         def sample():
             began = time.perf_counter()
-            with client.connect(endpoint) as session:
+            with connect_like_a_host(endpoint) as session:
                 session.list_tools()
                 return time.perf_counter() - began
 

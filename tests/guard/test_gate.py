@@ -7,8 +7,6 @@ import pytest
 
 from rollproof_evidence.errors import RollproofError
 from rollproof_playbooks.guard import gate_lookup
-from rollproof_playbooks.playbook import file
-from rollproof_playbooks.rollout import playbook_location
 from rollproof_runtime.guard import acts
 from rollproof_runtime.guard.shell import analyzer
 from tests.support.github.server import refusal
@@ -135,7 +133,7 @@ def test_a_review_opens_the_gate_for_its_own_pull_request_only_and_only_while_it
     moved = rollout.playbook_path.rename(tmp_path / "elsewhere.yaml")
     (evidence.parent / "whereabouts.json").unlink(missing_ok=True)
     assert "does not load" in gate_refusal(rollout, "gh pr merge 1")
-    playbook_location.remember(file.load(str(moved), checkout.path))
+    rollproof("review", "--playbook", moved, cwd=checkout.path)
     assert gate_refusal(rollout, "gh pr ready 1") is None
 
     next(evidence.glob("records/*-check.json")).unlink()

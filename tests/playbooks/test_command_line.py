@@ -17,18 +17,33 @@ from tests.support.repositories import Repo
 
 INVOKE = str(Path(sys.executable).with_name("invoke"))
 TOP = Path(__file__).parents[2]
-STEPS = ["port", "check", "witness", "pr", "ci", "review", "ready", "approve", "merge", "reload", "schema", "e2e"]
+STEPS = [
+    "port",
+    "check",
+    "witness",
+    "preview",
+    "pr",
+    "ci",
+    "review",
+    "ready",
+    "approve",
+    "merge",
+    "reload",
+    "schema",
+    "e2e",
+]
 
 
 def test_the_demo_rolls_out_two_changes_and_rolls_the_second_back(tmp_path):
     answer = rollproof("demo", cwd=tmp_path)
 
-    second, rollback, verified, listed = answer["later"]
+    second, stopped, rollback, verified, listed = answer["later"]
     assert answer.exit_code == 0
     assert answer.states == dict.fromkeys(STEPS, "PASS")
     assert answer.step("port")["excluded"] == ["scratch.txt"]
     assert answer.step("e2e")["realHost"] is False
     assert second["commit"] != answer["commit"]
+    assert stopped["code"] == "STOPPED_AS_EXPECTED"
     assert rollback["commit"] == verified["commit"] == answer["commit"]
     assert listed["environments"][0]["held"] is True
     assert not psutil.pid_exists(rollback["steps"][0]["pid"])

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from rollproof_playbooks.e2e import bounded_worker, contract, flow, scratch_workspace
+from rollproof_playbooks.e2e.saved_values import SavedValues
 from rollproof_playbooks.playbook.flows import Verifier
 from rollproof_runtime import client
 from tests.support.processes import ROLLPROOF
@@ -56,8 +57,8 @@ def test_the_bounded_worker_flow_trusts_the_disk_over_the_server(tmp_path, fault
         connect_to_faulty_server(tmp_path, fault) as session,
         scratch_workspace.create(session, tmp_path, "shell", 20) as scratch,
     ):
-        worker_flow = flow.Flow(bounded_worker.expected_calls(scratch, verifier), 20)
-        flow.run_with_sdk(worker_flow, session)
+        worker_flow = flow.Flow(bounded_worker.expected_calls(scratch, verifier), SavedValues(print), 20)
+        worker_flow.call_with_sdk(session, with_tools=True)
     items = worker_flow.items()
     for agent in rollproof("agents.list")["agents"]:
         rollproof("agents.cancel", "--id", agent["agentId"])

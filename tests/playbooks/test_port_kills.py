@@ -44,8 +44,8 @@ def processes_with(text):
     return [process for process in psutil.process_iter(["cmdline"]) if text in " ".join(process.info["cmdline"] or ())]
 
 
-@pytest.mark.parametrize("delay", ["0.004", "0.1"], ids=["during", "after"])
-def test_the_next_run_finishes_after_a_kill_at_each_git_command(tmp_path, delay):
+def test_the_next_run_finishes_after_a_kill_at_each_git_command(tmp_path):
+    delay = os.environ.get("KILL_AFTER_SECONDS", "0.004")  # With 0.1, each command has ended before the kill.
     commands = os.environ.get("KILL_AT_COMMANDS", WRITING_COMMANDS)
     for number in itertools.count(1):
         folder = tmp_path / str(number)
@@ -84,6 +84,10 @@ def test_the_locks_of_a_killed_git_stop_nothing(project):
     pushed_refs = [project.upstream.path / f"refs/heads/{name}" for name in ("main", "rollproof/feature")]
     for path in (*refs, *own_files, *pushed_refs):
         Path(f"{path}.lock").touch()
+    half_added = clone / "worktrees/base2"
+    half_added.mkdir()
+    for name, text in {"locked": "initializing", "HEAD": "0" * 40, "commondir": "../..", "gitdir": "/gone"}.items():
+        (half_added / name).write_text(f"{text}\n")
 
     assert project.roll_out().exit_code == 0
 

@@ -21,7 +21,6 @@ from rollproof_playbooks.e2e.scripted import model
 from rollproof_playbooks.e2e.scripted.script import Reject, Say, Use
 from rollproof_playbooks.playbook.flows import E2eCall, E2eSettings
 from rollproof_runtime import client
-from tests.support.processes import ROLLPROOF
 from tests.support.programs import HOSTS, search_path, shell, wired, write_profile
 from tests.support.projects import rollproof
 from tests.support.repositories import Repo
@@ -55,8 +54,9 @@ def test_the_whole_flow_with_a_real_agent_as_the_worker(project, tmp_path, host,
         folder = project.checkout.path
         configure(folder, ".")
         write_profile(folder, worker, env=wired(worker, workers_model, tmp_path / "worker-home"))
+        project.checkout.write("server.py", "from rollproof_playbooks.cli.program import main\n\nmain()\n")
         project.checkout.sh("git add .; git commit -qm 'Configure the runtime'")
-        start = [ROLLPROOF, "serve", "--config", "runtime.yaml", "--http", "{port}"]
+        start = [sys.executable, "server.py", "serve", "--config", "runtime.yaml", "--http", "{port}"]
         project.playbook(
             runtime={"start": start, "url": "http://127.0.0.1:1/mcp", "token": {"env": "ROLLPROOF_TOKEN"}},
             e2e={"host": host, "profile": "worker", "verify": VERIFY},

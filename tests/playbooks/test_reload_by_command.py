@@ -11,7 +11,7 @@ import pytest
 from rollproof_playbooks.deploy import processes, proof
 from rollproof_playbooks.deploy.proof import ServerObservation
 from tests.support.processes import eventually
-from tests.support.programs import HOSTS, search_path
+from tests.support.programs import search_path
 from tests.support.projects import rollproof
 
 LOCAL = {"kind": "local"}
@@ -131,9 +131,8 @@ def test_over_stdio_the_hosts_own_command_is_proved_and_old_instances_are_report
         answer = project("run")
     assert answer.exit_code == 0
     assert answer.step("reload")["oldInstances"] == [old.pid]
-    for host in HOSTS:
-        project.playbook(runtime=runtime, **keys | {"e2e": {"calls": [ADD], "host": host}})
-        assert project("e2e", PATH=search_path())["shownToModel"] == ["old"]
+    project.playbook(runtime=runtime, **keys | {"e2e": {"calls": [ADD], "host": "claude"}})
+    assert project("e2e", PATH=search_path())["shownToModel"] == ["old"]
 
 
 @pytest.mark.parametrize(

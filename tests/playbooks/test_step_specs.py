@@ -8,7 +8,8 @@ import pytest
 from rollproof_playbooks import ns, runner
 from rollproof_playbooks.details import Details, details_model
 from rollproof_playbooks.playbook.model import Playbook
-from rollproof_playbooks.step_specs import SPECS, Step, load_function
+from rollproof_playbooks.step_functions import load_function
+from rollproof_playbooks.step_specs import SPECS, Step
 
 pytestmark = pytest.mark.quick
 

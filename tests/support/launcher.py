@@ -82,11 +82,13 @@ def _kill_at_write(number):
 def _serve(connection):
     """Fork for each request, until the tests end."""
     import rollproof_playbooks
+    import rollproof_runtime.client
     from rollproof_playbooks.cli.program import main
 
-    for module in pkgutil.walk_packages(rollproof_playbooks.__path__, "rollproof_playbooks."):
-        if not module.name.endswith("__main__"):
-            import_module(module.name)
+    for package in (rollproof_playbooks, rollproof_runtime.client):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            if not module.name.endswith("__main__"):
+                import_module(module.name)
     while True:
         request, descriptors, _, _ = socket.recv_fds(connection, 1 << 20, 3)
         if not request:

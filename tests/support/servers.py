@@ -1,10 +1,14 @@
 import json
 import os
 import subprocess
+import sys
 from contextlib import contextmanager
 from functools import cached_property
 
+from mcp import StdioServerParameters, stdio_client, types
+
 from rollproof_runtime import client
+from rollproof_runtime.client.handshake import open_session
 from tests.support.processes import ROLLPROOF, eventually
 
 SHELL_PROFILE = "---\nprovider: command\ncommand: [sh]\nauth: none\n---\n"
@@ -37,12 +41,33 @@ def configure(folder, root, **settings):
     return folder / "runtime.yaml"
 
 
+class PlainStdioLink:
+    """The SDK's own transport. Unlike Rollproof's, it lets a server's workers outlive the server, as hosts do."""
+
+    def __init__(self, endpoint):
+        program, *arguments = map(str, endpoint.command)
+        self.parameters = StdioServerParameters(command=program, args=arguments, env=dict(endpoint.environment))
+
+    def open_transport(self):
+        return stdio_client(self.parameters, errlog=sys.__stderr__)
+
+    def has_received_error(self, code):
+        return code not in (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
+
+    def explain(self, source, error):
+        return None
+
+
+def connect_like_a_host(endpoint, mode="auto"):
+    return open_session(endpoint, PlainStdioLink(endpoint), 60, mode)
+
+
 @contextmanager
 def serving(folder, root, *, variables=None, prefix=(), mode="auto", **settings):
     """Yield a session with `rollproof serve` over stdio. Servers that get the same folder share their store."""
     command = (*prefix, ROLLPROOF, "serve", "--config", str(configure(folder, root, **settings)))
     environment = {**os.environ, "ROLLPROOF_HOME": str(folder / "home"), **(variables or {})}
-    with client.connect(client.Endpoint(command=command, environment=environment), mode=mode) as session:
+    with connect_like_a_host(client.Endpoint(command=command, environment=environment), mode) as session:
         yield session
 
 

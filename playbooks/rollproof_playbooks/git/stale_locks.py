@@ -1,6 +1,7 @@
 """Remove the lock files that a killed git command has left. git itself never does, and fails until they are gone."""
 
 import os
+import shutil
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,9 +13,12 @@ _LIVE_LOCK_SECONDS = 1
 
 
 def remove_from_clone(clone: Path) -> None:
-    """Remove the locks in Rollproof's clone and its worktrees."""
+    """Remove the locks in Rollproof's clone and its worktrees, and the worktrees that git did not finish adding."""
     patterns = ("*.lock", "refs/**/*.lock", "logs/**/*.lock", "worktrees/*/*.lock", "worktrees/*/rebase-merge/*.lock")
-    remove([path for pattern in patterns for path in clone.glob(pattern)], clone.parent)
+    locks = [path for pattern in patterns for path in clone.glob(pattern)]
+    # git locks a worktree while it adds it. Until then its HEAD is invalid, which fails every fetch.
+    half_added = [path.parent for path in clone.glob("worktrees/*/locked") if not path.with_name("index").exists()]
+    remove([*locks, *half_added], clone.parent)
 
 
 def remove(locks: Iterable[Path], folder: Path) -> None:
@@ -27,7 +31,10 @@ def remove(locks: Iterable[Path], folder: Path) -> None:
         return
     for lock in found:
         debug(f"Removing {lock}, which a killed git command has left.")
-        lock.unlink(missing_ok=True)
+        if lock.is_dir():
+            shutil.rmtree(lock)
+        else:
+            lock.unlink(missing_ok=True)
 
 
 def _is_git_running_in(folder: Path) -> bool:

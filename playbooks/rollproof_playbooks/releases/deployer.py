@@ -13,7 +13,8 @@ from rollproof_playbooks.deploy.deployment import Deployment
 from rollproof_playbooks.deploy.status import ROLLBACK_INTENT, DeploymentStatus, is_baseline
 from rollproof_playbooks.outcome import Outcome
 from rollproof_playbooks.recording import Recorder
-from rollproof_playbooks.step_specs import SPECS, Step, load_function
+from rollproof_playbooks.step_functions import load_function
+from rollproof_playbooks.step_specs import SPECS, Step
 
 DeploymentAction = Callable[[Deployment, DeploymentStatus, CommandRunner], Outcome]
 

@@ -15,7 +15,7 @@ from rollproof_evidence.redaction import quote_start
 from rollproof_runtime.client.endpoint import Endpoint
 from rollproof_runtime.client.errors import ErrorResponseError, NoAnswerError
 from rollproof_runtime.client.link import Link
-from rollproof_runtime.client.session import Session, translate_errors
+from rollproof_runtime.client.session import RAW_RESULTS, Session, translate_errors
 
 _CLOSE_TIMEOUT_SECONDS = 5
 
@@ -24,13 +24,13 @@ _CLOSE_TIMEOUT_SECONDS = 5
 def open_session(endpoint: Endpoint, link: Link, timeout: float, mode: str, extra_time: float = 0) -> Iterator[Session]:
     """`extra_time` is for an authorization during the handshake."""
     logging.getLogger("mcp").setLevel(logging.CRITICAL)  # The SDK logs tracebacks for errors that it also raises.
-    raw_results: dict[str, Any] = {}
+    greetings: dict[str, Any] = {}
 
     async def keep_raw_result(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
         # An older server may ignore the probe. The handshake that follows it must have time left.
         with anyio.move_on_after(timeout / 2 + extra_time if message.method == "server/discover" else None):
-            raw_results[message.method] = await send(message)
-            return dict(raw_results[message.method] or {})
+            result = RAW_RESULTS.get(greetings)[message.method] = await send(message)
+            return dict(result or {})
         raise MCPError(types.REQUEST_TIMEOUT, "The probe was not answered.")
 
     refuse = _refuse if endpoint.offers_features else None
@@ -53,7 +53,7 @@ def open_session(endpoint: Endpoint, link: Link, timeout: float, mode: str, extr
         except ErrorResponseError as error:  # This may not be an MCP server at all.
             raise NoAnswerError(endpoint.name, f"{quote_start(error.reason).rstrip('.')}.") from error
         try:
-            session = Session(endpoint, link, portal, client, raw_results)
+            session = Session(endpoint, link, portal, client, greetings)
             debug(f"Connected to {session.name} {session.version}, with protocol version {session.protocol}")
             yield session
         finally:

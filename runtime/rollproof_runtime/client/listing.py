@@ -45,7 +45,7 @@ class InvalidField:
 
 
 @dataclass
-class Listing:
+class PagedList:
     kind: ListKind
     items: list[dict[str, Any]] = field(default_factory=list)
     """Each item that has a name or a URI, as it was on the wire."""

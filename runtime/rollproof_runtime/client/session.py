@@ -5,9 +5,10 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 import httpx2
@@ -25,8 +26,10 @@ from rollproof_runtime.client.errors import ErrorResponseError, InvalidAnswerErr
 from rollproof_runtime.client.exchange import PROMPT_PREFIX, RESOURCE_PREFIX, Exchange, OutputSchemas
 from rollproof_runtime.client.http_link import HttpLink
 from rollproof_runtime.client.link import Link
-from rollproof_runtime.client.listing import TOOLS, Listing, ListKind
+from rollproof_runtime.client.listing import TOOLS, ListKind, PagedList
 from rollproof_runtime.client.stdio_link import StdioLink
+
+T = TypeVar("T")
 
 _SERVER_ERRORS = (
     MCPError,
@@ -42,12 +45,15 @@ _SERVER_ERRORS = (
 )
 """What the SDK and its transports raise when a server is missing or broken."""
 
+RAW_RESULTS: ContextVar[dict[str, Any]] = ContextVar("raw_results")
+"""Where one request collects its results as they were on the wire, by method. Requests may run at the same time."""
+
 
 class Session:
     """A request raises InvalidAnswerError for an answer that breaks the protocol, and UnobservableError for none."""
 
     def __init__(
-        self, endpoint: Endpoint, link: Link, portal: BlockingPortal, client: Client, raw_results: dict[str, Any]
+        self, endpoint: Endpoint, link: Link, portal: BlockingPortal, client: Client, greetings: dict[str, Any]
     ) -> None:
         self.endpoint = endpoint
         self.exchanges: list[Exchange] = []
@@ -55,13 +61,12 @@ class Session:
         self.name = client.server_info.name if client.server_info else None
         self.version = client.server_info.version if client.server_info else None
         self.instructions = client.session.instructions
-        handshake = raw_results.get("initialize") or raw_results["server/discover"]
+        handshake = greetings.get("initialize") or greetings["server/discover"]
         self.capabilities = {name: value for name, value in handshake["capabilities"].items() if value is not None}
         self.process = link.process if isinstance(link, StdioLink) else None
         self._link = link
         self._portal = portal
         self._client = client
-        self._raw_results = raw_results
         self._output_schemas: OutputSchemas | None = None
 
     @property
@@ -75,10 +80,10 @@ class Session:
     def list_tools(self) -> list[dict[str, Any]]:
         return self.list_all(TOOLS).items
 
-    def list_all(self, kind: ListKind) -> Listing:
+    def list_all(self, kind: ListKind) -> PagedList:
         """Read every page of a list. The timeout is for all the pages together."""
         deadline = time.monotonic() + float(self._client.read_timeout_seconds or 0)
-        listing = Listing(kind)
+        listing = PagedList(kind)
         cursor = listing.add_page(*self._read_page(kind, None, deadline))
         while cursor is not None:
             try:
@@ -86,8 +91,9 @@ class Session:
             except errors.TimedOutError as error:
                 raise listing.describe_unfinished() from error
         if kind is TOOLS:
-            self._output_schemas = OutputSchemas()
-            self._output_schemas.add(listing.items)
+            schemas = OutputSchemas()
+            schemas.add(listing.items)
+            self._output_schemas = schemas
         return listing
 
     def call(self, tool: str, arguments: dict[str, Any], timeout: float | None = None) -> Exchange:
@@ -116,10 +122,9 @@ class Session:
             self.process.allow_time_to_finish()
         try:
             with translate_errors(name, self.endpoint, self._link):
-                self._portal.call(request)
+                _, result = self._send(method, request)
         except ErrorResponseError as error:
-            self.exchanges.append(Exchange.from_error(name, arguments, error.rpc_code, error.reason))
-            return self.exchanges[-1]
+            return self._record(Exchange.from_error(name, arguments, error.rpc_code, error.reason))
         except errors.ServerExitedError as error:
             assert self.process
             message = f"The server ended during {name}. {self.process.describe_exit()}"
@@ -128,11 +133,24 @@ class Session:
             if error.status != HTTPStatus.INTERNAL_SERVER_ERROR:  # Any other may be a proxy's.
                 raise
             raise InvalidAnswerError(f"The server answered {name} with HTTP 500.", errors.SERVER_CRASHED) from error
-        result = self._raw_results[method]
-        self.exchanges.append(Exchange.from_result(name, arguments, result))
+        exchange = self._record(Exchange.from_result(name, arguments, result))
         if self._output_schemas:
             self._output_schemas.validate(name, result)
-        return self.exchanges[-1]
+        return exchange
+
+    def _record(self, exchange: Exchange) -> Exchange:
+        self.exchanges.append(exchange)
+        return exchange
+
+    def _send(self, method: str, request: Callable[[], Awaitable[T]]) -> tuple[T, dict[str, Any]]:
+        """Return what the SDK makes of the result, and the result as it was on the wire."""
+
+        async def send() -> tuple[T, dict[str, Any]]:
+            RAW_RESULTS.set({})
+            return await request(), RAW_RESULTS.get()[method]
+
+        results: tuple[T, dict[str, Any]] = self._portal.call(send)
+        return results
 
     def _read_page(self, kind: ListKind, cursor: str | None, deadline: float) -> tuple[dict[str, Any], list[Any]]:
         """Return a page as it was on the wire, with what the SDK finds invalid in it."""
@@ -148,8 +166,8 @@ class Session:
             return []
 
         with translate_errors(kind.method, self.endpoint, self._link):
-            problems = self._portal.call(request)
-        return self._raw_results[kind.method], problems
+            problems, page = self._send(kind.method, request)
+        return page, problems
 
 
 @contextmanager
