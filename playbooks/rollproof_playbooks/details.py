@@ -114,6 +114,7 @@ class CiDetails(Details):
     results: tuple[Item, ...]
     skipped: tuple[str, ...]
     required: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
     url: str | None = None
     base: str | None = None
 

@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollproof_evidence.errors import RollproofError
-from rollproof_playbooks.forges import ci_verdict
+from rollproof_playbooks.forges import ci_verdict, waiting
 from rollproof_playbooks.forges.ci_verdict import RequiredChecks
 from rollproof_playbooks.forges.github import address, results, standalone, triggers
-from rollproof_playbooks.forges.github.replies import CheckRun, WorkflowRun
+from rollproof_playbooks.forges.github.ci_replies import CheckRun, WorkflowRun
 from rollproof_playbooks.forges.interface import CiResult, CiSnapshot, Conclusion, PullRequest, RequiredCheck, Timeouts
 from rollproof_playbooks.progress import Progress
-from tests.support.github.hub import ACTIONS, OWNER
+from tests.support.github.hub import ACTIONS, OWNER, REPOSITORY_ID
 from tests.support.github.server import TOKEN, hang_up, refusal
 from tests.support.processes import ROLLPROOF
 from tests.support.projects import rollproof
@@ -60,8 +60,8 @@ def protect(hub, context, app=None):
     hub.protection = {"required_status_checks": checks}
 
 
-def required_workflow(hub, head):
-    workflows = [{"path": ".github/workflows/Audit.yml", "repository_id": 1}]
+def required_workflow(hub, head, repository_id=REPOSITORY_ID):
+    workflows = [{"path": ".github/workflows/Audit.yml", "repository_id": repository_id}]
     hub.rules.append({"type": "workflows", "parameters": {"workflows": workflows}})
 
 
@@ -69,7 +69,40 @@ def rerun(first, second, state):
     return lambda hub, head: hub.rerun(hub.workflow(head, "CI", first), second, state)
 
 
+def reported_in_first_suite(name, *states):
+    def arrange(hub, head):
+        first = hub.workflow(head, "CI", {"test": "skipped"})
+        hub.workflow(head, "CI", GREEN)
+        for state in states:
+            hub.job(first, name, state)
+
+    return arrange
+
+
+def reported_before_another_workflow_ran_again(hub, head):
+    hub.job(hub.workflow(head, "Labels", {"label": "success"}), "Test Results", "failure")
+    hub.workflow(head, "Labels", {"label": "success"})
+
+
 CASES = {
+    "a reporter's failure in the first suite": (reported_in_first_suite("Test Results", "failure"), "CI_FAILED"),
+    "that, under a job's name": (reported_in_first_suite("test", "failure"), "CI_FAILED"),
+    "that, and then its success": (reported_in_first_suite("Test Results", "failure", "success"), "CI_PASSED"),
+    "that, in another workflow's suite": (reported_before_another_workflow_ran_again, "CI_FAILED"),
+    "a failed run, superseded": (runs(("CI", {"test": "failure"}), ("CI", GREEN)), "CI_PASSED"),
+    "a failed run, being superseded": (runs(("CI", {"test": "failure"}), ("CI", {}, "queued")), "CI_TIMEOUT"),
+    "another app's idle suite, gone stale": (
+        green_and(lambda hub, head: hub.suite(head, OTHER_APP, "stale")),
+        "CI_PASSED",
+    ),
+    "our own workflow, for another repository's": (
+        lambda hub, head: (required_workflow(hub, head, 99), hub.workflow(head, "Audit", GREEN)),
+        "REQUIRED_CHECK_MISSING",
+    ),
+    "that repository's workflow": (
+        lambda hub, head: (required_workflow(hub, head, 99), hub.workflow(head, "Audit", GREEN, from_ruleset=True)),
+        "CI_PASSED",
+    ),
     "green": (runs(("CI", GREEN)), "CI_PASSED"),
     "nothing, which the combined status calls pending": (runs(), "NOTHING_RAN"),
     "green on another commit": (lambda hub, head: hub.workflow("0" * 40, "CI", GREEN), "NOTHING_RAN"),
@@ -205,7 +238,7 @@ def test_ci_waits_and_an_unchanged_poll_costs_no_rate_limit(github, head):
     assert answer["head"] == head
     assert answer["base"] == github.hub.upstream.head
     assert {status for _, status in github.requests[marks[1] : marks[2]]} == {304}
-    assert [line.split()[0] for line in answer.text.splitlines()] == ["pending", "PASS", "PASS"]
+    assert [line.split()[0] for line in answer.text.splitlines()] == ["pending", "pending", "PASS", "PASS"]
 
 
 def test_a_head_that_moves_meanwhile_is_no_pass(github, head, project):
@@ -226,6 +259,62 @@ def test_the_user_can_require_more_and_allow_a_skip(github, head):
     github.hub.workflow(head, "CI", GREEN | {"docs": "skipped"})
     assert judge_ci(github, required=["docs"]).code == "REQUIRED_CHECK_SKIPPED"
     assert run_ci(github, "--require", "test, docs", "--allow-skipped", "docs")["skipped"] == ["docs"]
+
+
+def test_an_ignored_check_neither_fails_nor_proves_and_cannot_be_a_required_one(github, head):
+    github.hub.status(head, "Vercel", "failure")
+    github.hub.status(head, "tide", "pending")
+    github.hub.status(head, "label", "success")
+    ignored = ("Vercel", "tide", "label")
+    assert judge_ci(github, ignored=ignored).code == "NOTHING_RAN"
+
+    github.hub.workflow(head, "CI", GREEN | {"flaky": "failure"})
+    assert judge_ci(github, ignored=ignored).code == "CI_FAILED"
+    assert run_ci(github, "--ignore-checks", "Vercel,tide,flaky")["ignored"] == ["Vercel", "flaky", "tide"]
+    assert judge_ci(github, ignored=(*ignored, "flaky")).code == "CI_PASSED"
+
+    github.hub.require("flaky")
+    assert judge_ci(github, ignored=(*ignored, "flaky")).code == "REQUIRED_CHECK_IGNORED"
+
+
+def test_the_jobs_that_follow_an_ignored_one_are_waited_for(github, head):
+    github.hub.workflow(head, "CI", GREEN | {"prepare": "in_progress"})
+
+    assert judge_ci(github, ignored=["prepare"]).code == "CI_TIMEOUT"
+
+
+def test_a_job_of_actions_waits_for_the_other_jobs_and_not_for_itself(github, head, monkeypatch):
+    suite = github.hub.workflow(head, "CI", {"The gate": "in_progress"})
+    github.hub.require("The gate")
+    monkeypatch.setenv("GITHUB_RUN_ID", str(github.hub.runs[0]["id"]))
+    assert judge_ci(github).code == "NOTHING_RAN"
+
+    for state, code in [("in_progress", "CI_TIMEOUT"), ("failure", "CI_FAILED"), ("success", "CI_PASSED")]:
+        github.hub.job(suite, "test", state)
+        assert judge_ci(github).code == code
+
+
+def test_a_workflow_is_read_as_it_is_after_the_merge(github, head, project):
+    hub = github.hub
+    hub.workflow(head, "CI", GREEN)
+    hub.workflow_files.append(".github/workflows/New.yml")
+    project.move_upstream({".github/workflows/New.yml": "on: pull_request\n"})
+    assert judge_ci(github).code == "CI_TIMEOUT"
+
+    project.move_upstream({".github/workflows/New.yml": "on: {pull_request: {paths: [docs/**]}}\n"})
+    assert judge_ci(github).code == "CI_PASSED"
+
+    hub.workflow_files.append(".github/workflows/Slow.yml")
+    hub.pulls[0].state = "closed"
+    assert judge_ci(github).code == "CI_TIMEOUT"
+
+
+def test_without_a_token_the_polls_are_few(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(time, "sleep", lambda seconds: clock.append(clock.pop() + seconds))
+
+    assert list(waiting.poll_forge(Timeouts(polls_rarely=True), 480)) == [0, 30, 60, 120, 240, 480]
 
 
 def test_errors_and_rate_limits_are_waited_out(github, head):

@@ -63,6 +63,29 @@ def test_doctor_checks_the_token(github, project):
     assert project("doctor", GH_TOKEN="expired-token").item("checks", "forge")["code"] == "TOKEN_REJECTED"
 
 
+def test_doctor_tries_the_reads_that_a_rollout_needs(github, project):
+    for operation in ("checks_list_for_ref", "actions_list_workflow_runs_for_repo", "pulls_list"):
+        github.before[operation].append(refusal(403, "Resource not accessible by personal access token"))
+
+        assert project("doctor").item("checks", "forge")["code"] == "TOKEN_UNDER_SCOPED", operation
+
+
+def test_a_repository_that_has_moved_is_named_before_anything_is_pushed(github, project):
+    github.hub.settings = {"full_name": "neworg/widget"}
+
+    answer = project("run")
+
+    assert answer.outcome == (2, "BAD_FORGE")
+    assert "moved to neworg/widget" in answer.text
+    assert github.count("push") == 0
+
+
+def test_a_fork_in_the_same_organisation_is_named_in_full(github, project):
+    project.checkout.git("remote", "set-url", "fork", f"{github.url}/{OWNER}/widget-fork.git")
+
+    assert project("run").exit_code == 4
+
+
 def test_a_token_is_sent_over_https_only(project):
     project.playbook(forge={"kind": "github", "apiUrl": "http://code.example.invalid/api/v3"})
     assert project("status").outcome == (2, "BAD_PLAYBOOK")
@@ -77,12 +100,15 @@ def test_an_under_scoped_token_is_told_what_it_needs(github, project):
 
 
 def test_a_request_that_may_have_succeeded_is_looked_up_and_not_repeated(github, project):
+    times_made_ready = []
+    github.hub.on_ready = times_made_ready.append
     github.after["pulls_create"].append(refusal(502))
     github.after["graphql"].append(hang_up)
     github.before["pulls_merge"].append(refusal(503))
     github.after["pulls_merge"].append(refusal(504))
     assert project.roll_out().exit_code == 0
-    assert [github.count(name) for name in ("pulls_create", "graphql", "pulls_merge")] == [1, 0, 2]
+    assert [github.count(name) for name in ("pulls_create", "pulls_merge")] == [1, 2]
+    assert len(times_made_ready) == 1
     assert len(github.hub.pulls) == 1
     assert github.hub.merges == 1
 
@@ -197,7 +223,7 @@ def test_enqueued_is_not_merged(github, project):
     project.playbook(forge=github.forge | {"timeout": "1s"})
     assert project.roll_out().outcome == (3, "MERGE_ENQUEUED")
     hub.pulls[0].queued = False
-    github.after["graphql"] += [None, lambda: setattr(hub.pulls[0], "queued", False)]
+    github.after["graphql"] += [None, None, lambda: setattr(hub.pulls[0], "queued", False)]
     assert project("run").outcome == (3, "MERGE_NOT_SHOWN")
     assert hub.merges == 0
 

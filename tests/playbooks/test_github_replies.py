@@ -2,16 +2,28 @@
 
 import json
 
+import httpx2
 import pytest
 
 from rollproof_evidence import redaction
 from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks.forges.ci_verdict import RequiredChecks
-from rollproof_playbooks.forges.github import merging, results, reviews, rules, standalone, token, triggers
+from rollproof_playbooks.forges.github import (
+    access,
+    errors,
+    merging,
+    results,
+    reviews,
+    rules,
+    standalone,
+    token,
+    triggers,
+)
 from rollproof_playbooks.forges.github.api import GitHubApi
 from rollproof_playbooks.forges.github.replies import PullRequestReply
 from rollproof_playbooks.forges.interface import Timeouts
 from rollproof_playbooks.progress import Progress
+from tests.support.github.hub import RefusalError
 from tests.support.github.server import TOKEN, hang_up, refusal
 from tests.support.projects import rollproof
 
@@ -193,3 +205,75 @@ def test_a_token_from_gh_is_redacted_from_then_on(tmp_path, monkeypatch):
     token.find_token("http://127.0.0.1/api/v3")
 
     assert redaction.redact_text("It is known-only-to-gh.") == "It is [redacted]."
+
+
+@pytest.mark.parametrize(
+    ("url", "variables", "source"),
+    [
+        ("https://api.github.com", {"GH_ENTERPRISE_TOKEN": "for-enterprise"}, "GH_TOKEN"),
+        ("https://api.acme.ghe.com", {}, "GH_TOKEN"),
+        ("https://code.example.invalid/api/v3", {}, None),
+        ("https://code.example.invalid/api/v3", {"GITHUB_API_URL": "https://api.github.com"}, None),
+        ("https://code.example.invalid/api/v3", {"GITHUB_API_URL": "https://code.example.invalid/api/v3"}, "GH_TOKEN"),
+        ("https://code.example.invalid/api/v3", {"GH_ENTERPRISE_TOKEN": "for-enterprise"}, "GH_ENTERPRISE_TOKEN"),
+    ],
+)
+def test_each_host_gets_only_its_own_token(tmp_path, monkeypatch, url, variables, source):
+    for name in ("GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GITHUB_API_URL"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in {"PATH": str(tmp_path), "GH_TOKEN": "for-the-public-host", **variables}.items():
+        monkeypatch.setenv(name, value)
+
+    found = token.find_token(url)
+
+    assert (found and found.source) == source
+
+
+def test_a_fine_grained_token_is_told_that_it_cannot_read_checks():
+    request = httpx2.Request("GET", "https://example.invalid/repos/acme/widget/commits/main/check-runs")
+
+    error = errors.http_refusal_error(httpx2.Response(403, request=request), token.GitHubToken("github_pat_x", "A"))
+
+    assert "Use a classic token" in error.message
+
+
+def test_a_classic_token_needs_a_scope_that_can_write(github, api):
+    github.token_scopes = "gist, read:org"
+    with pytest.raises(UnobservableError, match="scope `repo`"):
+        access.try_requests(api, "main")
+
+    github.token_scopes = "gist, repo"
+    access.try_requests(api, "main")
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [{"type": "RATE_LIMITED", "message": "Too many."}, {"message": "Something went wrong while executing your query."}],
+    ids=["rate limit", "timeout"],
+)
+def test_a_passing_error_of_graphql_is_waited_out(github, api, problem):
+    def answer():
+        raise RefusalError(200, "", {"Retry-After": 1}, errors=[problem])
+
+    github.before["graphql"].append(answer)
+    patient = GitHubApi(api.url, api.repo, token.require_token(api.url), 5, print)
+
+    assert ask_queue(patient) is False
+    assert github.count("graphql") == 2
+
+
+def test_a_head_whose_account_is_deleted_has_no_label(github, api):
+    pull = github.hub.pulls_get(1)
+    pull["head"]["label"] = None
+    github.raw_replies["pulls_get"] = json.dumps(pull).encode()
+
+    assert judge_ci(api).code == "CI_PASSED"
+
+
+def test_a_pull_request_whose_merge_state_is_not_known_is_not_merged(github, api):
+    github.raw_replies["pulls_get"] = json.dumps(github.hub.pulls_get(1) | {"mergeable_state": "unknown"}).encode()
+
+    with pytest.raises(UnobservableError, match="does not say"):
+        merge(api)
+
+    assert github.count("pulls_merge") == 0

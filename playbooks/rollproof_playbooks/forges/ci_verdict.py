@@ -5,6 +5,7 @@
 3. A skipped result is shown separately and proves nothing, so at least one result must be a success.
 4. A required check needs a success from the required app. A forge accepts a skip in its place, but Rollproof does not.
 5. A forge runs no pull request workflow on a conflict, so an open pull request must be known to have no conflict.
+6. A result that the user ignores neither passes nor fails. A required check cannot be ignored.
 """
 
 from collections import defaultdict
@@ -34,10 +35,11 @@ _VERDICTS = {
 
 @dataclass(frozen=True)
 class RequiredChecks:
-    """The checks that the user requires or allows to be skipped, on top of the forge's own rules."""
+    """The checks that the user requires, allows to be skipped or ignores, on top of the forge's own rules."""
 
     required: Sequence[str] = ()
     may_skip: Sequence[str] = ()
+    ignored: Sequence[str] = ()
 
 
 def judge(head: str, ci: CiSnapshot, required_checks: RequiredChecks) -> Outcome:
@@ -50,19 +52,26 @@ def judge(head: str, ci: CiSnapshot, required_checks: RequiredChecks) -> Outcome
         return Outcome(Verdict.FAIL, "HEAD_MOVED", summary, basis=Basis.FORGE)
     results = sorted((result for result in ci.results if result.head == head), key=lambda result: result.name)
     required = list(dict.fromkeys([*ci.required, *map(RequiredCheck, required_checks.required)]))
+    required_names = tuple(dict.fromkeys(check.name for check in required))
+    if conflicts := [name for name in required_checks.ignored if name in required_names]:
+        summary = f"A required check cannot be ignored: {', '.join(conflicts)}."
+        return Outcome(Verdict.UNKNOWN, "REQUIRED_CHECK_IGNORED", summary, basis=Basis.FORGE)
+    ignored = tuple(dict.fromkeys(result.name for result in results if result.name in required_checks.ignored))
+    results = [result for result in results if result.name not in ignored]
     items = [
         *_judge_results(results),
         *_find_unmet_requirements(required, results, required_checks.may_skip),
         *(_find_conflict(pull) if pull else ()),
     ]
     skipped = tuple(result.name for result in results if result.conclusion is Conclusion.SKIPPED)
-    required_names = tuple(dict.fromkeys(check.name for check in required))
-    details = CiDetails(results=tuple(items), skipped=skipped, required=required_names)
+    details = CiDetails(results=tuple(items), skipped=skipped, required=required_names, ignored=ignored)
     if pull:
         details = details.model_copy(update={"url": pull.url, "base": pull.base})
     verdict, code, summary = combine_items(items, f"CI results for {head[:12]}", "CI_PASSED")
     if skipped:
         summary += f" {count_of(len(skipped), 'result was', 'results were')} skipped or neutral, which proves nothing."
+    if ignored:
+        summary += f" Ignored: {', '.join(ignored)}."
     return Outcome(verdict, code, summary, details, basis=Basis.FORGE)
 
 

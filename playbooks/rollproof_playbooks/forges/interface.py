@@ -43,6 +43,7 @@ class CiResult:
     log: str | None = None
     url: str | None = None
     app: int | None = None
+    workflow_run: int | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class Timeouts:
     timeout: float = 0
     settle: float = 0
     """How long the results must stay unchanged, so that late checks have time to register."""
+    polls_rarely: bool = False
+    """Whether the forge allows so few requests that they must be spread over the whole wait."""
 
 
 @dataclass(frozen=True)

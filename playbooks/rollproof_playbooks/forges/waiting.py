@@ -17,18 +17,19 @@ from rollproof_runtime.polling import poll
 
 _MIN_PAUSE_SECONDS = 0.05
 _MAX_PAUSE_SECONDS = 10
-_MAX_LAG_SECONDS = 120
+_MIN_RARE_PAUSE_SECONDS = 30
+MAX_LAG_SECONDS = 120
 _MIN_SETTLE_FRACTION = 0.25
 """The part of the settling time that is waited however old the results are, because a new run may be about to start."""
 
 
 def poll_forge(timeouts: Timeouts, seconds: float) -> Iterator[float]:
     """Yield at once, and then at growing intervals until `seconds` have passed."""
-    return poll(seconds, partial(_poll_interval, timeouts.settle))
+    return poll(seconds, partial(_poll_interval, timeouts))
 
 
 def wait_for_pull_request(
-    forge: Forge, condition: Callable[[PullRequest], object], lag: float = _MAX_LAG_SECONDS
+    forge: Forge, condition: Callable[[PullRequest], object], lag: float = MAX_LAG_SECONDS
 ) -> PullRequest | None:
     """Return the pull request once it meets the condition, or as it is after `lag` seconds or the forge's timeout."""
     for _ in poll_forge(forge.timeouts, min(forge.timeouts.timeout, lag)):
@@ -79,7 +80,7 @@ def wait_for_ci(
             summary = "The CI results were still changing at the timeout."
             return replace(outcome, verdict=Verdict.UNKNOWN, code=codes.CI_TIMEOUT, summary=summary)
         previous = outcome
-        time.sleep(min(_poll_interval(timeouts.settle, now - started), wait_until - now))
+        time.sleep(min(_poll_interval(timeouts, now - started), wait_until - now))
 
 
 def _mark_timed_out(outcome: Outcome, timeout: float) -> Outcome:
@@ -88,7 +89,9 @@ def _mark_timed_out(outcome: Outcome, timeout: float) -> Outcome:
     return replace(outcome, code=code, summary=prefix + outcome.summary)
 
 
-def _poll_interval(settle: float, waited: float) -> float:
+def _poll_interval(timeouts: Timeouts, waited: float) -> float:
     """Return the seconds until the next poll: a tenth of the time waited so far, within limits."""
-    shortest = max(min(1, settle), _MIN_PAUSE_SECONDS)
+    if timeouts.polls_rarely:
+        return max(_MIN_RARE_PAUSE_SECONDS, waited)
+    shortest = max(min(1, timeouts.settle), _MIN_PAUSE_SECONDS)
     return min(max(shortest, waited / 10), _MAX_PAUSE_SECONDS)

@@ -170,14 +170,15 @@ def _run_playbook_checks(given_path: str | None, warn: Callable[[str], None]) ->
 
 
 def _check_github(loaded: PlaybookFile) -> str:
-    from rollproof_playbooks.forges.github import address, merging, token
+    from rollproof_playbooks.forges.github import access, address, merging, token
     from rollproof_playbooks.forges.github.api import GitHubApi  # ghapi is slow to import.
 
     repo_address = address.resolve_address(loaded)
     credential = token.require_token(repo_address.api_url)
-    may_merge = merging.may_merge(GitHubApi(repo_address.api_url, repo_address.repo, credential, 0, print))
-    summary = f"The token from {credential.source} can read {repo_address.repo}."
-    return summary if may_merge else f"{summary} A maintainer has to merge."
+    api = GitHubApi(repo_address.api_url, repo_address.repo, credential, 0, print)
+    access.try_requests(api, loaded.playbook.upstream.branch)
+    summary = f"The token from {credential.source} can read the pull requests, rules and checks of {repo_address.repo}."
+    return summary if merging.may_merge(api) else f"{summary} A maintainer has to merge."
 
 
 def _check_reload(loaded: PlaybookFile, target: Environment) -> str:

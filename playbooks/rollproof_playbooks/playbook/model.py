@@ -80,11 +80,18 @@ class ForgeSettings(Document):
     branch: RefName | None = None
     required_checks: Texts = ()
     allow_skipped: Texts = ()
+    ignore_checks: Texts = ()
     allow_moved_upstream: bool = False
     ci_after_ready: bool = False
     method: Literal["merge", "squash", "rebase"] | None = None
     timeout: Seconds = 1800
     settle: Seconds = 20
+
+    @model_validator(mode="after")
+    def _refuse_to_ignore_required_checks(self) -> Self:
+        if both := [name for name in self.ignore_checks if name in self.required_checks]:
+            raise ValueError(f"ignoreChecks cannot name a check of requiredChecks: {', '.join(both)}")
+        return self
 
 
 class ApprovalSettings(Document):
@@ -172,6 +179,7 @@ class Playbook(Document):
         names += [*self.checks, *self.witnesses, *(criterion.text for criterion in self.criteria)]
         if self.forge:
             names += [self.forge.repo or "", *self.forge.required_checks, *self.forge.allow_skipped]
+            names += self.forge.ignore_checks
         servers = self.servers
         names += [*servers, *(server.branch or "" for server in servers.values())]
         for surface in filter(None, (self.surface, *(server.surface for server in servers.values()))):

@@ -13,8 +13,8 @@ Outline = tuple[tuple[str, str], ...]
 
 _KEYS_OF_ONE_CHANGE = {"version", "name", "upstream", "change"}
 _NAMED_COMMANDS = ("checks", "witnesses")
-_LISTS_OF_NAMES = ("require", "allowBreaking", "allow", "hosts", "requiredChecks", "allowSkipped")
-_RELAXING_KEYS = ("allowBreaking", "allow", "allowSkipped", "allowMovedUpstream", "ciAfterReady")
+_LISTS_OF_NAMES = ("require", "allowBreaking", "allow", "hosts", "requiredChecks", "allowSkipped", "ignoreChecks")
+_RELAXING_KEYS = ("allowBreaking", "allow", "allowSkipped", "ignoreChecks", "allowMovedUpstream", "ciAfterReady")
 _MAX_LISTED = 20
 
 

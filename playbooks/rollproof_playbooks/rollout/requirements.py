@@ -157,6 +157,8 @@ def _describe_relaxed_settings(playbook: Playbook) -> Iterator[str]:
         yield "check: only the built-in diff check runs"
     if forge.allow_skipped:
         yield f"ci: required, and may be skipped: {', '.join(forge.allow_skipped)}"
+    if forge.ignore_checks:
+        yield f"ci: ignored, whatever their result: {', '.join(forge.ignore_checks)}"
     if forge.settle < defaults.settle:
         yield f"ci: results settle for only {forge.settle:g} s"
     if forge.ci_after_ready:

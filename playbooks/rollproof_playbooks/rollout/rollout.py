@@ -71,7 +71,9 @@ class Rollout(Project):
     def wait_for_ci(self, head: str, quiet_for: float = 0) -> Outcome:
         """Wait for the forge's CI results on `head`, and judge them."""
         settings = None if self.rehearsal else self.playbook.forge
-        required = RequiredChecks(settings.required_checks, settings.allow_skipped) if settings else RequiredChecks()
+        required = RequiredChecks()
+        if settings:
+            required = RequiredChecks(settings.required_checks, settings.allow_skipped, settings.ignore_checks)
         return waiting.wait_for_ci(self.forge.ci, head, required, self.forge.timeouts, self.progress, quiet_for)
 
     def find_ci_regression(self, head: str) -> Outcome | None:

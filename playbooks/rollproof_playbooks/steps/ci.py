@@ -21,4 +21,6 @@ def run(rollout: Rollout, status: RolloutStatus, commands: CommandRunner) -> Out
 
 def run_for_deployment(deployment: Deployment, status: DeploymentStatus, commands: CommandRunner) -> Outcome:
     forge = deployment.forge
-    return waiting.wait_for_ci(forge.commit_ci, status.commit, RequiredChecks(), forge.timeouts, commands.progress)
+    settings = deployment.project.file.playbook.forge
+    checks = RequiredChecks(ignored=settings.ignore_checks if settings else ())
+    return waiting.wait_for_ci(forge.commit_ci, status.commit, checks, forge.timeouts, commands.progress)

@@ -47,7 +47,8 @@ def _fill_required(schema, value):
     if options and "properties" not in schema:
         if value is None and {"type": "null"} in options:
             return None
-        return _fill_required(options[0], value) if options[1:] in ([], [{"type": "null"}]) or value is None else value
+        is_plain = options[1:] in ([], [{"type": "null"}], [{"$ref": "#/components/schemas/empty-object"}])
+        return _fill_required(options[0], value) if is_plain or value is None else value
     for part in schema.get("allOf", ()):
         value = _fill_required(part, value)
     if "properties" in schema:

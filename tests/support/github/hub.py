@@ -9,6 +9,7 @@ ACTIONS = {"id": 15368, "slug": "github-actions"}
 OWNER = "acme"
 USER = "contributor"
 NAME = "widget"
+REPOSITORY_ID = 1
 
 
 class RefusalError(Exception):
@@ -68,17 +69,26 @@ class Hub:
         self.lag = 0
         """The number of reads for which a pull request still shows its old head."""
         self.merges = 0
+        self.pull_author = {"login": USER, "type": "User"}
+        self.commit_author = USER
+        """None if the commits have an email address that no account has."""
+        self.required_approvals = 0
+        """As on GitHub, this does not stop a merge with an admin's token, which every token here is."""
+        self.must_be_current = False
+        self.has_classic_queue = False
         self.on_head = lambda head: self.workflow(head, "CI", {"test": "success"})
         self.on_ready = lambda head: None
         self._ids = itertools.count(1000)
 
     # What other people, and CI, do.
 
-    def workflow(self, head, name, jobs, state=None, event="pull_request"):
+    def workflow(self, head, name, jobs, state=None, event="pull_request", from_ruleset=False):
         state = state or _combine_states(jobs.values())
         suite = self.suite(head, ACTIONS, state)
         run = {"id": next(self._ids), "head_sha": head, "name": name, "path": f".github/workflows/{name}.yml"}
         run |= {"workflow_id": sum(name.encode()), "event": event, "check_suite_id": suite["id"], "run_attempt": 1}
+        kind = "required_workflows" if from_ruleset else "workflows"
+        run |= {"repository": {"id": REPOSITORY_ID}, "workflow_url": f"https://example.invalid/actions/{kind}/1"}
         self.runs.append(run | _state(state))
         for job, result in jobs.items():
             self.job(suite, job, result)
@@ -137,12 +147,17 @@ class Hub:
 
     def repos_get(self):
         return {
+            "full_name": f"{OWNER}/{NAME}",
             "permissions": {"admin": False, "pull": True, "push": self.permissions[USER] == "write"},
             **self.settings,
         }
 
     def repos_get_branch(self, branch):
-        return {"name": branch, "protection": self.protection}
+        return {
+            "name": branch,
+            "commit": {"sha": self.upstream.git("rev-parse", branch)},
+            "protection": self.protection,
+        }
 
     def repos_get_branch_rules(self, branch):
         return self.rules
@@ -151,6 +166,11 @@ class Hub:
         return {"permission": self.permissions.get(username, "read")}
 
     def repos_get_content(self, path, ref):
+        if ref.endswith("/merge"):
+            pull = self._pull(int(ref.split("/")[2]))
+            if pull.state != "open" or not (tree := self._trial_merge(pull)):
+                raise RefusalError(404, f"No commit found for the ref {ref}")
+            ref = tree
         if not (content := self.upstream.git("show", f"{ref}:{path}", check=False)):
             raise RefusalError(404, "Not Found")
         texts = dict.fromkeys(("name", "path", "sha", "url", "git_url", "html_url", "download_url"), path)
@@ -181,13 +201,15 @@ class Hub:
 
     def pulls_get(self, pull_number):
         pull = self._pull(pull_number)
-        is_clean = len(self.upstream.git("merge-tree", "--write-tree", pull.base, pull.head, check=False).split()) == 1
+        is_clean = bool(self._trial_merge(pull))
         return self._to_reply(pull) | {
             "merged": bool(pull.merged),
             "mergeable": is_clean if pull.state == "open" else None,
+            "mergeable_state": self._merge_state(pull) if is_clean else "dirty",
         }
 
-    def pulls_create(self, title, head, base, draft, maintainer_can_modify=True):
+    def pulls_create(self, title, head, base, draft, maintainer_can_modify=True, head_repo=None):
+        assert head_repo is None or "/" in head_repo
         owner, _, branch = head.rpartition(":")
         if any((pull.owner, pull.branch, pull.state) == (owner or OWNER, branch, "open") for pull in self.pulls):
             errors = [{"code": "custom", "message": f"A pull request already exists for {head}."}]
@@ -205,6 +227,12 @@ class Hub:
 
     def pulls_list_reviews(self, pull_number):
         return self._pull(pull_number).reviews
+
+    def pulls_list_commits(self, pull_number):
+        pull = self._pull(pull_number)
+        account = {"login": self.commit_author} if self.commit_author else None
+        commits = self.upstream.git("rev-list", "--reverse", f"{pull.base}..{pull.head}").split()
+        return [{"sha": commit, "author": account, "committer": account} for commit in commits]
 
     def pulls_merge(self, pull_number, sha, merge_method):
         pull = self._pull(pull_number, ignore_lag=True)
@@ -229,10 +257,29 @@ class Hub:
     def graphql(self, query, variables):
         pull = self._pull(int(variables["id"].removeprefix("PR_")))
         if "isInMergeQueue" in query:
-            return {"data": {"node": {"isInMergeQueue": pull.queued}}}
+            node = {"isInMergeQueue": pull.queued, "isMergeQueueEnabled": self.has_classic_queue}
+            return {
+                "data": {"node": node | {"reviewDecision": "REVIEW_REQUIRED" if self._lacks_review(pull) else None}}
+            }
         pull.draft = False
         self.on_ready(pull.head)
         return {"data": {"markPullRequestReadyForReview": {"pullRequest": {"isDraft": False}}}}
+
+    def _trial_merge(self, pull):
+        tree, *conflicts = self.upstream.git("merge-tree", "--write-tree", pull.base, pull.head, check=False).split(
+            "\n"
+        )
+        return None if conflicts else tree
+
+    def _lacks_review(self, pull):
+        return sum(review["state"] == "APPROVED" for review in pull.reviews) < self.required_approvals
+
+    def _merge_state(self, pull):
+        if pull.draft:
+            return "draft"
+        if self.must_be_current and self.upstream.git("rev-list", f"{pull.head}..{pull.base}"):
+            return "behind"
+        return "blocked" if self._lacks_review(pull) else "clean"
 
     def _pull(self, number, ignore_lag=False):
         if not 0 < number <= len(self.pulls):
@@ -256,7 +303,7 @@ class Hub:
             **{name: getattr(pull, name) for name in ("number", "title", "state", "draft", "body")},
             "node_id": f"PR_{pull.number}",
             "html_url": f"https://example.invalid/{OWNER}/{NAME}/pull/{pull.number}",
-            "user": {"login": USER, "type": "User"},
+            "user": self.pull_author,
             "head": {"sha": pull.head, "ref": pull.branch, "label": f"{pull.owner}:{pull.branch}"},
             "base": {"sha": self.upstream.git("rev-parse", pull.base), "ref": pull.base},
             "merge_commit_sha": pull.merged or "f" * 40,

@@ -30,6 +30,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.api_url = f"{self.url}/api/v3"
         self.page_size = 100
+        self.token_scopes = "repo"
         self.writable = {OWNER, USER}
         self.requests = []
         self.faults = []
@@ -58,6 +59,7 @@ class Server(ThreadingHTTPServer):
         if verb == "GET" and status == 200:
             reply_headers["ETag"] = f'W/"{hashlib.sha256(json.dumps(value).encode()).hexdigest()}"'
             status = 304 if headers["If-None-Match"] == reply_headers["ETag"] else 200
+        reply_headers["X-OAuth-Scopes"] = self.token_scopes
         self.requests.append((name, status))
         if name in self.raw_replies and status != 304:
             return status, reply_headers, self.raw_replies[name]

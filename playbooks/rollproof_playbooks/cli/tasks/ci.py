@@ -17,6 +17,7 @@ from rollproof_playbooks.step_specs import Step
     head="The full id of the commit that the pull request must be at. Default: its current head.",
     require="Checks that must have passed, besides those that the branch's rules require: a,b",
     allow_skipped="Required checks that may be skipped: a,b",
+    ignore_checks="Checks whose result does not count. None of them may be required: a,b",
     timeout="How long to wait for pending checks. Default: 30m.",
     settle="How long the results must stay unchanged. Default: 20s.",
 )
@@ -28,12 +29,13 @@ def ci(
     head: str | None = None,
     require: list[str] | None = None,
     allow_skipped: str = "",
+    ignore_checks: str = "",
     timeout: str | None = None,
     settle: str | None = None,
     *,
     rollout: RolloutFlags,
 ) -> Answer:
-    if not any((repo, pr, api_url, head, require, allow_skipped, timeout, settle)):
+    if not any((repo, pr, api_url, head, require, allow_skipped, ignore_checks, timeout, settle)):
         from rollproof_playbooks.cli import run_steps
 
         return run_steps.run_one(screen, rollout, Step.CI)
@@ -55,7 +57,7 @@ def ci(
         timeout=seconds("timeout", timeout) if timeout else defaults.timeout,
         settle=seconds("settle", settle) if settle else defaults.settle,
     )
-    required_checks = RequiredChecks(names(require), names(allow_skipped))
+    required_checks = RequiredChecks(names(require), names(allow_skipped), names(ignore_checks))
     with show_progress(screen) as progress:
         progress.step_started(Step.CI)
         head, outcome = standalone.check_pull_request(

@@ -16,8 +16,9 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from rollproof_evidence.diagnostics import debug, suppress_and_log
 from rollproof_evidence.errors import UnobservableError
 from rollproof_playbooks.forges.github import errors
+from rollproof_playbooks.forges.github.ci_replies import CountedPage, EntryT
 from rollproof_playbooks.forges.github.errors import NoReplyError, RequestRefusedError
-from rollproof_playbooks.forges.github.replies import CountedPage, EntryT, GraphQlErrorsReply, PullRequestNodeIdReply
+from rollproof_playbooks.forges.github.replies import GraphQlErrorsReply, PullRequestNodeIdReply
 from rollproof_playbooks.forges.github.token import TOKEN_ADVICE, GitHubToken
 from rollproof_playbooks.playbook.addresses import LOOPBACK
 
@@ -58,6 +59,8 @@ class GitHubApi:
         self.repo = repo
         self.server_time = time.time()
         """The time on GitHub's clock at its latest response."""
+        self.token_scopes: list[str] | None = None
+        """The scopes of a classic token, once GitHub has answered. Other kinds of token have none."""
         self._token = token
         self._max_rate_limit_wait = max_rate_limit_wait
         self._notify = notify
@@ -186,7 +189,9 @@ class GitHubApi:
             if "date" in response.headers:
                 with suppress_and_log(ValueError):
                     self.server_time = parsedate_to_datetime(response.headers["date"]).timestamp()
-            if response.status_code < 400:
+            if "x-oauth-scopes" in response.headers:
+                self.token_scopes = response.headers["x-oauth-scopes"].replace(",", " ").split()
+            if response.status_code < 400 and not errors.is_graphql_rate_limit(response):
                 return response
             if response.status_code >= 500:
                 raise NoReplyError(f"{self.url} answered HTTP {response.status_code}.")
@@ -239,15 +244,15 @@ def _retry_read(read: Callable[[], _T]) -> _T:
 
 
 def _rate_limit_pause(response: httpx2.Response, server_time: float) -> float | None:
-    """Return the seconds to wait if the response reports a rate limit, and otherwise None."""
+    """Return the seconds to wait if an error response reports a rate limit, and otherwise None."""
     headers = response.headers
-    if response.status_code not in (403, 429):
+    if response.status_code not in (200, 403, 429):
         return None
     if headers.get("retry-after", "").isdecimal():
         return max(1, int(headers["retry-after"]))
     if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
         return max(0, int(headers["x-ratelimit-reset"]) - server_time) + 1
-    if response.status_code == 429 or "rate limit" in errors.read_reason(response).lower():
+    if response.status_code != 403 or "rate limit" in errors.read_reason(response).lower():
         return _DEFAULT_RATE_LIMIT_PAUSE
     return None
 

@@ -1,24 +1,25 @@
 """Read everything that GitHub knows about one pull request's CI."""
 
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from rollproof_evidence.diagnostics import debug
 from rollproof_playbooks.forges.github import results, rules, triggers
 from rollproof_playbooks.forges.github.api import GitHubApi
-from rollproof_playbooks.forges.github.errors import RequestRefusedError
-from rollproof_playbooks.forges.github.replies import (
+from rollproof_playbooks.forges.github.ci_replies import (
     CheckRunsPage,
     CheckSuitesPage,
     CommitStatusesPage,
     CountedPage,
     EntryT,
-    FileContentReply,
-    PullRequestReply,
     WorkflowRun,
     WorkflowRunsPage,
     WorkflowsPage,
 )
+from rollproof_playbooks.forges.github.errors import RequestRefusedError
+from rollproof_playbooks.forges.github.replies import FileContentReply, PullRequestReply
 from rollproof_playbooks.forges.github.results import CiListings
 from rollproof_playbooks.forges.interface import CiResult, CiSnapshot, Conclusion, RequiredCheck
 
@@ -30,7 +31,6 @@ class CiReader:
         self._api = api
         self._number = number
         self._target = target
-        self._always_runs_cache: dict[tuple[str, str], bool] = {}
 
     def read(self, head: str) -> CiSnapshot:
         """Read the results for a head, the checks that the target requires, and last the pull request."""
@@ -40,13 +40,13 @@ class CiReader:
             *results.collect_results(head, listings, branch_rules.workflows),
             *self._find_unstarted_workflows(head, listings.workflow_runs),
         )
-        required = (*branch_rules.checks, *map(RequiredCheck, branch_rules.workflows))
+        required = (*branch_rules.checks, *(RequiredCheck(workflow.path) for workflow in branch_rules.workflows))
         pull = self._api.get("pulls.get", PullRequestReply, pull_number=self._number)
-        return CiSnapshot(ci_results, required, pull.to_pull_request())
+        return _leave_out_own_job(CiSnapshot(ci_results, required, pull.to_pull_request()))
 
     def read_commit(self, commit: str) -> CiSnapshot:
         ci_results = tuple(results.collect_results(commit, self._read_listings(commit)))
-        return CiSnapshot(ci_results, (), None, needs_pull=False)
+        return _leave_out_own_job(CiSnapshot(ci_results, (), None, needs_pull=False))
 
     def seconds_since_activity(self, pull: PullRequestReply) -> float:
         """Return the seconds since the pull request or its checks last changed, by GitHub's clock.
@@ -81,24 +81,22 @@ class CiReader:
         for workflow in self._read_actions_list("actions.list_repo_workflows", WorkflowsPage):
             if workflow.state != "active" or not workflow.path.startswith(".github/") or workflow.path in started:
                 continue
-            if self._always_runs(head, workflow.path):
+            if triggers.always_runs(self._read_workflow(head, workflow.path), self._target):
                 summary = "This workflow runs on every pull request, and has not started yet."
                 yield CiResult(workflow.path, head, Conclusion.PENDING, summary)
 
-    def _always_runs(self, head: str, path: str) -> bool:
-        if (head, path) not in self._always_runs_cache:
-            self._always_runs_cache[head, path] = triggers.always_runs(self._read_file(head, path), self._target)
-        return self._always_runs_cache[head, path]
-
-    def _read_file(self, head: str, path: str) -> bytes:
-        """Return a file's content at a commit, or nothing if the commit has no such file."""
-        try:
-            return self._api.get("repos.get_content", FileContentReply, path=path, ref=head).content
-        except RequestRefusedError as error:
-            if error.status != 404:
-                raise
-            debug(f"{path} does not exist at {head}.")
-            return b""
+    def _read_workflow(self, head: str, path: str) -> bytes:
+        """Return a workflow file from where GitHub takes it: the trial merge, if there is one. It may be empty."""
+        for ref in (f"refs/pull/{self._number}/merge", head):
+            try:
+                return self._api.get("repos.get_content", FileContentReply, path=path, ref=ref).content
+            except RequestRefusedError as error:
+                if error.status != 404:
+                    raise
+                debug(f"{path} was not found at {ref}.")
+                if "no commit found" not in error.reason.lower():
+                    break
+        return b""
 
     def _read_actions_list(
         self, operation: str, page_model: type[CountedPage[EntryT]], **arguments: object
@@ -111,3 +109,24 @@ class CiReader:
                 raise
             debug(f"{operation} was not found, so this server is taken to have no Actions.")
             return []
+
+
+def _leave_out_own_job(ci: CiSnapshot) -> CiSnapshot:
+    """Leave out the job of GitHub Actions that Rollproof runs in, and its unfinished run.
+
+    Actions does not tell a job its displayed name. The job is known once it is the last of its run to be unfinished.
+    """
+    run_id = os.environ.get("GITHUB_RUN_ID")
+    own = [
+        result
+        for result in ci.results
+        if str(result.workflow_run) == run_id and result.conclusion is Conclusion.PENDING
+    ]
+    if sum(result.app is not None for result in own) != 1:
+        return ci
+    names = {result.name for result in own}
+    return replace(
+        ci,
+        results=tuple(result for result in ci.results if result not in own),
+        required=tuple(check for check in ci.required if check.name not in names),
+    )

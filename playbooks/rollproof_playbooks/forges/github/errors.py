@@ -6,13 +6,14 @@ from pydantic import ValidationError
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.text import list_some
-from rollproof_playbooks.forges.github.replies import GraphQlProblem, HttpErrorReply
+from rollproof_playbooks.forges.github.replies import GraphQlErrorsReply, GraphQlProblem, HttpErrorReply
 from rollproof_playbooks.forges.github.token import TOKEN_ADVICE, GitHubToken
 
 BAD_REPLY = "BAD_REPLY"
 
 _MAX_REASON_LENGTH = 500
 _GRAPHQL_PERMISSION_ERRORS = ("FORBIDDEN", "INSUFFICIENT_SCOPES")
+_GRAPHQL_TIMEOUT_MESSAGES = ("Something went wrong", "We couldn't respond to your request in time")
 
 
 class RequestRefusedError(UnobservableError):
@@ -58,6 +59,12 @@ def http_refusal_error(response: httpx2.Response, token: GitHubToken | None) -> 
     elif status == 401:
         code = "TOKEN_REJECTED"
         message = f"{caller} is expired, revoked or wrong: {reason} {TOKEN_ADVICE}"
+    elif status == 403 and token and token.is_fine_grained and request.endswith(("/check-runs", "/check-suites")):
+        code = "TOKEN_UNDER_SCOPED"
+        message = (
+            f"{caller} is fine-grained, and GitHub does not let such a token read checks. "
+            "Use a classic token with the scope `repo`, an app's token, or `gh auth login`."
+        )
     elif status == 403:
         code = "TOKEN_UNDER_SCOPED"
         message = f"{caller} lacks the scope or permission for {request}: {reason}"
@@ -73,13 +80,27 @@ def http_refusal_error(response: httpx2.Response, token: GitHubToken | None) -> 
     return RequestRefusedError(code, message, status, reason)
 
 
-def graphql_refusal_error(problems: list[GraphQlProblem], token: GitHubToken | None) -> RequestRefusedError:
+def graphql_refusal_error(problems: list[GraphQlProblem], token: GitHubToken | None) -> UnobservableError:
     """Return the error for a GraphQL reply that lists errors. Such a reply comes with HTTP 200."""
     reason = " ".join(str(problem.message) for problem in problems)
+    if reason.startswith(_GRAPHQL_TIMEOUT_MESSAGES):
+        return NoReplyError(f"GitHub could not finish the request: {reason}")
     if any(problem.type in _GRAPHQL_PERMISSION_ERRORS for problem in problems):
         message = f"{_describe_caller(token)} lacks the permission for this request: {reason}"
         return RequestRefusedError("TOKEN_UNDER_SCOPED", message, 403, reason)
     return RequestRefusedError("FORGE_REFUSED", f"GitHub refused the request: {reason}", 200, reason)
+
+
+def is_graphql_rate_limit(response: httpx2.Response) -> bool:
+    """Tell whether a reply from the GraphQL API, which has HTTP 200 even then, reports a rate limit."""
+    if not response.request.url.path.endswith("/graphql"):
+        return False
+    try:
+        problems = GraphQlErrorsReply.model_validate_json(response.content).errors or []
+    except ValidationError:
+        debug("The reply of the GraphQL API has no readable list of errors.")
+        return False
+    return any(problem.type in ("RATE_LIMITED", "RATE_LIMIT") for problem in problems)
 
 
 def read_reason(response: httpx2.Response) -> str:

@@ -10,7 +10,7 @@ from rollproof_evidence.record import Record, Subject
 from rollproof_evidence.redaction import Redactor
 from rollproof_playbooks.checks.command_runner import CommandRunner
 from rollproof_playbooks.details import PrDetails
-from rollproof_playbooks.forges.github import address, merging, reviews, token
+from rollproof_playbooks.forges.github import access, address, merging, reviews, token
 from rollproof_playbooks.forges.github.api import GitHubApi
 from rollproof_playbooks.forges.github.ci import CiReader
 from rollproof_playbooks.forges.github.errors import RequestRefusedError
@@ -150,6 +150,7 @@ class GitHubForge:
     @cached_property
     def _head_repo(self) -> str:
         """The owner/name of the repository that holds the branch."""
+        access.refuse_moved_repository(self._api)
         if self._address.head_repo:
             return self._address.head_repo
         _, name = self._address.repo.split("/")
@@ -167,9 +168,9 @@ class GitHubForge:
         if self._head_repo.lower() == base_repo:
             return {"head": self._branch}
         arguments: dict[str, object] = {"head": self._head_label, "maintainer_can_modify": False}
-        owner, _, name = self._head_repo.partition("/")
+        owner, _, _ = self._head_repo.partition("/")
         if base_repo.startswith(f"{owner.lower()}/"):
-            arguments["head_repo"] = name
+            arguments["head_repo"] = self._head_repo
         return arguments
 
     def _require_pull(self) -> PullRequestReply:
@@ -234,4 +235,4 @@ def _find_recorded_number(pr_records: Sequence[Record]) -> int | None:
 
 
 def _is_from_branch(pull: PullRequestReply, branch: str, label: str) -> bool:
-    return pull.head.ref == branch and pull.head.label.lower() in ("", branch.lower(), label.lower())
+    return pull.head.ref == branch and (pull.head.label or "").lower() in ("", branch.lower(), label.lower())

@@ -5,7 +5,7 @@ not an enum, because GitHub adds new states.
 """
 
 from datetime import datetime
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 from pydantic import AliasPath, Base64Bytes, BaseModel, ConfigDict, Field, JsonValue, RootModel, model_validator
 
@@ -51,6 +51,7 @@ class RepositoryPermissions(GitHubReply):
 
 
 class RepositoryReply(GitHubReply):
+    full_name: str | None = None
     permissions: RepositoryPermissions | None = None
     allow_merge_commit: bool | None = True
     allow_squash_merge: bool | None = True
@@ -77,7 +78,8 @@ class PullRequestRef(GitHubReply):
 
     sha: str
     ref: str
-    label: str = ""
+    label: str | None = None
+    """`owner:branch`. It is null once the owner's account is deleted."""
 
 
 class PullRequestReply(GitHubReply):
@@ -94,6 +96,7 @@ class PullRequestReply(GitHubReply):
     merge_commit_sha: str | None = None
     """The merge commit. Before the merge, GitHub puts a trial merge here."""
     mergeable: bool | None = True
+    mergeable_state: str = "unknown"
     updated_at: datetime | None = None
 
     def to_pull_request(self) -> PullRequest:
@@ -123,6 +126,13 @@ class ReviewReply(GitHubReply):
     user: GitHubUser | None
     state: str
     commit_id: str | None
+
+
+class CommitReply(GitHubReply):
+    """The accounts of a commit. One is None if GitHub knows nobody by that email address."""
+
+    author: str | None = Field(None, validation_alias=AliasPath("author", "login"))
+    committer: str | None = Field(None, validation_alias=AliasPath("committer", "login"))
 
 
 class AsyncMergeReply(GitHubReply):
@@ -165,6 +175,7 @@ class BranchProtection(GitHubReply):
 
 
 class BranchReply(GitHubReply):
+    commit: str | None = Field(None, validation_alias=AliasPath("commit", "sha"))
     protection: BranchProtection | None = None
 
 
@@ -175,6 +186,7 @@ class RulesetCheck(GitHubReply):
 
 class RulesetWorkflow(GitHubReply):
     path: str
+    repository_id: int
 
 
 class RulesetParameters(GitHubReply):
@@ -186,93 +198,6 @@ class RulesetParameters(GitHubReply):
 class RulesetRule(GitHubReply):
     type: str | None
     parameters: RulesetParameters | None = None
-
-
-# CI
-
-
-class ReplyWithId(GitHubReply):
-    id: int
-
-
-class GitHubApp(GitHubReply):
-    id: int | None = None
-    slug: str | None = None
-
-
-class RunReply(ReplyWithId):
-    """The fields that check runs, check suites and workflow runs share."""
-
-    head_sha: str
-    status: str | None
-    conclusion: str | None = None
-    html_url: str | None = None
-
-
-class CheckRun(RunReply):
-    name: str
-    app: GitHubApp | None = None
-    check_suite: ReplyWithId | None = None
-    started_at: datetime | None = None
-    completed_at: datetime | None = None
-
-
-class CheckSuite(RunReply):
-    app: GitHubApp | None = None
-
-
-class WorkflowRun(RunReply):
-    name: str | None = None
-    path: str = ""
-    workflow_id: int | None = None
-    event: str = ""
-    head_branch: str | None = None
-    check_suite_id: int | None = None
-    run_attempt: int = 1
-    run_started_at: datetime | None = None
-
-
-class CommitStatus(ReplyWithId):
-    context: str
-    state: str
-    target_url: str | None = None
-    avatar_url: str | None = None
-    updated_at: datetime | None = None
-
-
-class WorkflowReply(ReplyWithId):
-    path: str
-    state: str | None
-
-
-EntryT = TypeVar("EntryT", bound=ReplyWithId)
-
-
-class CountedPage(GitHubReply, Generic[EntryT]):
-    """One page of a list that GitHub wraps in an object, together with the length of the whole list."""
-
-    entries: list[EntryT] | None
-    total_count: int | None = None
-
-
-class CheckRunsPage(CountedPage[CheckRun]):
-    entries: list[CheckRun] | None = Field(validation_alias="check_runs")
-
-
-class CheckSuitesPage(CountedPage[CheckSuite]):
-    entries: list[CheckSuite] | None = Field(validation_alias="check_suites")
-
-
-class CommitStatusesPage(CountedPage[CommitStatus]):
-    entries: list[CommitStatus] | None = Field(validation_alias="statuses")
-
-
-class WorkflowRunsPage(CountedPage[WorkflowRun]):
-    entries: list[WorkflowRun] | None = Field(validation_alias="workflow_runs")
-
-
-class WorkflowsPage(CountedPage[WorkflowReply]):
-    entries: list[WorkflowReply] | None = Field(validation_alias="workflows")
 
 
 # GraphQL
@@ -291,5 +216,7 @@ class GraphQlMutationReply(GitHubReply):
     data: object
 
 
-class MergeQueueReply(GitHubReply):
+class MergeStateReply(GitHubReply):
     is_in_queue: bool | None = Field(validation_alias=AliasPath("data", "node", "isInMergeQueue"))
+    has_queue: bool | None = Field(validation_alias=AliasPath("data", "node", "isMergeQueueEnabled"))
+    review_decision: str | None = Field(None, validation_alias=AliasPath("data", "node", "reviewDecision"))

@@ -6,6 +6,8 @@
 3. A workflow run that has not succeeded is a result too, because a run that awaits approval or could not start has
    no jobs.
 4. An empty suite from Actions is pending. Other apps get a suite for every push, and may never use it.
+5. A check that a job creates through the API, as a test reporter does, is filed under the commit's first suite. So a
+   check in a superseded run still counts, unless the current run has a newer one of that name.
 """
 
 import re
@@ -14,7 +16,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
-from rollproof_playbooks.forges.github.replies import CheckRun, CheckSuite, CommitStatus, RunReply, WorkflowRun
+from rollproof_playbooks.forges.github.ci_replies import CheckRun, CheckSuite, CommitStatus, RunReply, WorkflowRun
+from rollproof_playbooks.forges.github.replies import RulesetWorkflow
 from rollproof_playbooks.forges.interface import CiResult, Conclusion
 
 _RunT = TypeVar("_RunT", bound=RunReply)
@@ -56,7 +59,9 @@ class _Precedence(NamedTuple):
     id: int
 
 
-def collect_results(head: str, listings: CiListings, required_workflows: Sequence[str] = ()) -> Iterator[CiResult]:
+def collect_results(
+    head: str, listings: CiListings, required_workflows: Sequence[RulesetWorkflow] = ()
+) -> Iterator[CiResult]:
     """Yield the results that count for `head`."""
     jobs_by_suite = _group_for_head(head, listings.check_runs, _suite_id)
     used_suites = set(jobs_by_suite)
@@ -85,7 +90,7 @@ def workflow_path(run: WorkflowRun) -> str:
 
 
 def _workflow_results(
-    runs: list[WorkflowRun], jobs_by_run: dict[int, list[CheckRun]], required_workflows: Sequence[str]
+    runs: list[WorkflowRun], jobs_by_run: dict[int, list[CheckRun]], required_workflows: Sequence[RulesetWorkflow]
 ) -> list[CiResult]:
     """Return the results of one series: its jobs, and the run itself if it is required or says more than its jobs."""
     current = max(runs, key=_precedence)
@@ -93,19 +98,40 @@ def _workflow_results(
     is_rerunning = run_result.conclusion is Conclusion.PENDING and current.run_attempt > 1
     all_jobs = [job for jobs in jobs_by_run.values() for job in jobs]
 
+    jobs = list(_select_jobs(jobs_by_run[current.id], all_jobs))
+    if current.status == "completed":  # Until then, it may still add a job of any name.
+        jobs += _find_misfiled_checks(jobs, all_jobs)
+
     results = []
-    for job in _select_jobs(jobs_by_run[current.id], all_jobs):
+    for job in jobs:
         result = _job_result(job)
         if is_rerunning and result.conclusion is Conclusion.FAILURE:
             result = replace(result, conclusion=Conclusion.PENDING, summary="The job is being run again.")
         results.append(result)
 
-    is_shown_by_jobs = any(result.conclusion is run_result.conclusion for result in results)
-    if workflow_path(current) in required_workflows:
+    # An unfinished run always counts, because it may add jobs.
+    is_shown_by_jobs = current.status == "completed" and any(job.conclusion is run_result.conclusion for job in results)
+    if any(_is_run_of(workflow, current) for workflow in required_workflows):
         results.append(replace(run_result, name=workflow_path(current)))
     elif run_result.conclusion is not Conclusion.SUCCESS and not is_shown_by_jobs:
         results.append(run_result)
-    return results
+    return [replace(result, workflow_run=current.id) for result in results]
+
+
+def _is_run_of(required: RulesetWorkflow, run: WorkflowRun) -> bool:
+    """A workflow that another repository holds is not met by this repository's own file of the same path."""
+    is_same_file = required.repository_id == run.repository_id or "/actions/required_workflows/" in run.workflow_url
+    return workflow_path(run) == required.path and is_same_file
+
+
+def _find_misfiled_checks(selected: list[CheckRun], all_jobs: list[CheckRun]) -> list[CheckRun]:
+    """Return the newest check of each name that ran and that no selected job has replaced."""
+    newest = {job.name: job for job in selected}
+    for job in all_jobs:
+        if _state(job) not in ("skipped", "cancelled") and (job.name not in newest or job.id > newest[job.name].id):
+            newest[job.name] = job
+    selected_ids = {job.id for job in selected}
+    return [job for job in newest.values() if job.id not in selected_ids]
 
 
 def _select_jobs(current_jobs: list[CheckRun], all_jobs: list[CheckRun]) -> Iterator[CheckRun]:
@@ -126,7 +152,9 @@ def _suite_result(suite: CheckSuite, *, is_used: bool) -> CiResult | None:
     """Return a result for a suite, unless it succeeded, is idle, or is represented by its jobs or workflow run."""
     app = suite.app.slug if suite.app else None
     is_actions = app == _ACTIONS_APP
-    is_idle = not is_used and not is_actions and suite.status not in ("completed", "in_progress")
+    # GitHub completes a suite that stays queued for 14 days as stale.
+    was_never_started = suite.status not in ("completed", "in_progress") or suite.conclusion == "stale"
+    is_idle = not is_used and not is_actions and was_never_started
     is_represented = is_used and (is_actions or suite.status == "completed")
     result = _run_result(f"{app or 'check'} suite {suite.id}", suite)
     if is_idle or is_represented or result.conclusion is Conclusion.SUCCESS:

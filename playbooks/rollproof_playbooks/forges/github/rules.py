@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from rollproof_evidence.diagnostics import debug
 from rollproof_playbooks.forges.github.api import GitHubApi
 from rollproof_playbooks.forges.github.errors import RequestRefusedError
-from rollproof_playbooks.forges.github.replies import BranchProtection, BranchReply, RulesetRule
+from rollproof_playbooks.forges.github.replies import BranchProtection, BranchReply, RulesetRule, RulesetWorkflow
 from rollproof_playbooks.forges.interface import RequiredCheck
 
 _MERGE_METHODS = ("merge", "squash", "rebase")
@@ -14,11 +14,11 @@ _MERGE_METHODS = ("merge", "squash", "rebase")
 @dataclass(frozen=True)
 class BranchRules:
     checks: tuple[RequiredCheck, ...]
-    workflows: tuple[str, ...]
-    """The paths of the required workflows."""
+    workflows: tuple[RulesetWorkflow, ...]
     methods: tuple[str, ...]
     """The allowed merge methods, in order of preference."""
-    has_queue: bool
+    kinds: tuple[str, ...]
+    """The types of the rulesets' rules, such as `merge_queue`."""
 
 
 def read_branch_rules(api: GitHubApi, branch: str) -> BranchRules:
@@ -27,9 +27,9 @@ def read_branch_rules(api: GitHubApi, branch: str) -> BranchRules:
     parameters = [rule.parameters for rule in rules if rule.parameters]
     return BranchRules(
         checks=_collect_required_checks(protection, rules),
-        workflows=tuple(workflow.path for settings in parameters for workflow in settings.workflows),
+        workflows=tuple(workflow for settings in parameters for workflow in settings.workflows),
         methods=_find_allowed_methods(protection, rules),
-        has_queue=any(rule.type == "merge_queue" for rule in rules),
+        kinds=tuple(dict.fromkeys(rule.type for rule in rules if rule.type)),
     )
 
 

@@ -1,5 +1,7 @@
 """`ci` without a playbook: judge any pull request's CI for its current head."""
 
+from dataclasses import replace
+
 from rollproof_playbooks.forges import waiting
 from rollproof_playbooks.forges.ci_verdict import RequiredChecks
 from rollproof_playbooks.forges.github import token
@@ -24,7 +26,9 @@ def check_pull_request(
 
     If `head` is given, the pull request first gets some time to show that head.
     """
-    api = GitHubApi(api_url, repo, token.find_token(api_url), timeouts.timeout, progress.notify)
+    credential = token.find_token(api_url)
+    api = GitHubApi(api_url, repo, credential, timeouts.timeout, progress.notify)
+    timeouts = replace(timeouts, polls_rarely=credential is None)  # Without a token, GitHub allows 60 requests an hour.
     for _ in waiting.poll_forge(timeouts, timeouts.settle):
         pull = api.get("pulls.get", PullRequestReply, pull_number=number)
         if head in (None, pull.head.sha):

@@ -9,11 +9,12 @@ from urllib.parse import urlsplit
 from rollproof_evidence.diagnostics import debug
 from rollproof_evidence.errors import UnobservableError
 from rollproof_evidence.redaction import remember_secret
+from rollproof_playbooks.playbook.addresses import LOOPBACK
 
-TOKEN_ADVICE = "Set GH_TOKEN or GITHUB_TOKEN, or run `gh auth login`."
+TOKEN_ADVICE = "Set GH_TOKEN (GH_ENTERPRISE_TOKEN for an Enterprise server), or run `gh auth login`."
 
 _VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
-_ENTERPRISE_VARIABLES = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN", *_VARIABLES)
+_ENTERPRISE_VARIABLES = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 
 
 @dataclass(frozen=True)
@@ -22,20 +23,23 @@ class GitHubToken:
     source: str
     """The variable or the command that the token came from."""
 
+    @property
+    def is_fine_grained(self) -> bool:
+        return self.value.startswith("github_pat_")
+
 
 def find_token(api_url: str) -> GitHubToken | None:
-    """Return the token from the environment, or else from `gh auth token`."""
+    """Return the host's token from the environment, or else from `gh auth token`.
+
+    GH_TOKEN usually holds a token for github.com, which an Enterprise server must never see.
+    """
     host = urlsplit(api_url).netloc.removeprefix("api.")
-    for name in _VARIABLES if host == "github.com" else _ENTERPRISE_VARIABLES:
-        if value := os.environ.get(name, "").strip():
-            return _accept_token(value, name)
-    argv = ["gh", "auth", "token", "--hostname", host]
-    try:
-        process = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30, check=True)
-    except (OSError, subprocess.SubprocessError) as error:
-        debug(f"`gh auth token` gave no token: {error}")
-        return None
-    return _accept_token(process.stdout.strip(), "`gh auth token`")
+    if host == "github.com" or host.endswith(".ghe.com"):
+        return _read_variables(_VARIABLES) or _ask_gh(host)
+    if token := _read_variables(_ENTERPRISE_VARIABLES) or _ask_gh(host):
+        return token
+    runs_this_workflow = os.environ.get("GITHUB_API_URL", "").rstrip("/") == api_url.rstrip("/")
+    return _read_variables(_VARIABLES) if runs_this_workflow or urlsplit(api_url).hostname in LOOPBACK else None
 
 
 def require_token(api_url: str) -> GitHubToken:
@@ -43,6 +47,23 @@ def require_token(api_url: str) -> GitHubToken:
     if token := find_token(api_url):
         return token
     raise UnobservableError("NO_TOKEN", f"There is no GitHub token. {TOKEN_ADVICE}")
+
+
+def _read_variables(names: tuple[str, ...]) -> GitHubToken | None:
+    for name in names:
+        if value := os.environ.get(name, "").strip():
+            return _accept_token(value, name)
+    return None
+
+
+def _ask_gh(host: str) -> GitHubToken | None:
+    argv = ["gh", "auth", "token", "--hostname", host]
+    try:
+        process = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError) as error:
+        debug(f"`gh auth token` gave no token: {error}")
+        return None
+    return _accept_token(process.stdout.strip(), "`gh auth token`")
 
 
 def _accept_token(value: str, source: str) -> GitHubToken:
