@@ -46,7 +46,7 @@ def test_the_demo_rolls_out_two_changes_and_rolls_the_second_back(tmp_path):
     assert stopped["code"] == "STOPPED_AS_EXPECTED"
     assert rollback["commit"] == verified["commit"] == answer["commit"]
     assert listed["environments"][0]["held"] is True
-    assert not psutil.pid_exists(rollback["steps"][0]["pid"])
+    assert not psutil.pid_exists(next(step["pid"] for step in rollback["steps"] if step["step"] == "reload"))
     assert rollproof("evidence.verify", "--dir", answer["evidenceDir"])["records"] == len(answer.records())
     assert Repo(answer["project"]).git("status", "--short").split() == [
         "M",

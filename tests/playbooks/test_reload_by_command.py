@@ -10,7 +10,7 @@ import pytest
 
 from rollproof_playbooks.deploy import processes, proof
 from rollproof_playbooks.deploy.proof import ServerObservation
-from tests.support.processes import eventually
+from tests.support.processes import eventually, is_listening
 from tests.support.programs import search_path
 from tests.support.projects import rollproof
 
@@ -70,7 +70,7 @@ def test_a_command_that_outlives_a_killed_run_is_waited_for(deployment, project,
     project("run")
     project.approve()
     with project.spawn("run") as run:
-        eventually(lambda: any(tmp_path.glob("*/data/served/*/command.json")))
+        eventually((tmp_path / "log").exists)
         run.kill()
     assert project("run").outcome == (3, "RELOAD_INTERRUPTED")
     assert (tmp_path / "log").read_text() == "begin\nend\n"
@@ -96,7 +96,8 @@ def test_an_old_process_that_keeps_the_port_fails_whatever_the_disk_says(deploym
     assert deployment.installs == installs
 
     newer = project.move_upstream({"newer": "x"})
-    deployment.do(f"install {newer}; stop; start; until grep -q running log; do sleep 0.05; done")
+    deployment.do(f"install {newer}; stop; start")
+    eventually(lambda: is_listening(deployment.port))
     assert project("schema").outcome == (3, "INSTANCE_CHANGED")
     assert project("reload").outcome == (1, "OLDER_REVISION")
 

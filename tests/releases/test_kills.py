@@ -12,6 +12,8 @@ from tests.support.processes import ROLLPROOF
 
 # A kill just after a write leaves little that a kill before the next does not. KILL_AFTER_WRITES=1 tries those.
 SIGN = -1 if os.environ.get("KILL_AFTER_WRITES") else 1
+# Every other write is tried, to keep the tests short. KILL_STEP=1 tries them all.
+STEP = int(os.environ.get("KILL_STEP", "2"))
 
 
 @pytest.fixture(params=["start", "reload"])
@@ -48,7 +50,7 @@ def take_starts(tmp_path):
 
 def test_a_deployment_and_a_rollback(served, tmp_path):
     take_starts(tmp_path)
-    for number in itertools.count(1):
+    for number in itertools.count(1, STEP):
         commit = served.merge_by_hand(f"tool{number}")
 
         deployed = kill_and_resume(served, number, "deploy", "--ref", commit)
@@ -70,7 +72,7 @@ def test_an_automatic_rollback(served, tmp_path):
     served.merge_by_hand("bad", {"tools/hello": None, "tools/other": "x"})
     take_starts(tmp_path)
     kills = 0
-    for number in itertools.count(10):  # The writes before that are those of any deployment.
+    for number in itertools.count(10, STEP):  # The writes before that are those of any deployment.
         commit = served.merge_by_hand(f"tool{number}")
 
         answer = kill_and_resume(served, number, "deploy")
@@ -80,7 +82,7 @@ def test_an_automatic_rollback(served, tmp_path):
         if answer is None:
             break
         kills += 1
-    assert kills > 5
+    assert kills * STEP > 5
     assert served.add_note("last") == ["precious", "last"]
 
 

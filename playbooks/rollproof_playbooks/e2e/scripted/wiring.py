@@ -62,6 +62,8 @@ def wire(program: str, url: str, home: Path) -> dict[str, str]:
             variables |= {f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_DISABLED_FEATURES}
             # OpenCode would otherwise install its plugin library from the registry for each new HOME.
             variables["npm_config_offline"] = "true"
+            # An inherited value would hide the file above, and OpenCode would fall back to a hosted model.
+            variables["XDG_CONFIG_HOME"] = str(home / ".config")
         case "pi":
             provider = {
                 "baseUrl": f"{url}/v1",
