@@ -186,6 +186,20 @@ def test_an_unknown_name_is_a_bad_call(project, keys, code, named):
     assert named in answer["error"]["message"]
 
 
+@pytest.mark.parametrize("deepen", ["--unshallow", "--deepen=1"])
+def test_history_that_is_fetched_into_a_shallow_repository_later_is_used(project, tmp_path, deepen):
+    project.checkout.git("push", project.upstream.path, "change")
+    project.checkout.git(
+        "clone", "--depth=1", "-b", "change", "-o", "upstream", project.upstream.path.as_uri(), tmp_path / "ci"
+    )
+    project.checkout = Repo(tmp_path / "ci")
+    assert project("port").outcome == (2, "NO_COMMON_HISTORY")
+
+    project.checkout.git("fetch", deepen, "upstream")
+
+    assert project("port").exit_code == 0
+
+
 @pytest.mark.parametrize("kind", ["sha256", "shallow", "partial", "linked worktree"])
 def test_other_kinds_of_repository(tmp_path, kind):
     project = Project.create(tmp_path, *(["--object-format=sha256"] if kind == "sha256" else []))

@@ -39,6 +39,12 @@ def as_committer_of(git: Git, commit: str) -> Git:
     return git.with_settings(("user.name", name or "unknown"), ("user.email", email))
 
 
+def _read_boundaries(git_folder: Path) -> set[bytes]:
+    """Return the lines that name the commits at which a shallow repository's history ends."""
+    shallow = git_folder / "shallow"
+    return set(shallow.read_bytes().splitlines(True)) if shallow.exists() else set()
+
+
 class Clone:
     """A bare clone of the user's `repository`, at `path`."""
 
@@ -104,9 +110,15 @@ class Clone:
                     os.link(source, target)
         shallow = self.path / "shallow"
         if shallow.exists() and (other / "shallow").exists():
-            boundaries = {*shallow.read_bytes().splitlines(True), *(other / "shallow").read_bytes().splitlines(True)}
+            boundaries = _read_boundaries(self.path) | _read_boundaries(other)
             durable.write(shallow, b"".join(sorted(boundaries)))
         self.git.run("update-ref", "--stdin", stdin=heads)
+
+    def _deepen(self, commit: str) -> None:
+        """Take the history that the user has fetched since their shallow repository was cloned."""
+        is_shallower = _read_boundaries(self.path) - _read_boundaries(Path(self.repository.common_dir))
+        if is_shallower and not self._is_repository_partial():
+            self._fetch_user_commits([commit], "--unshallow")
 
     def _is_repository_partial(self) -> bool:
         return any(setting.key.endswith((".promisor", ".partialclone")) for setting in self.repository.settings())
@@ -146,11 +158,15 @@ class Clone:
 
     def fetch_source(self, source: user_repo.SourceRange) -> None:
         """Fetch the change's commits from the user's repository, unless the clone already has them."""
+        self._deepen(source.tip)
         missing = [commit for commit in (source.tip, source.after) if commit and not self.git.resolve_commit(commit)]
         if missing:
-            # Version 2 of the protocol can fetch any commit, whether or not a branch ends at it.
-            git = Git(self.path, (("protocol.version", "2"), ALLOW_BARE))
-            git.run(*_FETCH, "--", self.repository.git_dir, *missing)
+            self._fetch_user_commits(missing)
+
+    def _fetch_user_commits(self, commits: list[str], *flags: str) -> None:
+        # Version 2 of the protocol can fetch any commit, whether or not a branch ends at it.
+        git = Git(self.path, (("protocol.version", "2"), ALLOW_BARE))
+        git.run(*_FETCH, *flags, "--", self.repository.git_dir, *commits)
 
     def push(
         self, url: str, commit: str, ref: str, lease: str | None, moved_code: str = codes.BRANCH_MOVED
