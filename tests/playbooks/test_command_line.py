@@ -10,7 +10,7 @@ import pytest
 from invoke import Context
 
 from rollproof_playbooks import ns, run_step
-from tests.support.processes import ROLLPROOF
+from tests.support.processes import ROLLPROOF, eventually
 from tests.support.programs import TOOLS
 from tests.support.projects import rollproof
 from tests.support.repositories import Repo
@@ -46,7 +46,8 @@ def test_the_demo_rolls_out_two_changes_and_rolls_the_second_back(tmp_path):
     assert stopped["code"] == "STOPPED_AS_EXPECTED"
     assert rollback["commit"] == verified["commit"] == answer["commit"]
     assert listed["environments"][0]["held"] is True
-    assert not psutil.pid_exists(next(step["pid"] for step in rollback["steps"] if step["step"] == "reload"))
+    server_pid = next(step["pid"] for step in rollback["steps"] if step["step"] == "reload")
+    eventually(lambda: not psutil.pid_exists(server_pid))  # It stays a zombie until init collects it.
     assert rollproof("evidence.verify", "--dir", answer["evidenceDir"])["records"] == len(answer.records())
     assert Repo(answer["project"]).git("status", "--short").split() == [
         "M",
